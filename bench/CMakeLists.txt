@@ -1,0 +1,6 @@
+function(again_bench name)
+  add_executable(bench_${name} ${name}.c)
+  target_link_libraries(bench_${name} PRIVATE again ${ARGN})
+endfunction()
+
+again_bench(call)

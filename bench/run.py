@@ -1,0 +1,12 @@
+"""Runs the benchmarks, or the named ones. Usage: run.py BUILD_DIRECTORY [NAME...]"""
+import sys
+from pathlib import Path
+
+import library
+
+BENCHMARKS = {"library": library.run}
+
+for name in sys.argv[2:] or BENCHMARKS:
+    if name not in BENCHMARKS:
+        sys.exit(f"there is no benchmark {name}; choose from {', '.join(BENCHMARKS)}")
+    BENCHMARKS[name](Path(sys.argv[1]).resolve())

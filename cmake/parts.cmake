@@ -1,0 +1,79 @@
+# How each kind of part is built and installed.
+
+find_package(PkgConfig QUIET)
+
+# Sets <prefix>_FOUND and makes the target PkgConfig::<prefix>, or says which part has to go.
+macro(again_find prefix module package part)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(${prefix} QUIET IMPORTED_TARGET GLOBAL ${module})
+  endif()
+  if(NOT ${prefix}_FOUND)
+    set(notice "Left out: ${part}, for want of ${module} (packages ${package} and pkg-config)")
+    if(AGAIN_REQUIRE_ALL)
+      message(SEND_ERROR "${notice}")
+    else()
+      message(STATUS "${notice}")
+    endif()
+  endif()
+endmacro()
+
+# Makes again::<name> (shared) and again::<name>-static, with a pkg-config file.
+#   EXPORTS   the version script that lists its symbols
+#   PARTS     other libraries of this project that its users need
+#   LINK      outside libraries
+#   REQUIRES  pkg-config modules that its users need; REQUIRES_PRIVATE, only to link statically
+function(again_library name)
+  cmake_parse_arguments(ARG "" "DESCRIPTION;EXPORTS"
+                        "SOURCES;HEADERS;PARTS;LINK;REQUIRES;REQUIRES_PRIVATE" ${ARGN})
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_EXPORTS})
+
+  add_library(${name}-objects OBJECT ${ARG_SOURCES})
+  set_target_properties(${name}-objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${name}-objects PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
+  target_link_libraries(${name}-objects PRIVATE ${ARG_LINK})
+
+  add_library(${name} SHARED $<TARGET_OBJECTS:${name}-objects>)
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                        LINK_DEPENDS ${exports} INSTALL_RPATH $ORIGIN)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports}
+                      LINKER:-Bsymbolic-functions)
+  target_link_libraries(${name} PUBLIC ${ARG_PARTS} ${ARG_LINK})
+
+  add_library(${name}-static STATIC $<TARGET_OBJECTS:${name}-objects>)
+  list(TRANSFORM ARG_PARTS APPEND -static OUTPUT_VARIABLE static_parts)
+  target_link_libraries(${name}-static PUBLIC ${static_parts} ${ARG_LINK})
+
+  foreach(target ${name} ${name}-static)
+    add_library(again::${target} ALIAS ${target})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+                          ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+    target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                               $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  endforeach()
+
+  install(TARGETS ${name} ${name}-static EXPORT ${name})
+  install(EXPORT ${name} NAMESPACE again:: FILE ${name}-targets.cmake
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/again)
+  list(TRANSFORM ARG_HEADERS PREPEND ${PROJECT_SOURCE_DIR}/include/again/)
+  install(FILES ${ARG_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/again)
+
+  # The prefix is only final at install time, so the pkg-config file is written then.
+  set(pc ${PROJECT_BINARY_DIR}/${name}.pc)
+  string(JOIN ", " requires ${ARG_PARTS} ${ARG_REQUIRES})
+  string(JOIN ", " requires_private ${ARG_REQUIRES_PRIVATE})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/write-pc.cmake.in ${pc}.cmake @ONLY)
+  install(SCRIPT ${pc}.cmake)
+  install(FILES ${pc} DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+# Programs link the libraries statically, so they start fast and run from anywhere.
+function(again_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  add_executable(${name}-program ${ARG_SOURCES})
+  set_target_properties(${name}-program PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  target_link_libraries(${name}-program PRIVATE tools-common ${ARG_LINK})
+  install(TARGETS ${name}-program)
+endfunction()

@@ -1,0 +1,13 @@
+#ifndef AGAIN_BACKOFF_H
+#define AGAIN_BACKOFF_H
+
+#include "policy.h"
+
+/* The backoff before retry `retry`, from 1. `previous` is the one before it, or 0. */
+again_ns again_backoff_draw(const again_plan *plan, const again_context *context, int64_t retry,
+                            const again_outcome *last, again_ns previous);
+
+/* The one thing that the core asks of the platform. */
+uint64_t again_entropy(void);
+
+#endif

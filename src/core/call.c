@@ -1,0 +1,193 @@
+/* The state machine behind every form of retrying. */
+#include "call.h"
+
+#include "backoff.h"
+
+enum {
+    KNOWN_CONTEXT_FLAGS = AGAIN_IDEMPOTENT | AGAIN_IN_RETRY,
+    KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY
+};
+
+static void notify(const again_call_state *call, int event)
+{
+    if (call->context.hook)
+        call->context.hook(event, &call->status, call->context.user);
+}
+
+static void advance(again_call_state *call, again_ns now)
+{
+    call->now = max64(call->now, now);
+    call->status.elapsed = time_between(call->began, call->now);
+}
+
+static again_action end_call(again_call_state *call, again_reason reason)
+{
+    if (call->phase == PHASE_ATTEMPTING)
+        call->status.flags |= AGAIN_MAYBE_APPLIED;
+    call->phase = PHASE_ENDED;
+    call->status.reason = reason;
+    notify(call, AGAIN_EVENT_DONE);
+    return AGAIN_STOP;
+}
+
+static bool reaches_deadline(const again_call_state *call, again_ns instant)
+{
+    return call->ends != AGAIN_UNLIMITED && instant >= call->ends;
+}
+
+static bool context_is_valid(const again_context *context)
+{
+    return (context->flags & ~(uint64_t)KNOWN_CONTEXT_FLAGS) == 0 && RESERVED_IS_CLEAR(context);
+}
+
+/* The instant `limit` from now. No limit stays no limit, also on a clock that is negative. */
+static again_ns limit_from(again_ns now, again_ns limit)
+{
+    return limit == AGAIN_UNLIMITED ? AGAIN_UNLIMITED : saturating_add(now, limit);
+}
+
+void again_init(again_call *handle, const again_policy *policy, const again_context *context,
+                again_ns now)
+{
+    /* Copied from constants: compilers clear a struct this big with a slow string instruction. */
+    static const again_status fresh = {.reason = AGAIN_RUNNING, .finish_by = AGAIN_UNLIMITED};
+    static const again_context plain;
+    again_call_state *call = state_of(handle);
+    again_plan plan = plan_of(policy);
+    call->status = fresh;
+    call->context = *(context ? context : &plain);
+    call->plan = plan;
+    call->began = call->now = call->wake = now;
+    call->ends = AGAIN_UNLIMITED;
+    call->backoff = 0;
+    call->turns = 0;
+    call->phase = PHASE_WAITING;
+
+    if (policy_problem(policy, &plan) || (context && !context_is_valid(context)))
+        end_call(call, AGAIN_STOP_INVALID);
+    else
+        call->ends = min64(limit_from(now, plan.deadline),
+                           setting_or(call->context.not_after, AGAIN_UNLIMITED));
+}
+
+/* Draws the wait before the next turn. False if that turn could not start in time. */
+static bool plan_wait(again_call_state *call, again_ns at_least)
+{
+    call->backoff = again_backoff_draw(&call->plan, &call->context, call->turns, &call->status.last,
+                                       call->backoff);
+    call->wake = saturating_add(call->now, saturating_add(at_least, call->backoff));
+    return !reaches_deadline(call, call->wake);
+}
+
+static void begin_wait(again_call_state *call, int event)
+{
+    call->status.wait = time_between(call->now, call->wake);
+    notify(call, event);
+}
+
+static again_action begin_attempt(again_call_state *call)
+{
+    call->phase = PHASE_ATTEMPTING;
+    call->turns++;
+    call->status.attempts++;
+    call->status.finish_by = min64(limit_from(call->now, call->plan.timeout), call->ends);
+    notify(call, AGAIN_EVENT_ATTEMPT);
+    return AGAIN_GO;
+}
+
+static again_action next_action(again_call_state *call)
+{
+    if (call->phase == PHASE_ATTEMPTING)
+        return end_call(call, AGAIN_STOP_INVALID);
+    if (reaches_deadline(call, call->now))
+        return end_call(call, AGAIN_STOP_DEADLINE);
+    if (call->now < call->wake)
+        return AGAIN_WAIT;
+    return begin_attempt(call);
+}
+
+again_action again_step(again_call *handle, again_ns now, again_ns *until)
+{
+    again_call_state *call = state_of(handle);
+    if (call->phase == PHASE_ENDED)
+        return AGAIN_STOP;
+    advance(call, now);
+    again_action action = next_action(call);
+    if (until && action != AGAIN_STOP)
+        *until = action == AGAIN_GO ? call->status.finish_by : call->wake;
+    return action;
+}
+
+/* Why the call ends after its last outcome, or AGAIN_RUNNING with the next wait planned.
+ * The order of these checks is part of the interface. */
+static again_reason judge_outcome(again_call_state *call)
+{
+    again_outcome last = call->status.last;
+    if (last.verdict == AGAIN_OK)
+        return AGAIN_SUCCEEDED;
+    if (last.verdict == AGAIN_PERMANENT)
+        return AGAIN_STOP_PERMANENT;
+    if (last.verdict == AGAIN_UNSURE && !(call->context.flags & AGAIN_IDEMPOTENT))
+        return AGAIN_STOP_UNSAFE;
+    if (call->turns >= call->plan.attempts)
+        return AGAIN_STOP_ATTEMPTS;
+    if ((last.flags & AGAIN_NO_RETRY) || (call->context.flags & AGAIN_IN_RETRY))
+        return AGAIN_STOP_NESTED;
+    if (last.retry_after > call->plan.max_retry_after)
+        return AGAIN_STOP_RETRY_AFTER;
+    if (!plan_wait(call, max64(last.retry_after, 0)))
+        return AGAIN_STOP_DEADLINE;
+    return AGAIN_RUNNING;
+}
+
+static bool outcome_is_valid(again_outcome outcome)
+{
+    return outcome.verdict >= AGAIN_OK && outcome.verdict <= AGAIN_PERMANENT &&
+           (outcome.flags & ~KNOWN_OUTCOME_FLAGS) == 0;
+}
+
+void again_report(again_call *handle, again_outcome outcome, again_ns now)
+{
+    again_call_state *call = state_of(handle);
+    if (call->phase != PHASE_ATTEMPTING || !outcome_is_valid(outcome)) {
+        again_abandon(handle, AGAIN_STOP_INVALID, now);
+        return;
+    }
+    advance(call, now);
+    call->phase = PHASE_WAITING;
+    call->status.last = outcome;
+    if (outcome.verdict == AGAIN_UNSURE)
+        call->status.flags |= AGAIN_MAYBE_APPLIED;
+
+    again_reason reason = judge_outcome(call);
+    if (reason == AGAIN_RUNNING)
+        begin_wait(call, AGAIN_EVENT_RETRY);
+    else
+        end_call(call, reason);
+}
+
+void again_abandon(again_call *handle, again_reason reason, again_ns now)
+{
+    again_call_state *call = state_of(handle);
+    if (call->phase == PHASE_ENDED)
+        return;
+    advance(call, now);
+    end_call(call, reason > AGAIN_SUCCEEDED ? reason : AGAIN_STOP_INVALID);
+}
+
+const again_status *again_status_of(const again_call *handle)
+{
+    return &const_state_of(handle)->status;
+}
+
+again_context again_child(const again_call *handle)
+{
+    const again_call_state *call = const_state_of(handle);
+    again_ns finish_by = call->status.finish_by;
+    bool in_retry = call->status.attempts > 1 || (call->context.flags & AGAIN_IN_RETRY);
+    return (again_context){
+        .flags = in_retry ? AGAIN_IN_RETRY : 0,
+        .not_after = finish_by == AGAIN_UNLIMITED ? 0 : setting_or(finish_by, -1),
+        .cancel = call->context.cancel,
+    };
+}

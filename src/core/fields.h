@@ -1,0 +1,29 @@
+/* Settings as "name=value" text, for any struct that a table of fields describes. */
+#ifndef AGAIN_FIELDS_H
+#define AGAIN_FIELDS_H
+
+#include "writer.h"
+
+typedef enum again_field_kind {
+    FIELD_COUNT,    /* int64_t */
+    FIELD_DURATION, /* again_ns */
+    FIELD_NUMBER,   /* double */
+    FIELD_CHOICE    /* int32_t: the place of a word in `choices`, from 1 */
+} again_field_kind;
+
+/* A table ends with a NULL name. A zero in text is stored as AGAIN_ZERO. */
+typedef struct again_field {
+    const char *name;
+    again_field_kind kind;
+    size_t offset;
+    const char *const *choices; /* ends with NULL */
+} again_field;
+
+/* On failure these two may have changed some of *settings. */
+bool again_fields_parse(const again_field *fields, void *settings, const char *text,
+                        again_writer *why);
+bool again_fields_set(const again_field *fields, void *settings, const char *name,
+                      const char *value, again_writer *why);
+void again_fields_write(const again_field *fields, const void *settings, again_writer *writer);
+
+#endif

@@ -1,0 +1,84 @@
+/* A policy's defaults and limits. Inline, because every call starts by applying them. */
+#ifndef AGAIN_POLICY_H
+#define AGAIN_POLICY_H
+
+#include "settings.h"
+
+#include <float.h>
+
+/* A policy as the arithmetic wants it: no defaults left, and 0 means zero. */
+typedef struct again_plan {
+    int64_t attempts;
+    int32_t backoff;
+    int32_t jitter;
+    again_ns delay;
+    again_ns max_delay;
+    double factor;
+    again_ns timeout;
+    again_ns deadline;
+    again_ns max_retry_after;
+} again_plan;
+
+static inline again_plan plan_of(const again_policy *policy)
+{
+    static const again_policy defaults;
+    if (!policy)
+        policy = &defaults;
+    again_ns delay = setting_value(setting_or(policy->delay, AGAIN_SECONDS(1)));
+    int32_t jitter = policy->backoff == AGAIN_BACKOFF_FIXED ? AGAIN_JITTER_NONE : AGAIN_JITTER_FULL;
+    return (again_plan){
+        .attempts = setting_or(policy->attempts, 5),
+        .backoff = policy->backoff ? policy->backoff : AGAIN_BACKOFF_EXPONENTIAL,
+        .jitter = policy->jitter ? policy->jitter : jitter,
+        .delay = delay,
+        .max_delay = setting_value(setting_or(policy->max_delay, max64(delay, AGAIN_SECONDS(30)))),
+        .factor = policy->factor != 0 ? policy->factor : 2,
+        .timeout = setting_or(policy->timeout, AGAIN_UNLIMITED),
+        .deadline = setting_or(policy->deadline, AGAIN_UNLIMITED),
+        .max_retry_after = setting_value(setting_or(policy->max_retry_after, AGAIN_SECONDS(60))),
+    };
+}
+
+#define NOT_A_WAIT(name)                                                                           \
+    name " must be zero or at least 100us; in C it is nanoseconds, so write AGAIN_MS(500)"
+#define NOT_A_LIMIT(name)                                                                          \
+    name " must be at least 100us, or unlimited; in C it is nanoseconds, so write AGAIN_MS(500)"
+
+static inline bool is_wait_setting(again_ns setting)
+{
+    return is_length_setting(setting) || setting == AGAIN_ZERO;
+}
+
+/* NULL if the policy is valid. `plan` is plan_of(policy). */
+static inline const char *policy_problem(const again_policy *policy, const again_plan *plan)
+{
+    if (!policy)
+        return NULL;
+    if (!RESERVED_IS_CLEAR(policy))
+        return "a reserved field is set; start from a zeroed again_policy";
+    if (plan->attempts < 1)
+        return "attempts must be at least 1, as the first one counts; for no limit write unlimited";
+    if (plan->backoff < AGAIN_BACKOFF_EXPONENTIAL || plan->backoff > AGAIN_BACKOFF_LINEAR)
+        return "backoff is unknown; use an AGAIN_BACKOFF_ constant";
+    if (plan->jitter < AGAIN_JITTER_FULL || plan->jitter > AGAIN_JITTER_NONE)
+        return "jitter is unknown; use an AGAIN_JITTER_ constant";
+    if (!is_wait_setting(policy->delay))
+        return NOT_A_WAIT("delay");
+    if (plan->delay == AGAIN_UNLIMITED)
+        return "delay cannot be unlimited; for no retries write attempts=1";
+    if (!is_wait_setting(policy->max_delay))
+        return NOT_A_WAIT("max-delay");
+    if (plan->max_delay < plan->delay)
+        return "max-delay is below delay (1s unless set); raise max-delay or lower delay";
+    if (!(plan->factor >= 1 && plan->factor <= DBL_MAX))
+        return "factor must be a finite number of at least 1, so that waits never shrink";
+    if (!is_length_setting(policy->timeout))
+        return NOT_A_LIMIT("timeout");
+    if (!is_length_setting(policy->deadline))
+        return NOT_A_LIMIT("deadline");
+    if (!is_wait_setting(policy->max_retry_after))
+        return NOT_A_WAIT("max-retry-after");
+    return NULL;
+}
+
+#endif

@@ -1,0 +1,38 @@
+/* Rules that all settings structs share. */
+#ifndef AGAIN_SETTINGS_H
+#define AGAIN_SETTINGS_H
+
+#include "arithmetic.h"
+
+/* Anything shorter is almost surely a number of milliseconds that lacks AGAIN_MS. */
+#define SHORTEST_SETTING INT64_C(100000)
+
+#define RESERVED_IS_CLEAR(settings)                                                                \
+    words_are_zero((settings)->reserved, COUNT_OF((settings)->reserved))
+
+static inline bool words_are_zero(const uint64_t *words, size_t count)
+{
+    uint64_t any = 0;
+    for (size_t i = 0; i < count; i++)
+        any |= words[i];
+    return any == 0;
+}
+
+static inline int64_t setting_or(int64_t setting, int64_t fallback)
+{
+    return setting != 0 ? setting : fallback;
+}
+
+/* The plain number that a resolved setting stands for. */
+static inline int64_t setting_value(int64_t setting)
+{
+    return setting == AGAIN_ZERO ? 0 : setting;
+}
+
+/* The default, or a real length of time. */
+static inline bool is_length_setting(again_ns setting)
+{
+    return setting == 0 || setting >= SHORTEST_SETTING;
+}
+
+#endif

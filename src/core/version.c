@@ -1,0 +1,6 @@
+#include <again/core.h>
+
+const char *again_version(void)
+{
+    return AGAIN_VERSION;
+}

@@ -1,0 +1,95 @@
+/* The blocking forms: the core's state machine, driven by the system clock. */
+#include "../core/call.h"
+#include "clock.h"
+
+#include <errno.h>
+
+/* A precise clock read costs more than all the rest of a call that succeeds at once. So a call
+ * starts on the coarse clock unless something will look at the time. */
+static bool needs_precise_time(const again_policy *policy, const again_context *context)
+{
+    if (context && (context->not_after || context->hook))
+        return true;
+    return policy && (setting_or(policy->timeout, AGAIN_UNLIMITED) != AGAIN_UNLIMITED ||
+                      setting_or(policy->deadline, AGAIN_UNLIMITED) != AGAIN_UNLIMITED);
+}
+
+/* Within the tick in which such a call began, no time has passed. */
+static again_ns lazy_now(const again_call_state *call)
+{
+    return again_coarse_now() == call->now ? call->now : again_now();
+}
+
+static void begin(again_call *call, const again_policy *policy, const again_context *context)
+{
+    again_init(call, policy, context,
+               needs_precise_time(policy, context) ? again_now() : again_coarse_now());
+}
+
+static bool wait_for_turn(again_call *call, again_ns now)
+{
+    const again_cancel *cancel = state_of(call)->context.cancel;
+    for (bool awake = true; awake && !(cancel && again_cancel_triggered(cancel));
+         now = again_now()) {
+        again_ns until;
+        again_action action = again_step(call, now, &until);
+        if (action != AGAIN_WAIT)
+            return action == AGAIN_GO;
+        awake = again_sleep(time_between(now, until), cancel);
+    }
+    again_abandon(call, AGAIN_STOP_CANCELLED, now);
+    return false;
+}
+
+/* A failure starts a wait, and no wait may be cut short by a stale time. */
+static void record(again_call *call, again_outcome outcome)
+{
+    again_report(call, outcome,
+                 outcome.verdict == AGAIN_OK ? lazy_now(state_of(call)) : again_now());
+}
+
+static bool has_ended(const again_call *call)
+{
+    return const_state_of(call)->phase == PHASE_ENDED;
+}
+
+again_reason again_run(const again_policy *policy, const again_context *context,
+                       again_operation *operation, void *arg, again_status *status)
+{
+    again_call call;
+    const again_call_state *state = state_of(&call);
+    begin(&call, policy, context);
+    if (!operation)
+        again_abandon(&call, AGAIN_STOP_INVALID, state->now);
+    else if (wait_for_turn(&call, state->now))
+        do
+            record(&call, operation(&call, arg));
+        while (!has_ended(&call) && wait_for_turn(&call, again_now()));
+    if (status)
+        *status = state->status;
+    return state->status.reason;
+}
+
+void again_begin(again_call *call, const again_policy *policy, const again_context *context)
+{
+    int saved = errno;
+    begin(call, policy, context);
+    errno = saved;
+}
+
+bool again_next(again_call *call)
+{
+    if (has_ended(call))
+        return false;
+    int saved = errno;
+    bool go = wait_for_turn(call, lazy_now(state_of(call)));
+    errno = saved;
+    return go;
+}
+
+void again_record(again_call *call, again_outcome outcome)
+{
+    int saved = errno;
+    record(call, outcome);
+    errno = saved;
+}

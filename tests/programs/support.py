@@ -1,0 +1,53 @@
+"""What the whole-program tests share."""
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("AGAIN_BUILD", ROOT / "build"))
+AGAIN = str(BUILD / "bin/again")
+
+
+def cmake_setting(name):
+    lines = (BUILD / "CMakeCache.txt").read_text().splitlines()
+    return next(line.split("=", 1)[1] for line in lines if line.startswith(name + ":"))
+
+
+SANITIZERS = cmake_setting("AGAIN_SANITIZE")
+CC = [cmake_setting("CMAKE_C_COMPILER"), *([f"-fsanitize={SANITIZERS}"] if SANITIZERS else [])]
+
+
+def run(*command, **options):
+    defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "timeout": 60}
+    if "input" not in options:
+        defaults["stdin"] = subprocess.DEVNULL
+    return subprocess.run([str(word) for word in command], **{**defaults, **options})
+
+
+def output_of(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def again(*arguments, **options):
+    """Runs the command with no waits between attempts, unless the arguments set some."""
+    return run(AGAIN, "-p", "delay=0", *arguments, **options)
+
+
+def script(body):
+    """A shell command in which $n counts its own runs."""
+    return ["sh", "-c", f"echo >>runs; n=$(wc -l <runs); {body}"]
+
+
+def runs():
+    return len(Path("runs").read_text()) if Path("runs").exists() else 0
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result

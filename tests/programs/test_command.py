@@ -1,0 +1,112 @@
+"""`again`: attempts, policy flags and exit statuses."""
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script
+
+
+def test_a_flaky_command_heals_with_a_line_for_each_retry():
+    done = again(*script('[ "$n" = 3 ] || exit 7'))
+    assert (done.returncode, runs()) == (0, 3)
+    assert len(re.findall(r"(?m)^again: attempt \d.*exit 7.*retrying in", done.stderr)) == 2
+    assert len(done.stderr.splitlines()) == 2
+
+
+def test_giving_up_keeps_the_status_and_is_loud_even_when_quiet():
+    done = again("-q", "-a", "3", *script("exit 7"))
+    assert (done.returncode, runs()) == (7, 3)
+    assert re.fullmatch(r"again: gave up after 3 attempts in .*out of attempts.*\n", done.stderr)
+
+
+def test_there_is_no_wait_after_the_last_attempt():
+    assert again("-a", "1", "-b", "fixed", "-d", "1h", "false").returncode == 1
+
+
+@pytest.mark.parametrize("command, status", [("no-such-command", 127), ("./plain", 126)])
+def test_a_command_that_cannot_start_is_tried_once(command, status):
+    Path("plain").touch()
+    done = again(command)
+    assert done.returncode == status
+    assert command in done.stderr and "retrying" not in done.stderr
+
+
+def test_options_end_at_the_command_and_no_shell_is_involved():
+    assert again("printf", "%s|", "-a", "$HOME; *", "--help").stdout == "-a|$HOME; *|--help|"
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    ([], "no command"),
+    (["--bogus=secret", "true"], "unknown option --bogus;"),
+    (["-z", "true"], "unknown option -z"),
+    (["--delay"], "--delay needs a value"),
+    (["--quiet=1", "true"], "--quiet takes no value"),
+    (["-a", "0", "true"], "at least 1"),
+    (["-d", "1,5", "true"], "comma"),
+    (["-d", "1s attempts=9", "true"], "not a duration"),
+    (["-d", "5s", "--max-delay", "1s", "true"], "below delay"),
+    (["-p", "tries=3", "true"], "unknown setting"),
+    (["--seed", "-1", "true"], "whole number"),
+])
+def test_bad_usage_exits_125_with_its_cause(arguments, cause):
+    done = again(*arguments)
+    assert (done.returncode, done.stdout) == (125, "")
+    assert cause in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("arguments", [
+    ["-d", "10ms", "-p", "delay=20ms,max-delay=100ms"],
+    ["-p", "max-delay=100ms", "-d", "10ms"],
+    ["--max-delay", "100ms", "-p", "delay=10ms"],
+    ["-p", "delay=5s", "--max-delay", "100ms", "-d", "10ms"],
+])
+def test_flags_override_the_policy_text_in_any_order(arguments):
+    assert "delay=10ms,max-delay=100ms" in output_of(AGAIN, "--dry-run", *arguments)
+
+
+def test_a_dry_run_shows_each_range_and_the_total():
+    assert output_of(AGAIN, "--dry-run", "-j", "equal", *script("true")).splitlines()[1:] == [
+        "retry  1: 500ms to 1s", "retry  2: 1s to 2s", "retry  3: 2s to 4s", "retry  4: 4s to 8s",
+        "worst case: 15s of waiting in total"]
+    assert runs() == 0
+
+
+@pytest.mark.parametrize("policy, total", [
+    ("attempts=86401,backoff=fixed", "1d"),
+    ("attempts=9000000000000000000,delay=0", "0s"),
+    ("attempts=unlimited", "unlimited"),
+    ("attempts=unlimited,deadline=5m", "5m"),
+])
+def test_a_long_dry_run_is_cut_at_20_rows(policy, total):
+    text = output_of(AGAIN, "--dry-run", "-p", policy)
+    assert len(re.findall("(?m)^retry", text)) == 20
+    assert f"worst case: {total} " in text
+
+
+def waits_in(messages):
+    return tuple(re.findall(r"retrying in (\S+)", messages))
+
+
+def test_a_seed_repeats_the_waits():
+    first, second, other = (waits_in(again("-d", "1ms", "--seed", seed, "false").stderr)
+                            for seed in (0, 0, 2))
+    assert len(first) == 4 and first == second != other
+
+
+def test_100_processes_started_together_wait_differently():
+    command = [AGAIN, "-d", "1ms", "false"]
+    started = [subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+               for _ in range(100)]
+    assert len({waits_in(one.communicate(timeout=60)[1]) for one in started}) == 100
+
+
+def test_help_and_version():
+    assert output_of(AGAIN, "--help").startswith("Usage: again ")
+    assert re.fullmatch(r"again \d+\.\d+\.\d+\n", output_of(AGAIN, "--version"))
+    with open("/dev/full", "w") as full:
+        assert run(AGAIN, "--help", stdout=full).returncode == 125
+
+
+def test_the_demo_heals_from_c_and_from_the_shell():
+    assert output_of(ROOT / "examples/demo", BUILD).count("hello from the flaky service") == 2

@@ -1,0 +1,101 @@
+#include "flags.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MOST_FLAGS = 48, CODE_HELP = 'h', CODE_VERSION = 'V', FIRST_LONG_CODE = 256 };
+
+typedef struct getopt_tables {
+    char letters[2 * MOST_FLAGS + 8];
+    struct option names[MOST_FLAGS + 3];
+} getopt_tables;
+
+static int code_of(const flag *flags, const flag *one)
+{
+    return one->letter ? one->letter : FIRST_LONG_CODE + (int)(one - flags);
+}
+
+static void fill_tables(getopt_tables *tables, const flag *flags, flag_order order)
+{
+    char *letter = stpcpy(tables->letters, order == FLAGS_FIRST ? "+:hV" : ":hV");
+    struct option *name = tables->names;
+    *name++ = (struct option){"help", no_argument, NULL, CODE_HELP};
+    *name++ = (struct option){"version", no_argument, NULL, CODE_VERSION};
+    for (const flag *one = flags; one->name && one - flags < MOST_FLAGS; one++) {
+        *name++ = (struct option){one->name, one->has_value ? required_argument : no_argument, NULL,
+                                  code_of(flags, one)};
+        if (one->letter)
+            letter += sprintf(letter, "%c%s", one->letter, one->has_value ? ":" : "");
+    }
+    *name = (struct option){0};
+}
+
+static const flag *find_flag(const flag *flags, int code)
+{
+    for (const flag *one = flags; one->name; one++)
+        if (code_of(flags, one) == code)
+            return one;
+    return NULL;
+}
+
+/* Shows the name only: what follows '=' may be a secret. */
+static _Noreturn void refuse(const flag *flags, int code, const char *word)
+{
+    const flag *known = find_flag(flags, optopt);
+    if (known)
+        die("--%s %s", known->name, code == ':' ? "needs a value" : "takes no value");
+    if (optopt > 0 && optopt < FIRST_LONG_CODE)
+        die("unknown option -%c; see %s --help", optopt, program_name);
+    die("unknown option %.*s; see %s --help", (int)strcspn(word, "="), word, program_name);
+}
+
+char **flags_read(int argc, char **argv, const flag *flags, flag_order order, const char *help,
+                  void *options)
+{
+    getopt_tables tables;
+    fill_tables(&tables, flags, order);
+    for (int code; (code = getopt_long(argc, argv, tables.letters, tables.names, NULL)) != -1;) {
+        if (code == CODE_HELP)
+            (void)fputs(help, stdout);
+        if (code == CODE_VERSION)
+            printf("%s %s\n", program_name, again_version());
+        if (code == CODE_HELP || code == CODE_VERSION)
+            exit_after_output();
+        const flag *one = find_flag(flags, code);
+        if (!one)
+            refuse(flags, code, argv[optind - 1]);
+        one->take(options, one->name, optarg);
+    }
+    return argv + optind;
+}
+
+static const char *skip_space(const char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+uint64_t flag_number(const char *name, const char *value, uint64_t least, uint64_t most)
+{
+    char *end;
+    errno = 0;
+    uintmax_t number = strtoumax(value, &end, 10);
+    if (errno || end == value || *skip_space(end) || strchr(value, '-') || number < least ||
+        number > most)
+        die("--%s needs a whole number from %" PRIu64 " to %" PRIu64 ", not \"%s\"", name, least,
+            most, value);
+    return number;
+}
+
+bool is_word(const char *value, const char *word)
+{
+    value = skip_space(value);
+    return strncasecmp(value, word, strlen(word)) == 0 && !*skip_space(value + strlen(word));
+}

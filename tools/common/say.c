@@ -1,0 +1,60 @@
+#include "say.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_MESSAGE = 1024, ESCAPE_SIZE = 4 };
+
+static void say_list(const char *format, va_list arguments)
+{
+    char message[LONGEST_MESSAGE];
+    char line[LONGEST_MESSAGE * ESCAPE_SIZE];
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    size_t length = 0;
+    for (const unsigned char *at = (unsigned char *)message; *at; at++) {
+        bool control = *at < ' ' || *at == 0x7F;
+        length += (size_t)sprintf(line + length, control ? "\\x%02X" : "%c", *at);
+    }
+    (void)fprintf(stderr, "%s: %.*s\n", program_name, (int)length, line);
+}
+
+void say(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say_list(format, arguments);
+    va_end(arguments);
+}
+
+void die(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    say_list(format, arguments);
+    va_end(arguments);
+    exit(program_failure);
+}
+
+void exit_after_output(void)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        die("cannot write to stdout: %s", strerror(errno));
+    exit(EXIT_SUCCESS);
+}
+
+void *allocated(void *memory)
+{
+    if (!memory)
+        die("out of memory");
+    return memory;
+}
+
+short_text duration_text(again_ns duration)
+{
+    short_text result;
+    again_duration_format(duration, result.text, sizeof result.text);
+    return result;
+}
