@@ -11,7 +11,8 @@ FUZZ_SECONDS ?= 5
 MAKEFLAGS += --no-print-directory
 
 # $(call build,DIRECTORY,OPTIONS)
-build = cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF $(2) $(OPTIONS) && cmake --build $(1) -j $(JOBS)
+build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF $(2) $(OPTIONS) && \
+	cmake --build $(1) -j $(JOBS); }
 
 .PHONY: all install demo test lint fuzz bench clean
 
@@ -23,7 +24,7 @@ install: all
 
 demo:
 	@scripts/need-packages build
-	@$(call build,$(BUILD),--log-level=WARNING) >/dev/null
+	@$(call build,$(BUILD)) >/dev/null
 	@examples/demo $(BUILD)
 
 test:
@@ -47,7 +48,7 @@ fuzz:
 
 bench:
 	@scripts/need-packages build bench
-	@$(call build,$(BUILD)/bench,-DAGAIN_BENCH=ON -DAGAIN_TESTS=OFF --log-level=WARNING) >/dev/null
+	@$(call build,$(BUILD)/bench,-DAGAIN_BENCH=ON -DAGAIN_TESTS=OFF) >/dev/null
 	@$(PYTHON) bench/run.py $(BUILD)/bench $(ONLY)
 
 clean:

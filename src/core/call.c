@@ -3,6 +3,8 @@
 
 #include "backoff.h"
 
+#include <string.h>
+
 enum {
     KNOWN_CONTEXT_FLAGS = AGAIN_IDEMPOTENT | AGAIN_IN_RETRY,
     KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY
@@ -46,15 +48,26 @@ static again_ns limit_from(again_ns now, again_ns limit)
     return limit == AGAIN_UNLIMITED ? AGAIN_UNLIMITED : saturating_add(now, limit);
 }
 
+/* Field by field: gcc clears a whole struct of this size with a string instruction, which takes
+ * as long as the rest of a healthy call. */
+static void reset_status(again_status *status)
+{
+    status->reason = AGAIN_RUNNING;
+    status->flags = 0;
+    status->attempts = 0;
+    status->last = (again_outcome){0};
+    status->elapsed = status->wait = 0;
+    status->finish_by = AGAIN_UNLIMITED;
+    memset(status->reserved, 0, sizeof status->reserved);
+}
+
 void again_init(again_call *handle, const again_policy *policy, const again_context *context,
                 again_ns now)
 {
-    /* Copied from constants: compilers clear a struct this big with a slow string instruction. */
-    static const again_status fresh = {.reason = AGAIN_RUNNING, .finish_by = AGAIN_UNLIMITED};
     static const again_context plain;
     again_call_state *call = state_of(handle);
     again_plan plan = plan_of(policy);
-    call->status = fresh;
+    reset_status(&call->status);
     call->context = *(context ? context : &plain);
     call->plan = plan;
     call->began = call->now = call->wake = now;

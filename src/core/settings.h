@@ -13,6 +13,7 @@
 static inline bool words_are_zero(const uint64_t *words, size_t count)
 {
     uint64_t any = 0;
+#pragma GCC unroll 8
     for (size_t i = 0; i < count; i++)
         any |= words[i];
     return any == 0;

@@ -36,6 +36,12 @@ def again(*arguments, **options):
     return run(AGAIN, "-p", "delay=0", *arguments, **options)
 
 
+def start(*arguments, **options):
+    defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE,
+                "text": True}
+    return subprocess.Popen([AGAIN, "-p", "delay=0", *arguments], **{**defaults, **options})
+
+
 def script(body):
     """A shell command in which $n counts its own runs."""
     return ["sh", "-c", f"echo >>runs; n=$(wc -l <runs); {body}"]

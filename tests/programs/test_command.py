@@ -1,10 +1,9 @@
 """`again`: attempts, policy flags and exit statuses."""
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script
+from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script, start
 
 
 def test_a_flaky_command_heals_with_a_line_for_each_retry():
@@ -95,9 +94,7 @@ def test_a_seed_repeats_the_waits():
 
 
 def test_100_processes_started_together_wait_differently():
-    command = [AGAIN, "-d", "1ms", "false"]
-    started = [subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-               for _ in range(100)]
+    started = [start("-d", "1ms", "false") for _ in range(100)]
     assert len({waits_in(one.communicate(timeout=60)[1]) for one in started}) == 100
 
 

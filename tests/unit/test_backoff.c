@@ -114,8 +114,8 @@ TEST(a_schedule_replaces_the_backoff_but_not_the_cap_or_jitter)
     again_policy policy = {.attempts = 4, .jitter = AGAIN_JITTER_NONE};
     assert_int_equal(PLAY(&policy, &context, transient).elapsed, AGAIN_MS(30007));
     policy.jitter = AGAIN_JITTER_EQUAL;
-    assert_between(PLAY(&policy, &context, transient).wait, AGAIN_SECONDS(15),
-                   AGAIN_SECONDS(30) - 1);
+    again_ns wait = PLAY(&policy, &context, transient).wait;
+    assert_between(wait, AGAIN_SECONDS(15), AGAIN_SECONDS(30) - 1);
 }
 
 TEST(waits_stay_within_bounds_for_any_policy)

@@ -41,7 +41,7 @@ static void assert_cancelled_after(int attempts)
     assert_int_equal(again_run(&long_wait, &context, fail_then_succeed, &(int){9}, &status),
                      AGAIN_STOP_CANCELLED);
     assert_int_equal(status.attempts, attempts);
-    assert_between(status.elapsed, 0, long_wait.delay / 2);
+    assert_between(status.elapsed, 0, AGAIN_SECONDS(15));
 }
 
 static int set_up(void **state)
