@@ -1,4 +1,4 @@
-# A front for CMake. Only demo, test, lint, fuzz and bench install the packages that they lack.
+# A front for CMake. Targets that call need-packages install what they lack; the rest never do.
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -14,7 +14,7 @@ MAKEFLAGS += --no-print-directory
 build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF $(2) $(OPTIONS) && \
 	cmake --build $(1) -j $(JOBS); }
 
-.PHONY: all install demo test lint fuzz bench clean
+.PHONY: all install demo test test-threads lint fuzz bench clean
 
 all:
 	$(call build,$(BUILD))
@@ -32,6 +32,13 @@ test:
 	$(call build,$(BUILD),-DAGAIN_REQUIRE_ALL=ON)
 	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 	AGAIN_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q -n 4
+
+test-threads:
+	@scripts/need-packages build test lint
+	$(call build,$(BUILD)/threads,-DCMAKE_C_COMPILER=clang -DAGAIN_SANITIZE=thread -DAGAIN_TOOLS=OFF \
+		-DAGAIN_EXAMPLES=OFF)
+	cd $(BUILD)/threads && setarch -R ctest -R '^(breaker|budget|run)$$' --output-on-failure \
+		--no-tests=error
 
 lint:
 	@scripts/need-packages build test lint

@@ -3,4 +3,5 @@ function(again_bench name)
   target_link_libraries(bench_${name} PRIVATE again ${ARGN})
 endfunction()
 
-again_bench(call)
+find_package(Threads REQUIRED)
+again_bench(call Threads::Threads)

@@ -3,8 +3,9 @@ import sys
 from pathlib import Path
 
 import library
+import simulator
 
-BENCHMARKS = {"library": library.run}
+BENCHMARKS = {"library": library.run, "simulator": simulator.run}
 
 for name in sys.argv[2:] or BENCHMARKS:
     if name not in BENCHMARKS:

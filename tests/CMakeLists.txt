@@ -10,7 +10,7 @@ function(again_test name)
 endfunction()
 
 if(CMOCKA_FOUND)
-  foreach(name backoff call classify duration policy retry_after run)
+  foreach(name backoff breaker budget budget_file call classify duration policy retry_after run)
     again_test(${name})
   endforeach()
 endif()

@@ -33,6 +33,12 @@ void again_cancel_trigger(again_cancel *cancel); /* from any thread or signal ha
 bool again_cancel_triggered(const again_cancel *cancel);
 int again_cancel_fd(const again_cancel *cancel); /* turns readable; only ever poll it */
 
+/* Maps a budget that all processes of this host can share, creating the file if there is none.
+ * NULL settings take those in the file. -EEXIST: it has other settings. -EBADMSG: it is not a
+ * budget file. -EPROTO: a later release made it. An existing file is never replaced. */
+int again_budget_map(const char *path, const again_budget_settings *settings, again_budget **out);
+void again_budget_unmap(again_budget *budget);
+
 /* Writes a random (version 4) UUID, for use as an idempotency key. */
 #define AGAIN_KEY_SIZE 37
 int again_key_make(char key[AGAIN_KEY_SIZE]);

@@ -100,6 +100,44 @@ int again_retry_after_parse(const char *text, size_t size, int64_t unix_now, aga
 /* `unix_now` only decides the century of a two-digit year. */
 int again_http_date_parse(const char *text, size_t size, int64_t unix_now, int64_t *unix_time);
 
+/* ---- Guards: a budget and a breaker for each dependency, shared by every call to it ----
+ * Neither holds a lock or a pointer, so threads and processes can share them. Zeroed memory has
+ * the default settings. To choose others, call _init before any call uses the guard. */
+
+/* Keeps retries to a share of the traffic, and holds them while the dependency is down.
+ * It never refuses or delays a first attempt. */
+typedef struct again_budget {
+    AGAIN_ALIGNED uint64_t opaque[16];
+} again_budget;
+enum { AGAIN_BUDGET_NO_HOLD = 1 << 0 };
+typedef struct again_budget_settings {
+    double percent;  /* the most that retries may be of all attempts. Default 100/3 */
+    int64_t reserve; /* retries that can be saved up, a million at most. Default 500 */
+    again_ns refill; /* time that earns one retry, or AGAIN_UNLIMITED. Default 20 s */
+    uint64_t flags;
+    uint64_t reserved[4];
+} again_budget_settings;
+int again_budget_init(again_budget *budget, const again_budget_settings *settings);
+/* Lays text such as "percent=10,reserve=50,hold=off" over *settings, and checks the result. */
+int again_budget_parse(again_budget_settings *settings, const char *text, char *why,
+                       size_t why_size);
+/* The budget's settings, as text that again_budget_parse reads back. */
+size_t again_budget_format(const again_budget *budget, char *text, size_t size);
+/* The balance, in retries. */
+double again_budget_available(const again_budget *budget, again_ns now);
+
+/* Refuses all attempts, first ones too, after a run of failures, until a probe is answered. */
+typedef struct again_breaker {
+    AGAIN_ALIGNED uint64_t opaque[16];
+} again_breaker;
+typedef struct again_breaker_settings {
+    int64_t failures;  /* retryable failures in a row that open it. Default 5 */
+    again_ns cooldown; /* from one probe to the next. Default 10 s */
+    uint64_t reserved[6];
+} again_breaker_settings;
+int again_breaker_init(again_breaker *breaker, const again_breaker_settings *settings);
+bool again_breaker_is_open(const again_breaker *breaker);
+
 /* ---- Call: one operation and all its attempts ---- */
 
 typedef int32_t again_reason; /* later releases may add reasons, all of them failures */
@@ -156,8 +194,10 @@ typedef struct again_cancel again_cancel;
 /* What is particular to one call. It is copied, and its pointers must outlive the call. */
 typedef struct again_context {
     uint64_t flags;
-    again_ns not_after;   /* a deadline given as an instant, or 0 */
-    uint64_t seed;        /* makes jitter repeatable, for tests; 0 draws from the system */
+    again_ns not_after; /* a deadline given as an instant, or 0 */
+    uint64_t seed;      /* makes jitter repeatable, for tests; 0 draws from the system */
+    again_budget *budget;
+    again_breaker *breaker;
     again_cancel *cancel; /* watched by the functions that block */
     again_schedule *schedule;
     again_hook *hook;

@@ -2,6 +2,8 @@
 #include "call.h"
 
 #include "backoff.h"
+#include "breaker.h"
+#include "budget.h"
 
 #include <string.h>
 
@@ -74,6 +76,8 @@ void again_init(again_call *handle, const again_policy *policy, const again_cont
     call->ends = AGAIN_UNLIMITED;
     call->backoff = 0;
     call->turns = 0;
+    call->probe = 0;
+    call->scout = false;
     call->phase = PHASE_WAITING;
 
     if (policy_problem(policy, &plan) || (context && !context_is_valid(context)))
@@ -108,6 +112,26 @@ static again_action begin_attempt(again_call_state *call)
     return AGAIN_GO;
 }
 
+static bool is_held(const again_call_state *call)
+{
+    return call->context.budget && call->status.attempts > 0 &&
+           !again_budget_let_through(call->context.budget, call->scout, call->now);
+}
+
+/* Uses up a turn without an attempt. The retry stays paid for. */
+static again_action skip_turn(again_call_state *call)
+{
+    if (++call->turns >= call->plan.attempts) {
+        if (call->status.last.flags & AGAIN_OVERLOAD)
+            again_budget_halve(call->context.budget, call->now);
+        return end_call(call, AGAIN_STOP_DOWN);
+    }
+    if (!plan_wait(call, 0))
+        return end_call(call, AGAIN_STOP_DEADLINE);
+    begin_wait(call, AGAIN_EVENT_HOLD);
+    return AGAIN_WAIT;
+}
+
 static again_action next_action(again_call_state *call)
 {
     if (call->phase == PHASE_ATTEMPTING)
@@ -116,6 +140,11 @@ static again_action next_action(again_call_state *call)
         return end_call(call, AGAIN_STOP_DEADLINE);
     if (call->now < call->wake)
         return AGAIN_WAIT;
+    if (is_held(call))
+        return skip_turn(call);
+    if (call->context.breaker &&
+        !again_breaker_admit(call->context.breaker, call->now, &call->probe))
+        return end_call(call, AGAIN_STOP_BREAKER);
     return begin_attempt(call);
 }
 
@@ -150,7 +179,26 @@ static again_reason judge_outcome(again_call_state *call)
         return AGAIN_STOP_RETRY_AFTER;
     if (!plan_wait(call, max64(last.retry_after, 0)))
         return AGAIN_STOP_DEADLINE;
+    if (call->context.breaker && again_breaker_is_open(call->context.breaker))
+        return AGAIN_STOP_BREAKER;
+    if (call->context.budget &&
+        !again_budget_pay(call->context.budget, last.flags & AGAIN_OVERLOAD, call->now))
+        return AGAIN_STOP_BUDGET;
     return AGAIN_RUNNING;
+}
+
+/* A refusal is an answer too: it shows that the dependency is up. */
+static void tell_guards(again_call_state *call, again_outcome outcome)
+{
+    bool answered = outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT;
+    if (call->context.breaker)
+        again_breaker_note(call->context.breaker, answered, call->probe, call->now);
+    if (!call->context.budget)
+        return;
+    if (answered)
+        again_budget_note_answer(call->context.budget);
+    else if (again_budget_note_failure(call->context.budget, call->now))
+        call->scout = true;
 }
 
 static bool outcome_is_valid(again_outcome outcome)
@@ -171,6 +219,7 @@ void again_report(again_call *handle, again_outcome outcome, again_ns now)
     call->status.last = outcome;
     if (outcome.verdict == AGAIN_UNSURE)
         call->status.flags |= AGAIN_MAYBE_APPLIED;
+    tell_guards(call, outcome);
 
     again_reason reason = judge_outcome(call);
     if (reason == AGAIN_RUNNING)

@@ -17,7 +17,9 @@ typedef struct __attribute__((may_alias)) again_call_state {
     again_ns wake;
     again_ns backoff; /* the latest one drawn */
     int64_t turns;    /* of plan.attempts, used so far */
+    uint64_t probe;   /* the breaker's ticket, if the attempt is its probe */
     again_phase phase;
+    bool scout; /* its failure began a down period, so it is never held */
 } again_call_state;
 
 _Static_assert(sizeof(again_call_state) <= sizeof(again_call), "again_call is too small");

@@ -216,7 +216,7 @@ static void write_value(const again_field *field, const void *slot, again_writer
     if (field->kind == FIELD_CHOICE)
         again_write(writer, "%s", choice_name(field->choices, *(const int32_t *)slot));
     else if (field->kind == FIELD_NUMBER)
-        again_write_number(writer, *(const double *)slot);
+        again_write_number(writer, number_value(*(const double *)slot));
     else if (field->kind == FIELD_DURATION || *amount == AGAIN_UNLIMITED)
         again_write_duration(writer, *amount);
     else

@@ -39,16 +39,6 @@ static inline again_plan plan_of(const again_policy *policy)
     };
 }
 
-#define NOT_A_WAIT(name)                                                                           \
-    name " must be zero or at least 100us; in C it is nanoseconds, so write AGAIN_MS(500)"
-#define NOT_A_LIMIT(name)                                                                          \
-    name " must be at least 100us, or unlimited; in C it is nanoseconds, so write AGAIN_MS(500)"
-
-static inline bool is_wait_setting(again_ns setting)
-{
-    return is_length_setting(setting) || setting == AGAIN_ZERO;
-}
-
 /* NULL if the policy is valid. `plan` is plan_of(policy). */
 static inline const char *policy_problem(const again_policy *policy, const again_plan *plan)
 {

@@ -80,6 +80,16 @@ static inline bool advance_to_attempt(again_call *call, again_ns *now)
     return action == AGAIN_GO;
 }
 
+static inline again_call after_one_attempt(const again_policy *policy, const again_context *context,
+                                           again_outcome outcome, again_ns now)
+{
+    again_call call;
+    again_init(&call, policy, context, now);
+    again_step(&call, now, NULL);
+    again_report(&call, outcome, now);
+    return call;
+}
+
 /* Runs a call from *now on the fake clock. The last of the outcomes repeats. */
 static inline again_status play_at(again_ns *now, const again_policy *policy,
                                    const again_context *context, const again_outcome *outcomes,

@@ -44,6 +44,9 @@ static void announce(int event, const again_status *status, void *user)
     if (event == AGAIN_EVENT_RETRY)
         say("attempt %" PRId64 " failed (exit %d); retrying in %s", status->attempts,
             status->last.code, duration_text(status->wait).text);
+    if (event == AGAIN_EVENT_HOLD)
+        say("retry held, as all runs on this budget are failing; looking again in %s",
+            duration_text(status->wait).text);
 }
 
 int main(int argc, char **argv)
@@ -54,6 +57,8 @@ int main(int argc, char **argv)
         exit_after_output();
     }
     again_context context = {.seed = chosen.seed, .hook = chosen.quiet ? NULL : announce};
+    if (chosen.budget.place)
+        context.budget = budget_open(&chosen.budget);
     again_status status;
     if (again_run(&chosen.policy, &context, attempt, chosen.command, &status) != AGAIN_SUCCEEDED) {
         char line[256];

@@ -16,6 +16,8 @@ static const char help[] =
     "      --factor X         growth of exponential waits (2)\n"
     "  -j, --jitter KIND      full, equal, decorrelated or none (full; none if fixed)\n"
     "  -p, --policy TEXT      all these at once: attempts=3,delay=200ms; flags win\n"
+    "      --budget NAME|PATH share a retry budget with other runs\n"
+    "      --budget-policy TEXT   its settings: percent=10,reserve=50,hold=off\n"
     "      --seed N           make the random waits repeatable\n"
     "  -q, --quiet            no line for each retry\n"
     "      --dry-run          show the waits and run nothing\n"
@@ -56,6 +58,18 @@ static void take_seed(void *into, const char *name, const char *value)
     ((reading *)into)->options.seed = seed ? seed : UINT64_MAX;
 }
 
+static void take_budget(void *into, const char *name, const char *value)
+{
+    (void)name;
+    ((reading *)into)->options.budget.place = value;
+}
+
+static void take_budget_policy(void *into, const char *name, const char *value)
+{
+    (void)name;
+    budget_choose_policy(&((reading *)into)->options.budget, value);
+}
+
 static void take_quiet(void *into, const char *name, const char *value)
 {
     (void)name, (void)value;
@@ -79,6 +93,8 @@ static const flag flags[] = {
     {"seed", 0, true, take_seed},
     {"quiet", 'q', false, take_quiet},
     {"dry-run", 0, false, take_dry_run},
+    {"budget", 0, true, take_budget},
+    {"budget-policy", 0, true, take_budget_policy},
     {NULL, 0, false, NULL},
 };
 
@@ -120,5 +136,8 @@ options options_read(int argc, char **argv)
     free(read.policy_flags);
     if (!read.options.command[0] && !read.options.dry_run)
         die("no command given; see again --help");
+    const budget_choice *budget = &read.options.budget;
+    if (budget->has_settings && !budget->off && !budget->place)
+        die("--budget-policy needs --budget NAME, to say which budget it is for");
     return read.options;
 }

@@ -94,8 +94,36 @@ uint64_t flag_number(const char *name, const char *value, uint64_t least, uint64
     return number;
 }
 
-bool is_word(const char *value, const char *word)
+again_ns flag_duration(const char *name, const char *value, again_ns least, again_ns most)
+{
+    again_ns duration;
+    if (again_duration_parse(value, &duration) != 0)
+        die("--%s needs a duration like 250ms, 1.5s, 2m or 1h30m, not \"%s\"", name, value);
+    if (duration < least || duration > most)
+        die("--%s must be at %s %s", name, duration < least ? "least" : "most",
+            duration_text(duration < least ? least : most).text);
+    return duration;
+}
+
+static bool is_word_of_length(const char *value, const char *word, size_t length)
 {
     value = skip_space(value);
-    return strncasecmp(value, word, strlen(word)) == 0 && !*skip_space(value + strlen(word));
+    return strncasecmp(value, word, length) == 0 && !*skip_space(value + length);
+}
+
+bool is_word(const char *value, const char *word)
+{
+    return is_word_of_length(value, word, strlen(word));
+}
+
+int flag_choice(const char *name, const char *value, const char *choices)
+{
+    const char *choice = choices;
+    for (int place = 0; *choice; place++) {
+        size_t length = strcspn(choice, "|");
+        if (is_word_of_length(value, choice, length))
+            return place;
+        choice += length + (choice[length] == '|');
+    }
+    die("--%s needs one of %s, not \"%s\"", name, choices, value);
 }

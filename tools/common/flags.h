@@ -21,6 +21,9 @@ char **flags_read(int argc, char **argv, const flag *flags, flag_order order, co
                   void *options);
 
 uint64_t flag_number(const char *name, const char *value, uint64_t least, uint64_t most);
+again_ns flag_duration(const char *name, const char *value, again_ns least, again_ns most);
+/* The place of `value`, from 0, among choices such as "auto|hold|stream". */
+int flag_choice(const char *name, const char *value, const char *choices);
 /* Whether `value` is the word, apart from letter case and space around it. */
 bool is_word(const char *value, const char *word);
 

@@ -1,0 +1,10 @@
+#ifndef AGAIN_BREAKER_H
+#define AGAIN_BREAKER_H
+
+#include <again/core.h>
+
+/* Whether an attempt may start. *probe gets a ticket if it is the probe, and otherwise 0. */
+bool again_breaker_admit(again_breaker *breaker, again_ns now, uint64_t *probe);
+void again_breaker_note(again_breaker *breaker, bool answered, uint64_t probe, again_ns now);
+
+#endif

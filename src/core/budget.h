@@ -1,0 +1,58 @@
+#ifndef AGAIN_BUDGET_H
+#define AGAIN_BUDGET_H
+
+#include "settings.h"
+#include "shared_word.h"
+
+/* Parts of a retry. So many numbers divide it that most percentages earn exactly. */
+#define RETRY_PARTS INT64_C(720720)
+#define LARGEST_RESERVE INT64_C(1000000)
+
+/* This is also the layout of a budget file: see budget_file.c before changing it. */
+typedef struct __attribute__((may_alias)) again_budget_state {
+    shared_word account;
+    shared_word down_period;
+    again_budget_settings settings; /* as given, so that zero is the default */
+    int64_t earning;                /* parts for each answer; follows from `settings` */
+} again_budget_state;
+
+_Static_assert(sizeof(again_budget_state) <= sizeof(again_budget), "again_budget is too small");
+
+static inline again_budget_state *budget_state(again_budget *budget)
+{
+    return (again_budget_state *)(void *)budget;
+}
+
+static inline const again_budget_state *const_budget_state(const again_budget *budget)
+{
+    return (const again_budget_state *)(const void *)budget;
+}
+
+static inline int64_t budget_reserve(const again_budget_settings *settings)
+{
+    return setting_value(setting_or(settings->reserve, 500));
+}
+
+static inline again_ns budget_refill(const again_budget_settings *settings)
+{
+    return setting_or(settings->refill, AGAIN_SECONDS(20));
+}
+
+static inline int64_t budget_earning(const again_budget_state *budget)
+{
+    return setting_value(setting_or(budget->earning, RETRY_PARTS / 2));
+}
+
+/* For a budget that came from a file. */
+bool again_budget_is_sound(const again_budget *budget);
+bool again_budget_acts_alike(const again_budget *a, const again_budget *b);
+
+void again_budget_note_answer(again_budget *budget);
+/* True if this failure began a down period. */
+bool again_budget_note_failure(again_budget *budget, again_ns now);
+bool again_budget_pay(again_budget *budget, bool overload, again_ns now);
+/* Whether a paid retry may be sent now. */
+bool again_budget_let_through(again_budget *budget, bool scout, again_ns now);
+void again_budget_halve(again_budget *budget, again_ns now);
+
+#endif

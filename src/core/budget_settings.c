@@ -1,0 +1,116 @@
+/* A budget's settings: checked, applied, read and written. */
+#include "budget.h"
+#include "fields.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { HOLD_ON = 1, HOLD_OFF };
+
+/* The settings as text sees them, with the flag as a field. */
+typedef struct spelled_settings {
+    again_budget_settings settings;
+    int32_t hold;
+} spelled_settings;
+
+static const char *const hold_names[] = {"on", "off", NULL};
+
+static const again_field budget_fields[] = {
+    {"percent", FIELD_NUMBER, offsetof(spelled_settings, settings.percent), NULL},
+    {"reserve", FIELD_COUNT, offsetof(spelled_settings, settings.reserve), NULL},
+    {"refill", FIELD_DURATION, offsetof(spelled_settings, settings.refill), NULL},
+    {"hold", FIELD_CHOICE, offsetof(spelled_settings, hold), hold_names},
+    {NULL, FIELD_COUNT, 0, NULL},
+};
+
+static double budget_percent(const again_budget_settings *settings)
+{
+    return settings->percent != 0 ? number_value(settings->percent) : 100.0 / 3;
+}
+
+static const char *budget_problem(const again_budget_settings *settings)
+{
+    if (!RESERVED_IS_CLEAR(settings) || (settings->flags & ~(uint64_t)AGAIN_BUDGET_NO_HOLD))
+        return "a reserved field or flag is set; start from a zeroed again_budget_settings";
+    if (!(budget_percent(settings) >= 0 && budget_percent(settings) < 100))
+        return "percent must be from 0 to below 100, as it is the retries' share of all attempts";
+    if (budget_reserve(settings) < 0 || budget_reserve(settings) > LARGEST_RESERVE)
+        return "reserve must be from 0 to 1000000; for no limit, use no budget";
+    if (!is_length_setting(settings->refill))
+        return NOT_A_LIMIT("refill");
+    return NULL;
+}
+
+/* Rounded down to keep the bound, but not so far that 100/3 misses one half. */
+static int64_t earning_for(const again_budget_settings *settings)
+{
+    double percent = budget_percent(settings);
+    double retries = percent / (100 - percent);
+    if (retries >= LARGEST_RESERVE)
+        return LARGEST_RESERVE * RETRY_PARTS;
+    return (int64_t)(retries * RETRY_PARTS + 1e-6);
+}
+
+int again_budget_init(again_budget *handle, const again_budget_settings *settings)
+{
+    if (settings && budget_problem(settings))
+        return -EINVAL;
+    memset(handle, 0, sizeof *handle);
+    if (settings) {
+        budget_state(handle)->settings = *settings;
+        budget_state(handle)->earning = setting_or(earning_for(settings), AGAIN_ZERO);
+    }
+    return 0;
+}
+
+bool again_budget_is_sound(const again_budget *handle)
+{
+    const again_budget_state *budget = const_budget_state(handle);
+    return !budget_problem(&budget->settings) && budget_earning(budget) >= 0 &&
+           budget_earning(budget) <= LARGEST_RESERVE * RETRY_PARTS;
+}
+
+bool again_budget_acts_alike(const again_budget *one, const again_budget *other)
+{
+    const again_budget_state *a = const_budget_state(one), *b = const_budget_state(other);
+    return budget_earning(a) == budget_earning(b) && a->settings.flags == b->settings.flags &&
+           budget_reserve(&a->settings) == budget_reserve(&b->settings) &&
+           budget_refill(&a->settings) == budget_refill(&b->settings);
+}
+
+static spelled_settings spell(const again_budget_settings *settings)
+{
+    return (spelled_settings){*settings,
+                              settings->flags & AGAIN_BUDGET_NO_HOLD ? HOLD_OFF : HOLD_ON};
+}
+
+int again_budget_parse(again_budget_settings *settings, const char *text, char *why,
+                       size_t why_size)
+{
+    spelled_settings changed = spell(settings);
+    again_writer writer = writer_into(why, why_size);
+    if (!again_fields_parse(budget_fields, &changed, text, &writer))
+        return -EINVAL;
+    changed.settings.flags &= ~(uint64_t)AGAIN_BUDGET_NO_HOLD;
+    changed.settings.flags |= changed.hold == HOLD_OFF ? AGAIN_BUDGET_NO_HOLD : 0;
+
+    const char *problem = budget_problem(&changed.settings);
+    if (problem) {
+        again_write(&writer, "%s", problem);
+        return -EINVAL;
+    }
+    *settings = changed.settings;
+    return 0;
+}
+
+size_t again_budget_format(const again_budget *budget, char *text, size_t size)
+{
+    const again_budget_settings *settings = &const_budget_state(budget)->settings;
+    spelled_settings resolved = spell(settings);
+    resolved.settings.percent = budget_percent(settings);
+    resolved.settings.reserve = budget_reserve(settings);
+    resolved.settings.refill = budget_refill(settings);
+    again_writer writer = writer_into(text, size);
+    again_fields_write(budget_fields, &resolved, &writer);
+    return writer.length;
+}

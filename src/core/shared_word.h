@@ -1,0 +1,36 @@
+/* A word of state that threads and processes share. Each change to it is one compare-and-swap,
+ * so it is sound wherever its writer dies. No word guards other memory, so none needs ordering. */
+#ifndef AGAIN_SHARED_WORD_H
+#define AGAIN_SHARED_WORD_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef _Atomic uint64_t shared_word;
+
+static inline uint64_t word_load(const shared_word *word)
+{
+    return atomic_load_explicit(word, memory_order_relaxed);
+}
+
+/* On failure *seen is updated. */
+static inline bool word_swap(shared_word *word, uint64_t *seen, uint64_t wanted)
+{
+    return atomic_compare_exchange_strong_explicit(word, seen, wanted, memory_order_relaxed,
+                                                   memory_order_relaxed);
+}
+
+static inline uint64_t low_bits(uint64_t word, unsigned bits)
+{
+    return word & ((UINT64_C(1) << bits) - 1);
+}
+
+/* to - from, for two stamps that keep only their low bits. It may be negative. */
+static inline int64_t stamp_distance(uint64_t from, uint64_t to, unsigned bits)
+{
+    int64_t half = INT64_C(1) << (bits - 1);
+    return (int64_t)low_bits(to - from + (uint64_t)half, bits) - half;
+}
+
+#endif

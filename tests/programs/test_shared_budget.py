@@ -1,0 +1,46 @@
+"""`again --budget`."""
+import stat
+from pathlib import Path
+
+import pytest
+from support import again, runs, script, start
+
+
+def test_200_processes_against_a_dead_service_make_at_most_250_attempts():
+    started = [start("-d", "1s", "--budget", "api", *script("exit 7")) for _ in range(200)]
+    messages = "".join(one.communicate(timeout=120)[1] for one in started)
+    assert {one.returncode for one in started} == {7}
+    assert 200 < runs() <= 250
+    assert "retry held" in messages and "still down" in messages
+
+
+def test_a_name_lives_in_the_state_directory(monkeypatch):
+    assert again("--budget", "api", "true").returncode == 0
+    assert stat.S_IMODE(Path(".local/state/again/api.budget").stat().st_mode) == 0o600
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("elsewhere").resolve()))
+    assert again("--budget", "api", "true").returncode == 0
+    assert Path("elsewhere/again/api.budget").exists()
+
+
+def test_a_spent_budget_stops_later_runs_too():
+    first = again("--budget", "./b", "--budget-policy", "reserve=2,refill=unlimited",
+                  *script("false"))
+    assert runs() == 3 and "budget is spent" in first.stderr
+    again("--budget", "./b", *script("false"))
+    assert runs() == 4
+
+
+@pytest.mark.parametrize("arguments, cause", [
+    (["--budget", "./notes"], "not a budget file"),
+    (["--budget", "./b", "--budget-policy", "reserve=9"], "reserve=500"),
+    (["--budget", "./b", "--budget-policy", "percent=200"], "below 100"),
+    (["--budget", "missing/b"], "No such file"),
+    (["--budget", ""], "needs a name"),
+    (["--budget-policy", "reserve=9"], "needs --budget"),
+])
+def test_a_bad_budget_runs_nothing(arguments, cause):
+    Path("notes").write_text("mine")
+    again("--budget", "./b", "true")
+    done = again(*arguments, *script("true"))
+    assert (done.returncode, runs(), Path("notes").read_text()) == (125, 0, "mine")
+    assert cause in done.stderr

@@ -1,0 +1,108 @@
+#include "support.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+static again_breaker breaker;
+static const again_context guarded = {.breaker = &breaker};
+
+static bool admitted(again_call *call, again_ns now)
+{
+    again_init(call, NULL, &guarded, now);
+    return again_step(call, now, NULL) == AGAIN_GO;
+}
+
+static void fail_times(int count)
+{
+    while (count-- > 0)
+        after_one_attempt(NULL, &guarded, transient, 0);
+}
+
+static int set_up(void **state)
+{
+    (void)state;
+    memset(&breaker, 0, sizeof breaker);
+    return 0;
+}
+
+#define tear_down NULL
+
+TEST(five_failures_in_a_row_open_it)
+{
+    fail_times(4);
+    after_one_attempt(NULL, &guarded, permanent, 0);
+    fail_times(4);
+    assert_false(again_breaker_is_open(&breaker));
+    assert_int_equal(PLAY(NULL, &guarded, transient).reason, AGAIN_STOP_BREAKER);
+    again_status refused = PLAY(NULL, &guarded, ok);
+    assert_int_equal(refused.reason, AGAIN_STOP_BREAKER);
+    assert_int_equal(refused.attempts, 0);
+}
+
+TEST(only_the_current_probe_closes_it)
+{
+    again_call early, first, second, other;
+    assert_true(admitted(&early, 0));
+    fail_times(5);
+    assert_false(admitted(&other, AGAIN_MS(9999)));
+    assert_true(admitted(&first, AGAIN_SECONDS(10)));
+    assert_false(admitted(&other, AGAIN_SECONDS(19)));
+    assert_true(admitted(&second, AGAIN_SECONDS(20)));
+    again_report(&early, ok, AGAIN_SECONDS(21));
+    again_report(&first, ok, AGAIN_SECONDS(21));
+    assert_true(again_breaker_is_open(&breaker));
+    again_report(&second, ok, AGAIN_SECONDS(21));
+    assert_false(again_breaker_is_open(&breaker));
+}
+
+TEST(a_failed_probe_leaves_it_open_and_spends_no_budget)
+{
+    again_budget budget = {0};
+    again_context both = {.breaker = &breaker, .budget = &budget};
+    again_breaker_init(&breaker, &(again_breaker_settings){.failures = 1, .cooldown = AGAIN_MS(5)});
+    fail_times(1);
+    again_status status = play_at(&(again_ns){AGAIN_MS(5)}, NULL, &both, &transient, 1);
+    assert_true(status.attempts == 1 && status.reason == AGAIN_STOP_BREAKER);
+    assert_between(again_budget_available(&budget, 0), 500, 500);
+}
+
+TEST(bad_settings_are_refused)
+{
+    again_breaker_settings cases[] = {{.failures = -1}, {.cooldown = 10}, {.reserved[5] = 1}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_int_equal(again_breaker_init(&breaker, &cases[i]), -EINVAL);
+}
+
+static void *try_each_cooldown(void *probes)
+{
+    again_call call;
+    for (int round = 1; round <= 10000; round++)
+        *(atomic_int *)probes += admitted(&call, AGAIN_SECONDS(10) * round);
+    return NULL;
+}
+
+TEST(racing_threads_get_one_probe_for_each_cooldown)
+{
+    atomic_int probes = 0;
+    pthread_t threads[4];
+    fail_times(5);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_create(&threads[i], NULL, try_each_cooldown, &probes);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(probes, 10000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(five_failures_in_a_row_open_it, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(only_the_current_probe_closes_it, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_failed_probe_leaves_it_open_and_spends_no_budget, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(bad_settings_are_refused, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(racing_threads_get_one_probe_for_each_cooldown, set_up,
+                                        tear_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

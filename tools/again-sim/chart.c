@@ -1,0 +1,72 @@
+#include "chart.h"
+
+#include "say.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+enum { FEWEST_SLOTS = 10 };
+
+double round_up_nicely(double value)
+{
+    static const double leads[] = {1, 2, 3, 4, 5, 6, 8};
+    double magnitude = pow(10, floor(log10(value)));
+    for (size_t i = 0; i < COUNT_OF(leads); i++)
+        if (leads[i] * magnitude >= value)
+            return leads[i] * magnitude;
+    return 10 * magnitude;
+}
+
+static size_t slots_in_use(const study *work)
+{
+    if (work->scene.rate)
+        return (size_t)(arrivals_end(&work->scene) / slot_length(&work->scene));
+    size_t used = FEWEST_SLOTS;
+    for (size_t i = 0; i < work->count; i++)
+        for (size_t slot = used; slot < LOAD_SLOTS; slot++)
+            if (work->contenders[i].sums->load[slot])
+                used = slot + 1;
+    return (used + FEWEST_SLOTS - 1) / FEWEST_SLOTS * FEWEST_SLOTS;
+}
+
+static void describe_sizes(const scenario *scene, char *text)
+{
+    text += sprintf(text, "%" PRId64 " client%s", scene->clients, plural(scene->clients));
+    if (scene->rate)
+        text += sprintf(text, ", %" PRId64 " calls/s", scene->rate);
+    if (scene->capacity)
+        text += sprintf(text, ", capacity %" PRId64 "/s", scene->capacity);
+    if (scene->fault)
+        text += sprintf(text, ", fault from %s to %s", duration_text(FAULT_BEGINS).text,
+                        duration_text(fault_period(scene).to).text);
+    if (scene->runs > 1)
+        sprintf(text, ", mean of %" PRId64 " runs", scene->runs);
+}
+
+chart chart_of(const study *work)
+{
+    const scenario *scene = &work->scene;
+    chart frame = {.slots = slots_in_use(work), .top = fmax((double)scene->capacity, 1)};
+    frame.seconds = (double)frame.slots * in_seconds(slot_length(scene));
+    for (size_t i = 0; i < work->count; i++)
+        frame.top = fmax(frame.top, peak_load(work->contenders[i].sums));
+    frame.top = round_up_nicely(frame.top);
+    frame.unit = charts_retries_only(scene) ? "retries per second" : "attempts per second";
+    describe_sizes(scene, frame.sizes);
+    return frame;
+}
+
+double load_in_part(const chart *frame, const contender *row, size_t part, size_t parts)
+{
+    size_t slot = part * frame->slots / parts;
+    double load = load_in_slot(row->sums, slot);
+    while (++slot < (part + 1) * frame->slots / parts)
+        load = fmax(load, load_in_slot(row->sums, slot));
+    return load;
+}
+
+again_ns time_of_part(const chart *frame, size_t part, size_t parts)
+{
+    return (again_ns)(((double)part + 0.5) / (double)parts * frame->seconds * 1e9);
+}

@@ -1,0 +1,22 @@
+/* The scales and words of the chart of load over time, for every format. */
+#ifndef SIM_CHART_H
+#define SIM_CHART_H
+
+#include "study.h"
+
+typedef struct chart {
+    size_t slots;
+    double seconds;
+    double top; /* of the load axis, which all policies share */
+    const char *unit;
+    char sizes[160];
+} chart;
+
+chart chart_of(const study *work);
+/* The highest load within one of `parts` equal parts of the time axis, so that no spike is lost. */
+double load_in_part(const chart *frame, const contender *row, size_t part, size_t parts);
+again_ns time_of_part(const chart *frame, size_t part, size_t parts);
+/* The least round number that is not below `value`. */
+double round_up_nicely(double value);
+
+#endif

@@ -1,0 +1,27 @@
+/* What the simulated server does with an attempt. */
+#ifndef SIM_SERVER_H
+#define SIM_SERVER_H
+
+#include "chance.h"
+#include "scenario.h"
+
+typedef struct server {
+    const scenario *scene;
+    chance luck;
+    again_ns busy_until; /* of the queue */
+    double tokens;
+    again_ns tokens_counted;
+    int64_t version; /* of the contended record */
+} server;
+
+/* An attempt on its way. A zeroed one has just been sent. */
+typedef struct exchange {
+    int messages;
+    int64_t version_read;
+    again_outcome answer; /* its verdict is 0 until there is one */
+} exchange;
+
+/* Returns when the answer reaches the client or, without one yet, when to call again. */
+again_ns server_advance(server *host, exchange *attempt, again_ns now);
+
+#endif

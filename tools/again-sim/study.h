@@ -1,0 +1,33 @@
+/* One scenario, the policies that are compared in it, and their results. */
+#ifndef SIM_STUDY_H
+#define SIM_STUDY_H
+
+#include "tally.h"
+
+enum { MOST_CONTENDERS = 32 };
+
+typedef struct contender {
+    char *label; /* printable ASCII */
+    again_policy policy;
+    bool has_budget;
+    tally *sums;
+} contender;
+
+typedef struct study {
+    scenario scene;
+    again_budget_settings budget;
+    uint64_t seed;
+    contender contenders[MOST_CONTENDERS];
+    size_t count;
+    void (*print)(const struct study *);
+} study;
+
+void study_from_arguments(study *work, int argc, char **argv);
+void simulate(study *work);
+
+void print_text(const study *work);
+void print_csv(const study *work);
+void print_svg(const study *work);
+void print_mermaid(const study *work);
+
+#endif

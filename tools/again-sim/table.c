@@ -1,0 +1,54 @@
+#include "table.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+static const column usual_columns[] = {
+    {"success_percent", "success %", 1, success_percent},
+    {"attempts_per_call", "attempts/call", 2, attempts_per_call},
+    {"peak_load", "peak/s", 0, peak_load},
+    {"recovery_s", "recovery s", 1, recovery_seconds},
+    {"p99_s", "p99 s", 2, p99_seconds},
+    {NULL, NULL, 0, NULL},
+};
+
+static const column contention_columns[] = {
+    {"clients", "clients", 0, client_count},
+    {"calls", "calls", 1, attempts_per_run},
+    {"time_ms", "time ms", 0, finish_milliseconds},
+    {NULL, NULL, 0, NULL},
+};
+
+const column *columns_for(const scenario *scene)
+{
+    return scene->server == SERVER_VERSIONED ? contention_columns : usual_columns;
+}
+
+bool column_matters(const column *one, const scenario *scene)
+{
+    return one->figure != recovery_seconds || scene->server == SERVER_QUEUE;
+}
+
+short_text cell_text(const column *one, const contender *row)
+{
+    short_text cell = {"never"};
+    double figure = one->figure(row->sums);
+    if (!isinf(figure))
+        snprintf(cell.text, sizeof cell.text, "%.*f", one->decimals, figure);
+    return cell;
+}
+
+void print_csv(const study *work)
+{
+    printf("policy");
+    for (const column *one = columns_for(&work->scene); one->key; one++)
+        printf(",%s", one->key);
+    printf("\n");
+    for (const contender *row = work->contenders; row < work->contenders + work->count; row++) {
+        printf(strchr(row->label, ',') ? "\"%s\"" : "%s", row->label);
+        for (const column *one = columns_for(&work->scene); one->key; one++)
+            printf(",%s", cell_text(one, row).text);
+        printf("\n");
+    }
+}

@@ -1,0 +1,21 @@
+/* The columns of figures, for every format. */
+#ifndef SIM_TABLE_H
+#define SIM_TABLE_H
+
+#include "say.h"
+#include "study.h"
+
+typedef struct column {
+    const char *key;     /* for programs */
+    const char *heading; /* for people */
+    int decimals;
+    double (*figure)(const tally *sums);
+} column;
+
+/* Ends with a NULL key. */
+const column *columns_for(const scenario *scene);
+/* Whether it tells people anything in this scenario. CSV has all columns regardless. */
+bool column_matters(const column *one, const scenario *scene);
+short_text cell_text(const column *one, const contender *row);
+
+#endif

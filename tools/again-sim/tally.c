@@ -1,0 +1,104 @@
+#include "tally.h"
+
+#include <math.h>
+
+/* Durations are counted in classes half a percent wide, so memory does not grow with the calls. */
+#define CLASSES_PER_E_FOLD 200
+/* Timeouts this close to the end of the arrivals mean that it never recovered. */
+#define LAST_STRETCH AGAIN_SECONDS(10)
+
+again_ns slot_length(const scenario *scene)
+{
+    return scene->rate ? AGAIN_SECONDS(1) : AGAIN_MS(100);
+}
+
+void tally_attempt(tally *sums, again_ns now, bool is_retry)
+{
+    int64_t slot = now / slot_length(sums->scene);
+    if (slot < LOAD_SLOTS && (is_retry || !charts_retries_only(sums->scene)))
+        sums->load[slot]++;
+}
+
+void tally_call(tally *sums, again_ns began, const again_status *status)
+{
+    if (!is_within(counted_period(sums->scene), began))
+        return;
+    sums->calls++;
+    sums->successes += status->reason == AGAIN_SUCCEEDED;
+    sums->attempts += status->attempts;
+    size_t rank = (size_t)(log1p((double)status->elapsed / 1e6) * CLASSES_PER_E_FOLD);
+    sums->durations[rank].calls++;
+    if (status->elapsed > sums->durations[rank].longest)
+        sums->durations[rank].longest = status->elapsed;
+}
+
+void tally_run(tally *sums, again_ns last_timeout, again_ns finish)
+{
+    const scenario *scene = sums->scene;
+    if (scene->rate && last_timeout >= arrivals_end(scene) - LAST_STRETCH)
+        sums->recovery = INFINITY;
+    else if (scene->fault)
+        sums->recovery += fmax(in_seconds(last_timeout - fault_period(scene).to), 0);
+    sums->finish += in_seconds(finish);
+}
+
+static double per_run(const tally *sums, double total)
+{
+    return total / (double)sums->scene->runs;
+}
+
+static double per_call(const tally *sums, int64_t total)
+{
+    return sums->calls ? (double)total / (double)sums->calls : 0;
+}
+
+double load_in_slot(const tally *sums, size_t slot)
+{
+    return per_run(sums, (double)sums->load[slot]) / in_seconds(slot_length(sums->scene));
+}
+
+double peak_load(const tally *sums)
+{
+    double peak = 0;
+    for (size_t slot = 0; slot < LOAD_SLOTS; slot++)
+        peak = fmax(peak, load_in_slot(sums, slot));
+    return peak;
+}
+
+double success_percent(const tally *sums)
+{
+    return 100 * per_call(sums, sums->successes);
+}
+
+double attempts_per_call(const tally *sums)
+{
+    return per_call(sums, sums->attempts);
+}
+
+double recovery_seconds(const tally *sums)
+{
+    return per_run(sums, sums->recovery);
+}
+
+double p99_seconds(const tally *sums)
+{
+    size_t rank = 0;
+    for (int64_t seen = 0; (seen += sums->durations[rank].calls) * 100 < sums->calls * 99;)
+        rank++;
+    return in_seconds(sums->durations[rank].longest);
+}
+
+double client_count(const tally *sums)
+{
+    return (double)sums->scene->clients;
+}
+
+double attempts_per_run(const tally *sums)
+{
+    return per_run(sums, (double)sums->attempts);
+}
+
+double finish_milliseconds(const tally *sums)
+{
+    return per_run(sums, sums->finish) * 1000;
+}

@@ -1,0 +1,43 @@
+/* What one policy did, summed over the runs, and the figures that follow from it. */
+#ifndef SIM_TALLY_H
+#define SIM_TALLY_H
+
+#include "scenario.h"
+
+enum { LOAD_SLOTS = 6000, DURATION_CLASSES = 6000 };
+
+typedef struct tally {
+    const scenario *scene;
+    int64_t calls, successes, attempts; /* of the counted calls */
+    int64_t load[LOAD_SLOTS];
+    struct {
+        int64_t calls;
+        again_ns longest;
+    } durations[DURATION_CLASSES];
+    double recovery, finish; /* in seconds */
+} tally;
+
+again_ns slot_length(const scenario *scene);
+/* Where every attempt fails, the first ones would only hide the retries. */
+static inline bool charts_retries_only(const scenario *scene)
+{
+    return scene->server == SERVER_DEAD;
+}
+
+void tally_attempt(tally *sums, again_ns now, bool is_retry);
+void tally_call(tally *sums, again_ns began, const again_status *status);
+/* `last_timeout`: when the last first attempt that timed out was sent. */
+void tally_run(tally *sums, again_ns last_timeout, again_ns finish);
+
+/* Attempts a second. */
+double load_in_slot(const tally *sums, size_t slot);
+double peak_load(const tally *sums);
+double success_percent(const tally *sums);
+double attempts_per_call(const tally *sums);
+double recovery_seconds(const tally *sums); /* infinite if some run never recovered */
+double p99_seconds(const tally *sums);
+double client_count(const tally *sums);
+double attempts_per_run(const tally *sums);
+double finish_milliseconds(const tally *sums);
+
+#endif

@@ -1,0 +1,19 @@
+/* --budget and --budget-policy. */
+#ifndef TOOLS_SHARED_BUDGET_H
+#define TOOLS_SHARED_BUDGET_H
+
+#include <again/again.h>
+
+typedef struct budget_choice {
+    const char *place; /* a name, a path with a '/', or NULL */
+    again_budget_settings settings;
+    bool has_settings;
+    bool off;
+} budget_choice;
+
+/* Takes settings as text, or "off". */
+void budget_choose_policy(budget_choice *choice, const char *text);
+/* Maps the file for choice->place, or dies. */
+again_budget *budget_open(const budget_choice *choice);
+
+#endif
