@@ -16,7 +16,8 @@ def build_backoff(build: Path) -> Path:
 def compare_with_aws(build: Path) -> None:
     prefix = Path(os.environ.get("AWS_C_IO", build.parent / "aws-c-io")).resolve()
     if not (prefix / "include/aws/io").is_dir():
-        print(f"aws-c-io: not installed; try: micromamba create -p {prefix} -c conda-forge aws-c-io")
+        print("aws-c-io: not installed",
+              f"(micromamba create -p {prefix} -c conda-forge aws-c-io)")
         return
     subprocess.run(["cc", "-O2", "-o", build / "aws_retry", HERE / "peers/aws_retry.c",
                     f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib",

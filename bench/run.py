@@ -2,10 +2,11 @@
 import sys
 from pathlib import Path
 
+import command
 import library
 import simulator
 
-BENCHMARKS = {"library": library.run, "simulator": simulator.run}
+BENCHMARKS = {"library": library.run, "simulator": simulator.run, "command": command.run}
 
 for name in sys.argv[2:] or BENCHMARKS:
     if name not in BENCHMARKS:

@@ -12,7 +12,8 @@ def attempts_per_second(build: Path) -> float:
     began = time.monotonic()
     table = subprocess.check_output([build / "bin/again-sim", "overload", "--format", "csv"])
     seconds = time.monotonic() - began
-    return sum(float(row.split(b",")[2]) for row in table.splitlines()[1:]) * COUNTED_CALLS / seconds
+    attempts_per_call = sum(float(row.split(b",")[2]) for row in table.splitlines()[1:])
+    return attempts_per_call * COUNTED_CALLS / seconds
 
 
 def run(build: Path) -> None:

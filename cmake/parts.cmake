@@ -75,5 +75,8 @@ function(again_program name)
   set_target_properties(${name}-program PROPERTIES OUTPUT_NAME ${name}
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(${name}-program PRIVATE tools-common ${ARG_LINK})
+  # Binding at load time protects the GOT, and spares a forked child the page faults of binding.
+  target_link_options(${name}-program PRIVATE LINKER:-z,now)
   install(TARGETS ${name}-program)
+  install(FILES ${PROJECT_SOURCE_DIR}/man/${name}.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 endfunction()

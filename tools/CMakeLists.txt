@@ -2,7 +2,27 @@ add_library(tools-common STATIC common/flags.c common/say.c common/shared_budget
 target_include_directories(tools-common PUBLIC common)
 target_link_libraries(tools-common PUBLIC again-static)
 
-again_program(again SOURCES again/dry_run.c again/main.c again/options.c)
+set(again_sources attempt.c descriptors.c destination.c dry_run.c ending.c help.c input.c main.c
+                  matcher.c options.c output.c report.c rules.c signals.c spool.c stream.c)
+list(TRANSFORM again_sources PREPEND again/)
+add_library(again-portable OBJECT ${again_sources})
+target_link_libraries(again-portable PUBLIC tools-common)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(again_platform again/platform_linux_family.c again/platform_linux_pipes.c)
+else()
+  set(again_platform again/platform_posix.c)
+endif()
+again_program(again SOURCES ${again_platform} LINK again-portable)
+if(AGAIN_TESTS)
+  add_executable(again-posix again/platform_posix.c)
+  target_link_libraries(again-posix PRIVATE again-portable)
+endif()
+install(FILES again/completions/again.bash RENAME again
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES again/completions/_again DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions)
+install(FILES again/completions/again.fish
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
+
 again_program(again-sim LINK m
   SOURCES again-sim/agenda.c again-sim/chart.c again-sim/main.c again-sim/mermaid.c
           again-sim/options.c again-sim/progress.c again-sim/scenario.c again-sim/server.c

@@ -48,7 +48,29 @@ def script(body):
 
 
 def runs():
-    return len(Path("runs").read_text()) if Path("runs").exists() else 0
+    return len(text_of("runs"))
+
+
+def shell(line, **options):
+    """A bash command line in which `again` has no waits between attempts."""
+    return run("bash", "-c", f'again() {{ "{AGAIN}" -p delay=0 "$@"; }}; {line}', **options)
+
+
+def text_of(name):
+    return Path(name).read_text() if Path(name).exists() else ""
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def peak_kib(*command, **options):
+    """Runs a command, and returns how it ended and the most memory that it held."""
+    done = run("/usr/bin/time", "-f", "%M", "-o", "peak", *command, **options)
+    return done, int(text_of("peak").split()[-1])
 
 
 def wait_until(condition, seconds=20):

@@ -1,9 +1,12 @@
 """`again`: attempts, policy flags and exit statuses."""
+import json
 import re
+import time
+import uuid
 from pathlib import Path
 
 import pytest
-from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script, start
+from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script, start, text_of
 
 
 def test_a_flaky_command_heals_with_a_line_for_each_retry():
@@ -46,6 +49,22 @@ def test_options_end_at_the_command_and_no_shell_is_involved():
     (["-d", "1s attempts=9", "true"], "not a duration"),
     (["-d", "5s", "--max-delay", "1s", "true"], "below delay"),
     (["-p", "tries=3", "true"], "unknown setting"),
+    (["-t", "5", "true"], "-a for attempts, or -T"),
+    (["-m5", "true"], "--max-delay"),
+    (["--retry-on", "9-5", "true"], '"9-5" is not'),
+    (["--retry-on", "1,256", "true"], '"256" is not'),
+    (["--stop-on", "", "true"], "is not a status"),
+    (["--stop-on", "1x", "true"], '"1x" is not'),
+    (["--success", "timeout", "true"], "has failed"),
+    (["--retry-if", "(", "true"], "regular expression"),
+    (["--retry-after", "wait", "true"], "needs a group"),
+    (["-s", "NOPE", "true"], "needs a signal"),
+    (["--max-spool", "1,5G", "true"], "needs a size"),
+    (["--stdout", "live", "true"], "auto|hold|stream"),
+    (["-o", "out", "--stdout", "stream", "true"], "cannot go with"),
+    (["-o", "missing/out", "true"], "No such file"),
+    (["-o", ".", "true"], "Is a directory"),
+    (["--report", "missing/out", "true"], "No such file"),
     (["--seed", "-1", "true"], "whole number"),
 ])
 def test_bad_usage_exits_125_with_its_cause(arguments, cause):
@@ -98,8 +117,40 @@ def test_100_processes_started_together_wait_differently():
     assert len({waits_in(one.communicate(timeout=60)[1]) for one in started}) == 100
 
 
+def test_the_command_learns_its_attempt_and_one_key_for_the_run():
+    show = script("echo $AGAIN_ATTEMPT/$AGAIN_ATTEMPTS $AGAIN_KEY >>seen; false")
+    again("-a", "2", *show)
+    again("-a", "1", *show)
+    counts, keys = zip(*map(str.split, text_of("seen").splitlines()))
+    assert counts == ("1/2", "2/2", "1/1")
+    assert keys[0] == keys[1] != keys[2] and uuid.UUID(keys[0]).version == 4
+
+
+def test_the_report_has_each_attempt_and_the_reason():
+    again("-a", "2", "-b", "fixed", "-d", "10ms", "--report", "report", *script("exit 7"))
+    first, second, last = map(json.loads, text_of("report").splitlines())
+    assert (first["attempt"], first["status"], first["wait"]) == (1, 7, 0.01)
+    assert (second["attempt"], second["wait"]) == (2, 0) and second["elapsed"] > 0
+    assert (last["reason"], last["attempts"], last["status"]) == ("attempts", 2, 7)
+    assert again("--report", "/dev/full", "true").returncode == 125
+
+
+@pytest.mark.parametrize("command", [["false", "secret"], ["absent", "secret"], ["curl -u secret"]])
+def test_messages_never_show_arguments(command):
+    done = again("--report", "report", *command)
+    assert done.stderr and "secret" not in done.stderr + text_of("report")
+
+
+def test_stagger_waits_what_a_first_retry_would():
+    wait, = waits_in(again("-a", "2", "-d", "500ms", "--seed", "4", "false").stderr)
+    began = time.monotonic()
+    assert again("--stagger", "500ms", "--seed", "4", "true").returncode == 0
+    assert time.monotonic() - began > float(wait.removesuffix("ms")) / 1000 - 0.001
+
+
 def test_help_and_version():
     assert output_of(AGAIN, "--help").startswith("Usage: again ")
+    assert "--stdout stream" in " ".join(output_of(AGAIN, "--help").splitlines()[:24])
     assert re.fullmatch(r"again \d+\.\d+\.\d+\n", output_of(AGAIN, "--version"))
     with open("/dev/full", "w") as full:
         assert run(AGAIN, "--help", stdout=full).returncode == 125

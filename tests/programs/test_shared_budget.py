@@ -44,3 +44,11 @@ def test_a_bad_budget_runs_nothing(arguments, cause):
     done = again(*arguments, *script("true"))
     assert (done.returncode, runs(), Path("notes").read_text()) == (125, 0, "mine")
     assert cause in done.stderr
+
+
+def test_a_timeout_costs_more_and_a_stop_rule_earns():
+    budget = ["--budget", "./b", "--budget-policy", "percent=50,reserve=3,refill=1d,hold=off"]
+    assert "after 2 attempts" in again(*budget, "-T", "50ms", "sleep", "9").stderr
+    assert "after 1 attempt " in again(*budget, "false").stderr
+    again(*budget, "--stop-on", "1", "false")
+    assert "after 2 attempts" in again(*budget, "false").stderr

@@ -34,11 +34,13 @@ static void print_row(const again_policy *policy, int64_t retry)
     printf("\n");
 }
 
-void print_schedule(const again_policy *policy)
+void print_schedule(const again_policy *policy, again_ns stagger)
 {
     char text[512];
     again_policy_format(policy, text, sizeof text);
     printf("policy: %s\n", text);
+    if (stagger > 0)
+        printf("stagger:  0s to %s, before all that follows\n", duration_text(stagger).text);
 
     bool endless = policy->attempts == AGAIN_UNLIMITED;
     int64_t retries = policy->attempts - 1;

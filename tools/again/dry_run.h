@@ -4,6 +4,6 @@
 #include <again/core.h>
 
 /* Prints the waits of a resolved policy. */
-void print_schedule(const again_policy *policy);
+void print_schedule(const again_policy *policy, again_ns stagger);
 
 #endif

@@ -1,69 +1,201 @@
+/* again: run a command until it succeeds. The library decides; this is the loop that obeys. */
+#include "attempt.h"
+#include "descriptors.h"
 #include "dry_run.h"
-#include "options.h"
-#include "say.h"
+#include "platform.h"
+#include "report.h"
+#include "signals.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <spawn.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNAL_BASE = 128 };
-
 const char program_name[] = "again";
-const int program_failure = 125;
+const int program_failure = EXIT_OWN_FAILURE;
 
-static int run_command(char **command)
+/* Static, because the exit handler needs it. */
+static struct {
+    options chosen;
+    input in;
+    output out;
+    again_call call;
+    ending last;
+} run;
+
+static void clean_up(void)
 {
-    pid_t child;
-    int error = posix_spawnp(&child, command[0], NULL, NULL, command, environ);
-    if (error) {
-        say("cannot run %s: %s", command[0], strerror(error));
-        return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
-    }
-    int status;
-    if (waitpid(child, &status, 0) < 0)
-        die("cannot wait for the command: %s", strerror(errno));
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
+    attempt_abort();
+    destination_discard_draft(&run.out.target);
+    report_end(again_status_of(&run.call), AGAIN_STOP_LOCAL, EXIT_OWN_FAILURE);
 }
 
-static again_outcome attempt(const again_call *call, void *command)
+static void export_text(const char *name, const char *value)
 {
-    (void)call;
-    int status = run_command(command);
-    again_outcome outcome = {.verdict = status == 0 ? AGAIN_OK : AGAIN_TRANSIENT, .code = status};
-    if (status == EXIT_CANNOT_RUN || status == EXIT_NOT_FOUND)
-        outcome.verdict = AGAIN_PERMANENT;
-    return outcome;
+    if (setenv(name, value, 1) != 0)
+        die("cannot set %s: %s", name, strerror(errno));
 }
 
-static void announce(int event, const again_status *status, void *user)
+static void export_count(const char *name, int64_t count)
 {
-    (void)user;
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRId64, count);
+    export_text(name, count == AGAIN_UNLIMITED ? "unlimited" : digits);
+}
+
+static void export_key(void)
+{
+    char key[AGAIN_KEY_SIZE];
+    int error = again_key_make(key);
+    if (error)
+        die("cannot make AGAIN_KEY: %s", strerror(-error));
+    export_text("AGAIN_KEY", key);
+}
+
+static void announce(int event, const again_status *status, void *unused)
+{
+    (void)unused;
+    char dropped[64] = "";
+    int64_t held = run.out.target.held.size;
+    if (held > 0)
+        snprintf(dropped, sizeof dropped, ", dropped %" PRId64 " byte%s of output", held,
+                 plural(held));
     if (event == AGAIN_EVENT_RETRY)
-        say("attempt %" PRId64 " failed (exit %d); retrying in %s", status->attempts,
-            status->last.code, duration_text(status->wait).text);
+        say("attempt %" PRId64 " failed (%s)%s; retrying in %s", status->attempts,
+            ending_text(run.last).text, dropped, duration_text(status->wait).text);
     if (event == AGAIN_EVENT_HOLD)
         say("retry held, as all runs on this budget are failing; looking again in %s",
             duration_text(status->wait).text);
 }
 
+static void sleep_until(again_ns until)
+{
+    struct pollfd watch;
+    while (!signals_ending() && again_now() < until)
+        signals_poll(&watch, 1, until, 0);
+}
+
+/* A random time up to a limit is just what full jitter draws. */
+static void stagger(void)
+{
+    again_call draw;
+    again_ns now = again_now();
+    again_init(&draw, &(again_policy){.delay = run.chosen.stagger},
+               &(again_context){.seed = run.chosen.seed}, now);
+    again_step(&draw, now, NULL);
+    again_report(&draw, (again_outcome){.verdict = AGAIN_TRANSIENT}, now);
+    sleep_until(now + again_status_of(&draw)->wait);
+}
+
+static bool lost_reader(void)
+{
+    return run.out.out.lost_reader || (run.last.signal == SIGPIPE && reader_is_gone(STDOUT_FILENO));
+}
+
+static void make_attempt(again_ns finish_by)
+{
+    const again_status *status = again_status_of(&run.call);
+    again_ns began = again_now();
+    export_count("AGAIN_ATTEMPT", status->attempts);
+    run.last = attempt_run(&run.chosen, &run.in, &run.out, finish_by);
+
+    /* None of the first three says anything about the service, so the budget does not hear. */
+    again_ns now = again_now();
+    again_outcome outcome = rules_outcome(&run.chosen.rules, run.last, &run.out.found);
+    if (signals_ending() && outcome.verdict != AGAIN_OK)
+        again_abandon(&run.call, AGAIN_STOP_CANCELLED, now);
+    else if (lost_reader() || (run.last.never_started && outcome.verdict == AGAIN_PERMANENT))
+        again_abandon(&run.call, AGAIN_STOP_LOCAL, now);
+    else
+        again_report(&run.call, outcome, now);
+    report_attempt(status, run.last, now - began);
+}
+
+static void retry(again_budget *budget)
+{
+    again_context context = {
+        .seed = run.chosen.seed, .budget = budget, .hook = run.chosen.quiet ? NULL : announce};
+    again_init(&run.call, &run.chosen.policy, &context, again_now());
+    for (;;) {
+        if (signals_ending())
+            again_abandon(&run.call, AGAIN_STOP_CANCELLED, again_now());
+        again_ns until;
+        again_action action = again_step(&run.call, again_now(), &until);
+        if (action == AGAIN_STOP)
+            return;
+        if (action == AGAIN_GO)
+            make_attempt(until);
+        else
+            sleep_until(until);
+    }
+}
+
+static void say_why_it_gave_up(const again_status *status)
+{
+    char asked[64] = "";
+    if (status->reason == AGAIN_STOP_RETRY_AFTER)
+        snprintf(asked, sizeof asked, ", for %s", duration_text(status->last.retry_after).text);
+    const char *why = status->reason == AGAIN_STOP_PERMANENT
+                          ? rules_objection(&run.chosen.rules, run.last, &run.out.found)
+                          : again_reason_text(status->reason);
+    say("gave up after %" PRId64 " attempt%s in %s: %s%s (%s)", status->attempts,
+        plural(status->attempts), duration_text(status->elapsed).text, why, asked,
+        ending_text(run.last).text);
+}
+
+static _Noreturn void end_by_signal(int signal, again_reason reason)
+{
+    report_end(again_status_of(&run.call), reason, EXIT_SIGNAL_BASE + signal);
+    clean_up();
+    signals_die_by(signal);
+    die("cannot write to %s: %s", run.out.target.name, strerror(EPIPE));
+}
+
+static int finish(void)
+{
+    const again_status *status = again_status_of(&run.call);
+    bool succeeded = status->reason == AGAIN_SUCCEEDED;
+    signals_limit_patience();
+    bool delivered = output_deliver(&run.out, succeeded) && !lost_reader();
+    if (signals_ending())
+        end_by_signal(signals_ending(), succeeded ? AGAIN_SUCCEEDED : AGAIN_STOP_CANCELLED);
+    if (!delivered)
+        end_by_signal(SIGPIPE, AGAIN_STOP_LOCAL);
+
+    int exit_status = EXIT_SUCCESS;
+    if (!succeeded)
+        exit_status = run.last.status ? run.last.status : EXIT_FAILURE;
+    if (!succeeded && status->reason != AGAIN_STOP_LOCAL)
+        say_why_it_gave_up(status);
+    return report_end(status, status->reason, exit_status) ? exit_status : EXIT_OWN_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
-    options chosen = options_read(argc, argv);
-    if (chosen.dry_run) {
-        print_schedule(&chosen.policy);
+    const options *chosen = &run.chosen;
+    options_read(&run.chosen, argc, argv);
+    if (chosen->dry_run) {
+        print_schedule(&chosen->policy, chosen->stagger);
         exit_after_output();
     }
-    again_context context = {.seed = chosen.seed, .hook = chosen.quiet ? NULL : announce};
-    if (chosen.budget.place)
-        context.budget = budget_open(&chosen.budget);
-    again_status status;
-    if (again_run(&chosen.policy, &context, attempt, chosen.command, &status) != AGAIN_SUCCEEDED) {
-        char line[256];
-        again_status_format(&status, line, sizeof line);
-        say("%s", line);
-    }
-    return status.last.code;
+    reserve_standard_descriptors();
+    atexit(clean_up);
+    again_budget *budget = chosen->budget.place ? budget_open(&chosen->budget) : NULL;
+    if (chosen->report_path)
+        report_open(chosen->report_path);
+    export_key();
+    export_count("AGAIN_ATTEMPTS", chosen->policy.attempts);
+
+    spool_set_limit(chosen->max_spool);
+    run.in = input_open(chosen->stdin_mode);
+    output_open(&run.out, chosen->stdout_mode, chosen->output_path, chosen->rules.patterns);
+    signals_catch();
+    platform_adopt_orphans();
+    if (chosen->stagger > 0)
+        stagger();
+    retry(budget);
+    return finish();
 }

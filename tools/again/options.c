@@ -2,31 +2,8 @@
 
 #include "flags.h"
 
+#include <signal.h>
 #include <stdlib.h>
-
-static const char help[] =
-    "Usage: again [OPTION...] [--] COMMAND [ARG...]\n"
-    "Run COMMAND until it succeeds: by default 5 times at most, with random waits of\n"
-    "up to 1, 2, 4 and 8 seconds between. COMMAND must be safe to repeat.\n"
-    "\n"
-    "  -a, --attempts N       the first included, or unlimited (5)\n"
-    "  -d, --delay TIME       longest wait before the first retry (1s)\n"
-    "      --max-delay TIME   longest wait before any retry (30s)\n"
-    "  -b, --backoff KIND     exponential, fixed or linear (exponential)\n"
-    "      --factor X         growth of exponential waits (2)\n"
-    "  -j, --jitter KIND      full, equal, decorrelated or none (full; none if fixed)\n"
-    "  -p, --policy TEXT      all these at once: attempts=3,delay=200ms; flags win\n"
-    "      --budget NAME|PATH share a retry budget with other runs\n"
-    "      --budget-policy TEXT   its settings: percent=10,reserve=50,hold=off\n"
-    "      --seed N           make the random waits repeatable\n"
-    "  -q, --quiet            no line for each retry\n"
-    "      --dry-run          show the waits and run nothing\n"
-    "  -h, --help             show this\n"
-    "  -V, --version          show the version\n"
-    "\n"
-    "TIME is like 250ms, 1.5s, 2m, 1h30m, or a number of seconds.\n"
-    "The exit status is the last attempt's; 125 if again itself failed; 126 or 127\n"
-    "if COMMAND could not be run or found.\n";
 
 typedef struct policy_flag {
     const char *name; /* NULL for --policy */
@@ -34,7 +11,7 @@ typedef struct policy_flag {
 } policy_flag;
 
 typedef struct reading {
-    options options;
+    options *chosen;
     policy_flag *policy_flags;
     size_t policy_flag_count;
 } reading;
@@ -51,35 +28,126 @@ static void take_policy(void *into, const char *name, const char *value)
     take_policy_field(into, NULL, value);
 }
 
+static options *chosen_in(void *read)
+{
+    return ((reading *)read)->chosen;
+}
+
 static void take_seed(void *into, const char *name, const char *value)
 {
     /* To the library 0 means no seed, but here it is a seed like any other. */
     uint64_t seed = flag_number(name, value, 0, UINT64_MAX);
-    ((reading *)into)->options.seed = seed ? seed : UINT64_MAX;
+    chosen_in(into)->seed = seed ? seed : UINT64_MAX;
 }
 
 static void take_budget(void *into, const char *name, const char *value)
 {
     (void)name;
-    ((reading *)into)->options.budget.place = value;
+    chosen_in(into)->budget.place = value;
 }
 
 static void take_budget_policy(void *into, const char *name, const char *value)
 {
     (void)name;
-    budget_choose_policy(&((reading *)into)->options.budget, value);
+    budget_choose_policy(&chosen_in(into)->budget, value);
+}
+
+static void take_stagger(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->stagger = flag_duration(name, value, 0, AGAIN_SECONDS(86400) * 365);
+}
+
+static void take_signal(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->stop_signal = signal_from_flag(name, value);
+}
+
+static void take_kill_after(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->kill_after = flag_duration(name, value, 0, AGAIN_UNLIMITED);
+}
+
+static void take_retry_on(void *into, const char *name, const char *value)
+{
+    ending_list_add(&chosen_in(into)->rules.retry_on, name, value);
+}
+
+static void take_stop_on(void *into, const char *name, const char *value)
+{
+    ending_list_add(&chosen_in(into)->rules.stop_on, name, value);
+}
+
+static void take_success(void *into, const char *name, const char *value)
+{
+    ending_list_add(&chosen_in(into)->rules.success, name, value);
+}
+
+static void take_retry_if(void *into, const char *name, const char *value)
+{
+    pattern_add(&chosen_in(into)->rules.patterns, RETRY_IF, name, value);
+}
+
+static void take_stop_if(void *into, const char *name, const char *value)
+{
+    pattern_add(&chosen_in(into)->rules.patterns, STOP_IF, name, value);
+}
+
+static void take_retry_after(void *into, const char *name, const char *value)
+{
+    pattern_add(&chosen_in(into)->rules.patterns, RETRY_AFTER, name, value);
+}
+
+static void take_stdin(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->stdin_mode = (stdin_mode)flag_choice(name, value, "auto|inherit|null");
+}
+
+static void take_no_stdin(void *into, const char *name, const char *value)
+{
+    (void)name, (void)value;
+    chosen_in(into)->stdin_mode = STDIN_NULL;
+}
+
+static void take_stdout(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->stdout_mode = (stdout_mode)flag_choice(name, value, "auto|hold|stream");
+}
+
+static void take_output(void *into, const char *name, const char *value)
+{
+    (void)name;
+    chosen_in(into)->output_path = value;
+}
+
+static void take_max_spool(void *into, const char *name, const char *value)
+{
+    chosen_in(into)->max_spool = flag_size(name, value);
+}
+
+static void take_report(void *into, const char *name, const char *value)
+{
+    (void)name;
+    chosen_in(into)->report_path = value;
 }
 
 static void take_quiet(void *into, const char *name, const char *value)
 {
     (void)name, (void)value;
-    ((reading *)into)->options.quiet = true;
+    chosen_in(into)->quiet = true;
 }
 
 static void take_dry_run(void *into, const char *name, const char *value)
 {
     (void)name, (void)value;
-    ((reading *)into)->options.dry_run = true;
+    chosen_in(into)->dry_run = true;
+}
+
+static void refuse_t_or_m(void *into, const char *name, const char *value)
+{
+    (void)into, (void)value;
+    die("-%c means different things in other retry tools; use %s", *name,
+        *name == 't' ? "-a for attempts, or -T for a timeout"
+                     : "--max-delay for the longest wait, or -a for attempts");
 }
 
 static const flag flags[] = {
@@ -89,12 +157,32 @@ static const flag flags[] = {
     {"backoff", 'b', true, take_policy_field},
     {"factor", 0, true, take_policy_field},
     {"jitter", 'j', true, take_policy_field},
+    {"timeout", 'T', true, take_policy_field},
+    {"deadline", 0, true, take_policy_field},
+    {"max-retry-after", 0, true, take_policy_field},
     {"policy", 'p', true, take_policy},
     {"seed", 0, true, take_seed},
-    {"quiet", 'q', false, take_quiet},
-    {"dry-run", 0, false, take_dry_run},
     {"budget", 0, true, take_budget},
     {"budget-policy", 0, true, take_budget_policy},
+    {"stagger", 0, true, take_stagger},
+    {"signal", 's', true, take_signal},
+    {"kill-after", 'k', true, take_kill_after},
+    {"retry-on", 0, true, take_retry_on},
+    {"stop-on", 0, true, take_stop_on},
+    {"success", 0, true, take_success},
+    {"retry-if", 0, true, take_retry_if},
+    {"stop-if", 0, true, take_stop_if},
+    {"retry-after", 0, true, take_retry_after},
+    {"stdin", 0, true, take_stdin},
+    {"no-stdin", 'n', false, take_no_stdin},
+    {"stdout", 0, true, take_stdout},
+    {"output", 'o', true, take_output},
+    {"max-spool", 0, true, take_max_spool},
+    {"report", 0, true, take_report},
+    {"quiet", 'q', false, take_quiet},
+    {"dry-run", 0, false, take_dry_run},
+    {"t", 't', false, refuse_t_or_m},
+    {"m", 'm', false, refuse_t_or_m},
     {NULL, 0, false, NULL},
 };
 
@@ -128,16 +216,25 @@ static again_policy combine_policy(const reading *read)
     return again_policy_resolve(&policy);
 }
 
-options options_read(int argc, char **argv)
+static void check_together(const options *chosen)
 {
-    reading read = {.policy_flags = allocated(calloc((size_t)argc + 1, sizeof(policy_flag)))};
-    read.options.command = flags_read(argc, argv, flags, FLAGS_FIRST, help, &read);
-    read.options.policy = combine_policy(&read);
-    free(read.policy_flags);
-    if (!read.options.command[0] && !read.options.dry_run)
+    if (!chosen->command[0] && !chosen->dry_run)
         die("no command given; see again --help");
-    const budget_choice *budget = &read.options.budget;
-    if (budget->has_settings && !budget->off && !budget->place)
+    if (chosen->budget.has_settings && !chosen->budget.off && !chosen->budget.place)
         die("--budget-policy needs --budget NAME, to say which budget it is for");
-    return read.options;
+    if (chosen->output_path && chosen->stdout_mode == STDOUT_STREAM)
+        die("--output holds stdout, so it cannot go with --stdout stream");
+    if (chosen->rules.success.timeout)
+        die("--success cannot list timeout: an attempt that times out has failed");
+}
+
+void options_read(options *chosen, int argc, char **argv)
+{
+    *chosen = (options){
+        .stop_signal = SIGTERM, .kill_after = AGAIN_SECONDS(5), .max_spool = INT64_C(16) << 30};
+    reading read = {chosen, allocated(calloc((size_t)argc + 1, sizeof(policy_flag))), 0};
+    chosen->command = flags_read(argc, argv, flags, FLAGS_FIRST, help, &read);
+    chosen->policy = combine_policy(&read);
+    free(read.policy_flags);
+    check_together(chosen);
 }

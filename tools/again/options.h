@@ -1,6 +1,9 @@
 #ifndef TOOL_OPTIONS_H
 #define TOOL_OPTIONS_H
 
+#include "input.h"
+#include "output.h"
+#include "rules.h"
 #include "shared_budget.h"
 
 typedef struct options {
@@ -8,10 +11,24 @@ typedef struct options {
     again_policy policy; /* resolved */
     budget_choice budget;
     uint64_t seed;
+    again_ns stagger;
+    rules rules;
+
+    int stop_signal;
+    again_ns kill_after;
+
+    stdin_mode stdin_mode;
+    stdout_mode stdout_mode;
+    const char *output_path;
+    int64_t max_spool;
+
+    const char *report_path;
     bool quiet;
     bool dry_run;
 } options;
 
-options options_read(int argc, char **argv);
+extern const char help[];
+
+void options_read(options *chosen, int argc, char **argv);
 
 #endif

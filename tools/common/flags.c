@@ -30,8 +30,10 @@ static void fill_tables(getopt_tables *tables, const flag *flags, flag_order ord
     for (const flag *one = flags; one->name && one - flags < MOST_FLAGS; one++) {
         *name++ = (struct option){one->name, one->has_value ? required_argument : no_argument, NULL,
                                   code_of(flags, one)};
-        if (one->letter)
-            letter += sprintf(letter, "%c%s", one->letter, one->has_value ? ":" : "");
+        if (one->letter) {
+            *letter++ = one->letter;
+            letter = stpcpy(letter, one->has_value ? ":" : "");
+        }
     }
     *name = (struct option){0};
 }
@@ -126,4 +128,25 @@ int flag_choice(const char *name, const char *value, const char *choices)
         choice += length + (choice[length] == '|');
     }
     die("--%s needs one of %s, not \"%s\"", name, choices, value);
+}
+
+int64_t flag_size(const char *name, const char *value)
+{
+    static const char units[] = "KMGT";
+    if (is_word(value, "unlimited"))
+        return INT64_MAX;
+    const char *digits = skip_space(value);
+    char *end;
+    double size = strtod(digits, &end);
+    bool is_decimal = end > digits && strspn(digits, "0123456789.") == (size_t)(end - digits);
+    const char *rest = skip_space(end);
+    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+    if (unit) {
+        size *= (double)(INT64_C(1) << 10 * (unit - units + 1));
+        rest++;
+    }
+    if (!is_decimal || size >= (double)INT64_MAX ||
+        !(is_word(rest, "") || is_word(rest, "B") || (unit && is_word(rest, "iB"))))
+        die("--%s needs a size like 4096, 512K, 64M or 16G, not \"%s\"", name, value);
+    return (int64_t)size;
 }

@@ -22,6 +22,8 @@ char **flags_read(int argc, char **argv, const flag *flags, flag_order order, co
 
 uint64_t flag_number(const char *name, const char *value, uint64_t least, uint64_t most);
 again_ns flag_duration(const char *name, const char *value, again_ns least, again_ns most);
+/* Bytes, such as "4096", "64M" or "1.5 GiB". Units are powers of 1024. */
+int64_t flag_size(const char *name, const char *value);
 /* The place of `value`, from 0, among choices such as "auto|hold|stream". */
 int flag_choice(const char *name, const char *value, const char *choices);
 /* Whether `value` is the word, apart from letter case and space around it. */

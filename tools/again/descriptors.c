@@ -1,0 +1,88 @@
+#include "descriptors.h"
+
+#include "say.h"
+#include "signals.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+void reserve_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/", O_RDONLY | O_CLOEXEC) != fd)
+            die("cannot reserve descriptor %d: %s", fd, strerror(errno));
+}
+
+/* Nothing that was inherited through exec has this flag. */
+bool was_closed(int fd)
+{
+    return fcntl(fd, F_GETFD) & FD_CLOEXEC;
+}
+
+void make_pipe(int ends[2], int our_end)
+{
+    if (pipe2(ends, O_CLOEXEC) != 0 || fcntl(ends[our_end], F_SETFL, O_NONBLOCK) != 0)
+        die("cannot make a pipe: %s", strerror(errno));
+}
+
+void close_descriptor(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+size_t bytes_waiting(int pipe)
+{
+    int count;
+    return ioctl(pipe, FIONREAD, &count) == 0 ? (size_t)count : 0;
+}
+
+bool is_same_file(int fd, const struct stat *about)
+{
+    struct stat own;
+    return fstat(fd, &own) == 0 && own.st_dev == about->st_dev && own.st_ino == about->st_ino;
+}
+
+bool reader_is_gone(int fd)
+{
+    struct pollfd watch = {.fd = fd};
+    return poll(&watch, 1, 0) > 0 && (watch.revents & (POLLERR | POLLHUP));
+}
+
+bool should_try_later(void)
+{
+    return errno == EAGAIN || errno == EINTR;
+}
+
+bool await_writable(int fd)
+{
+    if (errno == EAGAIN && poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1) >= 0)
+        return true;
+    return errno == EINTR && !signals_ending();
+}
+
+bool write_all(int fd, const void *bytes, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, (const char *)bytes + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (!await_writable(fd))
+            return false;
+    }
+    return true;
+}
+
+int standard_stream_at(const char *path)
+{
+    struct stat about;
+    if (stat(path, &about) == 0)
+        for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+            if (!was_closed(fd) && is_same_file(fd, &about))
+                return fd;
+    return -1;
+}

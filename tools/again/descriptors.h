@@ -1,0 +1,31 @@
+/* Small helpers for file descriptors. All that are made here close on exec. */
+#ifndef TOOL_DESCRIPTORS_H
+#define TOOL_DESCRIPTORS_H
+
+#include <poll.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/stat.h>
+
+enum { READ_END, WRITE_END };
+
+/* Fills closed standard descriptors, so that none of ours takes their number. To a child they
+ * are closed still. */
+void reserve_standard_descriptors(void);
+bool was_closed(int fd);
+
+/* The end that we keep does not block. */
+void make_pipe(int ends[2], int our_end);
+void close_descriptor(int *fd);
+size_t bytes_waiting(int pipe);
+bool is_same_file(int fd, const struct stat *about);
+bool reader_is_gone(int fd);
+/* Whether the last read or write failed only for now. */
+bool should_try_later(void);
+/* After a failed write: waits if that can help. False if it cannot, or a signal ends the run. */
+bool await_writable(int fd);
+bool write_all(int fd, const void *bytes, size_t size);
+/* Our own stdout or stderr if `path` is the same file, which opening it anew could truncate. */
+int standard_stream_at(const char *path);
+
+#endif

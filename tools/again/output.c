@@ -1,0 +1,66 @@
+#include "output.h"
+
+#include "descriptors.h"
+#include "say.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void open_stream(stream *one, int to, const pattern *patterns, findings *found)
+{
+    one->to = patterns && !was_closed(to) ? to : -1;
+    one->from = -1;
+    one->matcher = matcher_for(patterns, found);
+    one->chunk = patterns ? allocated(malloc(STREAM_CHUNK)) : NULL;
+}
+
+void output_open(output *both, stdout_mode mode, const char *path, const pattern *patterns)
+{
+    struct stat about;
+    bool is_shared = fstat(STDOUT_FILENO, &about) == 0 && is_same_file(STDERR_FILENO, &about);
+    bool is_log = is_shared || isatty(STDOUT_FILENO);
+    bool holds = mode == STDOUT_HOLD || (mode == STDOUT_AUTO && !is_log);
+
+    destination_open(&both->target, path);
+    open_stream(&both->out, STDOUT_FILENO, patterns, &both->found);
+    open_stream(&both->err, STDERR_FILENO, patterns, &both->found);
+    if (path || (holds && !was_closed(STDOUT_FILENO))) {
+        both->out.held = &both->target.held;
+        both->out.to = -1;
+    }
+    both->is_one_log = is_shared && both->out.to >= 0;
+}
+
+void output_begin(output *both, int *child_out, int *child_err)
+{
+    both->found = (findings){0};
+    *child_out = stream_begin(&both->out);
+    if (!both->is_one_log)
+        *child_err = stream_begin(&both->err);
+    else if ((*child_err = fcntl(*child_out, F_DUPFD_CLOEXEC, 0)) < 0)
+        die("cannot share a pipe: %s", strerror(errno));
+}
+
+/* Where a daemon's later stdout goes. Keeping a pipe open would make its reader wait for it. */
+static int place_for_late_output(const output *both)
+{
+    struct stat about;
+    if (!both->out.held)
+        return both->out.to;
+    if (both->target.only_success || fstat(STDOUT_FILENO, &about) != 0)
+        return -1;
+    return S_ISFIFO(about.st_mode) || S_ISSOCK(about.st_mode) ? -1 : STDOUT_FILENO;
+}
+
+bool output_deliver(output *both, bool succeeded)
+{
+    bool delivered = destination_deliver(&both->target, succeeded) && !both->out.lost_reader;
+    if (succeeded) {
+        stream_hand_over(&both->out, place_for_late_output(both));
+        stream_hand_over(&both->err, both->err.to);
+    }
+    return delivered;
+}

@@ -1,0 +1,138 @@
+/* Finding an attempt's descendants. A process group for each attempt would be simpler, but it
+ * breaks Ctrl-C, prompts, or a pager later in the pipeline. So we become the subreaper instead,
+ * which keeps every descendant below us in the process tree, and read that tree from /proc. */
+#include "platform.h"
+#include "say.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Numbered as in proc(5). */
+enum { STAT_STATE = 3, STAT_PARENT = 4, STAT_THREADS = 20, STAT_START = 22 };
+
+typedef struct process {
+    pid_t id, parent;
+    unsigned long long start; /* tells it from a later process with the same id */
+    bool alive;
+} process;
+
+typedef struct process_list {
+    process *all;
+    size_t count, room;
+} process_list;
+
+/* Children that we inherited through exec, as after `helper & exec again ...`. */
+static process_list spared;
+
+static bool has_children(void)
+{
+    siginfo_t unused;
+    return waitid(P_ALL, 0, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+/* A /proc from another PID namespace would name the wrong processes. */
+static bool proc_is_ours(void)
+{
+    char self[32] = "";
+    return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
+}
+
+static bool read_process(pid_t id, process *out)
+{
+    char path[32], stat[1024] = "";
+    snprintf(path, sizeof path, "/proc/%d/stat", id);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t size = read(fd, stat, sizeof stat - 1);
+    close(fd);
+
+    const char *fields[STAT_START + 1];
+    const char *at = size > 0 ? strrchr(stat, ')') : NULL; /* the name before it can be anything */
+    for (int field = STAT_STATE; field <= STAT_START; field++) {
+        if (!at || !(at = strchr(at, ' ')))
+            return false;
+        fields[field] = ++at;
+    }
+    *out = (process){id, (pid_t)strtol(fields[STAT_PARENT], NULL, 10),
+                     strtoull(fields[STAT_START], NULL, 10),
+                     *fields[STAT_STATE] != 'Z' || strtol(fields[STAT_THREADS], NULL, 10) > 1};
+    return true;
+}
+
+static bool is_spared(const process *one)
+{
+    for (size_t i = 0; i < spared.count; i++)
+        if (spared.all[i].id == one->id && spared.all[i].start == one->start)
+            return true;
+    return false;
+}
+
+static process_list list_processes(void)
+{
+    process_list list = {0};
+    DIR *proc = proc_is_ours() ? opendir("/proc") : NULL;
+    if (!proc)
+        return list;
+    for (const struct dirent *entry; (entry = readdir(proc));) {
+        process found;
+        pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (id <= 0 || !read_process(id, &found) || is_spared(&found))
+            continue;
+        if (list.count == list.room) {
+            list.room = 2 * list.room + 256;
+            list.all = allocated(realloc(list.all, list.room * sizeof(process)));
+        }
+        list.all[list.count++] = found;
+    }
+    closedir(proc);
+    return list;
+}
+
+/* Parents come before their children. */
+static process_list list_descendants(void)
+{
+    process_list list = has_children() ? list_processes() : (process_list){0};
+    size_t found = 0;
+    for (size_t next = 0; next <= found; next++) {
+        pid_t parent = next == 0 ? getpid() : list.all[next - 1].id;
+        for (size_t i = found; i < list.count; i++) {
+            process one = list.all[i];
+            if (one.parent == parent) {
+                list.all[i] = list.all[found];
+                list.all[found++] = one;
+            }
+        }
+    }
+    list.count = found;
+    return list;
+}
+
+void platform_adopt_orphans(void)
+{
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    spared = list_descendants();
+}
+
+void platform_die_with_parent(void)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+bool platform_signal_descendants(pid_t child, int signal)
+{
+    process_list family = list_descendants();
+    bool any = child != 0 && kill(child, signal) == 0;
+    for (size_t i = 0; i < family.count; i++)
+        if (family.all[i].id != child && family.all[i].alive)
+            any |= kill(family.all[i].id, signal) == 0;
+    free(family.all);
+    return any;
+}

@@ -1,0 +1,24 @@
+/* The signals that again receives. */
+#ifndef TOOL_SIGNALS_H
+#define TOOL_SIGNALS_H
+
+#include <again/core.h>
+#include <poll.h>
+#include <sys/types.h>
+
+void signals_catch(void);
+/* Like fork, but the child has the dispositions and the mask that we started with. */
+pid_t signals_fork(void);
+
+/* Waits until a descriptor is ready, a signal comes or it is `until`, and passes signals on to
+ * `child` unless that is 0. watches[0] is filled in here. Returns whether a signal came. */
+bool signals_poll(struct pollfd *watches, size_t count, again_ns until, pid_t child);
+
+/* The first signal that asked for the run to end, or 0. */
+int signals_ending(void);
+/* Until the next fork, a signal that ends the run gives blocked writes a second and no more. */
+void signals_limit_patience(void);
+/* Returns only if the signal was ignored or blocked from the start. */
+void signals_die_by(int signal);
+
+#endif

@@ -1,0 +1,134 @@
+#include "stream.h"
+
+#include "descriptors.h"
+#include "platform.h"
+#include "say.h"
+#include "signals.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { WORTH_WIDENING = 1 << 18 };
+
+int stream_begin(stream *out)
+{
+    close_descriptor(&out->from);
+    if (out->to < 0 && !out->held)
+        return -1;
+    if (out->held)
+        spool_empty(out->held);
+    /* A pipe even for held output: a child that opened /dev/stdout would truncate a file. */
+    int ends[2];
+    make_pipe(ends, READ_END);
+    out->from = ends[READ_END];
+    out->widened = false;
+    return ends[WRITE_END];
+}
+
+struct pollfd stream_watch(const stream *out)
+{
+    if (out->pending > 0)
+        return (struct pollfd){.fd = out->to, .events = POLLOUT};
+    return (struct pollfd){.fd = out->from, .events = POLLIN};
+}
+
+static size_t read_some(stream *out, size_t most)
+{
+    ssize_t size;
+    if (out->held && !out->matcher.patterns) {
+        size = spool_take(out->held, out->from, most);
+    } else {
+        size = read(out->from, out->chunk, most < STREAM_CHUNK ? most : STREAM_CHUNK);
+        if (size > 0) {
+            matcher_feed(&out->matcher, out->chunk, (size_t)size);
+            if (out->held)
+                spool_append(out->held, out->chunk, (size_t)size);
+            else
+                out->pending = (size_t)size;
+        }
+    }
+    if (size < 0 && !should_try_later())
+        die("cannot read the command's output: %s", strerror(errno));
+    if (size == 0)
+        close_descriptor(&out->from);
+    return size > 0 ? (size_t)size : 0;
+}
+
+/* The child learns that its reader has gone just as it would without us: by SIGPIPE. */
+static void pass_on(stream *out)
+{
+    if (!write_all(out->to, out->chunk, out->pending) && errno != EINTR) {
+        if (errno == EPIPE) {
+            out->lost_reader = true;
+            close_descriptor(&out->from);
+        } else if (out->to == STDOUT_FILENO) {
+            die("cannot write to stdout: %s", strerror(errno));
+        }
+    }
+    out->pending = 0;
+}
+
+void stream_advance(stream *out, short events)
+{
+    if (!events)
+        return;
+    if (out->pending > 0)
+        pass_on(out);
+    else
+        read_some(out, SIZE_MAX);
+    if (out->held && !out->widened && out->held->size > WORTH_WIDENING) {
+        platform_widen_pipe(out->from);
+        out->widened = true;
+    }
+}
+
+void stream_drain(stream *out)
+{
+    pass_on(out);
+    for (size_t left = out->from >= 0 ? bytes_waiting(out->from) : 0; left > 0 && out->from >= 0;) {
+        left -= read_some(out, left);
+        pass_on(out);
+    }
+    matcher_finish(&out->matcher);
+}
+
+/* Whoever waits for the end of one of our other descriptors must not wait for the copier. */
+static void close_all_but(int one, int other)
+{
+    DIR *open_ones = opendir("/dev/fd");
+    for (const struct dirent *entry; open_ones && (entry = readdir(open_ones));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != one && fd != other && fd != dirfd(open_ones))
+            close(fd);
+    }
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fd != other)
+            close(fd);
+}
+
+static _Noreturn void copy_until_the_end(const stream *out, int to)
+{
+    setsid(); /* a daemon that survives the terminal needs a reader that does */
+    (void)!chdir("/");
+    close_all_but(out->from, to);
+    fcntl(out->from, F_SETFL, 0);
+    char chunk[STREAM_CHUNK];
+    for (ssize_t size; (size = read(out->from, chunk, sizeof chunk)) > 0;)
+        if (to >= 0)
+            write_all(to, chunk, (size_t)size);
+    _exit(EXIT_SUCCESS);
+}
+
+void stream_hand_over(stream *out, int to)
+{
+    struct pollfd state = {.fd = out->from, .events = POLLIN};
+    if (out->from < 0 || (poll(&state, 1, 0) > 0 && !(state.revents & POLLIN)))
+        return;
+    if (signals_fork() == 0)
+        copy_until_the_end(out, to);
+    close_descriptor(&out->from);
+}

@@ -1,0 +1,35 @@
+/* One of an attempt's outputs on its way through us: held, or passed on live to be matched. */
+#ifndef TOOL_STREAM_H
+#define TOOL_STREAM_H
+
+#include "matcher.h"
+#include "spool.h"
+
+#include <limits.h>
+#include <poll.h>
+
+/* A write this small to a descriptor that polls as writable does not block. */
+enum { STREAM_CHUNK = PIPE_BUF };
+
+typedef struct stream {
+    int to;      /* where it goes live, or -1 */
+    spool *held; /* or where it is held, or NULL. With neither, the child inherits ours */
+    int from;    /* our end of the attempt's pipe, or -1 */
+    bool widened;
+    bool lost_reader;
+    char *chunk;    /* being matched */
+    size_t pending; /* of it, not yet passed on */
+    line_matcher matcher;
+} stream;
+
+/* Returns the child's end for the caller to close, or -1 if it inherits ours. */
+int stream_begin(stream *out);
+struct pollfd stream_watch(const stream *out);
+void stream_advance(stream *out, short events);
+/* Takes what the attempt has written, without waiting for others that have the pipe open. */
+void stream_drain(stream *out);
+/* If a daemon still has the pipe, leaves a process behind that copies it to `to`, or with -1
+ * discards it. Without a reader, the daemon would die of SIGPIPE. */
+void stream_hand_over(stream *out, int to);
+
+#endif
