@@ -56,7 +56,7 @@ fuzz:
 bench:
 	@scripts/need-packages build bench
 	@$(call build,$(BUILD)/bench,-DAGAIN_BENCH=ON -DAGAIN_TESTS=OFF) >/dev/null
-	@$(PYTHON) bench/run.py $(BUILD)/bench $(ONLY)
+	@PYTHONPATH=scripts $(PYTHON) bench/run.py $(BUILD)/bench $(ONLY)
 
 clean:
 	rm -rf $(BUILD)

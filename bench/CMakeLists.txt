@@ -5,3 +5,4 @@ endfunction()
 
 find_package(Threads REQUIRED)
 again_bench(call Threads::Threads)
+again_bench(request again-curl)

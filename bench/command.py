@@ -12,22 +12,31 @@ GIB = "head -c 1G /dev/zero"
 def milliseconds(line: str, times: int = 1) -> Measure:
     def measure() -> float:
         began = time.monotonic()
-        subprocess.run(["sh", "-ec", f"for i in $(seq {times}); do {line}; done"], check=True,
-                       stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+        subprocess.run(
+            ["sh", "-ec", f"for i in $(seq {times}); do {line}; done"],
+            check=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+        )
         return (time.monotonic() - began) * 1000 / times
+
     return measure
 
 
 def run(build: Path) -> None:
     again = str(build / "bin/again")
-    ours, theirs = medians(*(milliseconds(f"{tool} true", 50) for tool in (again, RETRY)),
-                           rounds=61)
+    ours, theirs = medians(
+        *(milliseconds(f"{tool} true", 50) for tool in (again, RETRY)), rounds=61
+    )
     show_ratio("again true", ours * 1000, "retry", theirs * 1000, "us", at_most=1.1)
 
-    for stream, line in [("stdin", f"{GIB} | {{}} sh -c 'cat >/dev/null'"),
-                         ("stdout", f"{{}} {GIB} | cat >/dev/null")]:
-        ours, theirs = medians(*(milliseconds(line.format(f"{tool} --"))
-                                 for tool in (again, RETRY)))
+    for stream, line in [
+        ("stdin", f"{GIB} | {{}} sh -c 'cat >/dev/null'"),
+        ("stdout", f"{{}} {GIB} | cat >/dev/null"),
+    ]:
+        ours, theirs = medians(
+            *(milliseconds(line.format(f"{tool} --")) for tool in (again, RETRY))
+        )
         show_ratio(f"1 GiB through {stream}", ours, "retry", theirs, "ms", at_most=0.7)
         milliseconds(line.format(f"/usr/bin/time -f %M -o {build}/peak {again}"))()
         show_figure("  its memory", int((build / "peak").read_text()) / 1024, "MiB", at_most=8)

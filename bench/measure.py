@@ -26,12 +26,29 @@ def verdict(value: float, at_most: float | None, at_least: float | None) -> str:
     return f"target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
 
 
-def show_ratio(what: str, ours: float, peer_name: str, peer: float, unit: str, *,
-               at_most: float | None = None, at_least: float | None = None) -> None:
-    print(f"{what}: {ours:,.1f} {unit}; {peer_name}: {peer:,.1f} {unit}; "
-          f"ratio {ours / peer:.3g} ({verdict(ours / peer, at_most, at_least)})", flush=True)
+def show_ratio(
+    what: str,
+    ours: float,
+    peer_name: str,
+    peer: float,
+    unit: str,
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
+) -> None:
+    print(
+        f"{what}: {ours:,.1f} {unit}; {peer_name}: {peer:,.1f} {unit}; "
+        f"ratio {ours / peer:.3g} ({verdict(ours / peer, at_most, at_least)})",
+        flush=True,
+    )
 
 
-def show_figure(what: str, value: float, unit: str, *,
-                at_most: float | None = None, at_least: float | None = None) -> None:
+def show_figure(
+    what: str,
+    value: float,
+    unit: str,
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
+) -> None:
     print(f"{what}: {value:,.3g} {unit} ({verdict(value, at_most, at_least)})", flush=True)

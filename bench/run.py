@@ -3,10 +3,16 @@ import sys
 from pathlib import Path
 
 import command
+import http_client
 import library
 import simulator
 
-BENCHMARKS = {"library": library.run, "simulator": simulator.run, "command": command.run}
+BENCHMARKS = {
+    "library": library.run,
+    "simulator": simulator.run,
+    "command": command.run,
+    "http": http_client.run,
+}
 
 for name in sys.argv[2:] or BENCHMARKS:
     if name not in BENCHMARKS:

@@ -17,5 +17,5 @@ def attempts_per_second(build: Path) -> float:
 
 
 def run(build: Path) -> None:
-    rate, = medians(lambda: attempts_per_second(build), rounds=3)
+    (rate,) = medians(lambda: attempts_per_second(build), rounds=3)
     show_figure("again-sim overload", rate / 1e6, "million attempts/s", at_least=2)

@@ -1,1 +1,24 @@
+# Defines again::again, and each further library whose own dependencies pkg-config can find.
+# Every target has a twin that ends in -static.
+
 include(${CMAKE_CURRENT_LIST_DIR}/again-targets.cmake)
+
+find_package(PkgConfig QUIET)
+macro(again_import_part name prefix module)
+  if(PKG_CONFIG_FOUND AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/again-${name}-targets.cmake)
+    pkg_check_modules(${prefix} QUIET IMPORTED_TARGET ${module})
+    if(${prefix}_FOUND)
+      include(${CMAKE_CURRENT_LIST_DIR}/again-${name}-targets.cmake)
+      set(again_${name}_FOUND TRUE)
+    endif()
+  endif()
+endmacro()
+
+again_import_part(curl LIBCURL libcurl)
+
+foreach(component ${again_FIND_COMPONENTS})
+  if(again_FIND_REQUIRED_${component} AND NOT again_${component}_FOUND)
+    set(again_FOUND FALSE)
+    set(again_NOT_FOUND_MESSAGE "libagain-${component}, or a library that it needs, is missing")
+  endif()
+endforeach()

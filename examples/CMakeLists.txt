@@ -5,3 +5,7 @@ endfunction()
 
 again_example(flaky_service)
 again_example(ask again)
+if(TARGET again-curl)
+  again_example(fetch again-curl)
+  again_example(fetch_many again-curl)
+endif()

@@ -15,6 +15,11 @@ if(CMOCKA_FOUND)
   endforeach()
 endif()
 
+if(TARGET again-curl)
+  add_executable(curl_driver drivers/curl_driver.c)
+  target_link_libraries(curl_driver PRIVATE again-curl)
+endif()
+
 if(AGAIN_FUZZ)
   set(AGAIN_FUZZ_SECONDS 5 CACHE STRING "How long each fuzz target runs")
   function(again_fuzz name library)

@@ -3,6 +3,7 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("support")
+from scripted import ScriptedServer  # noqa: E402
 from support import BUILD, output_of  # noqa: E402
 
 
@@ -28,3 +29,34 @@ def installation(tmp_path_factory):
 def pkg_config(installation, monkeypatch):
     monkeypatch.setenv("PKG_CONFIG_PATH", str(next(installation.glob("lib*/**/pkgconfig"))))
     return lambda *arguments: output_of("pkg-config", "--cflags", "--libs", *arguments).split()
+
+
+@pytest.fixture
+def server():
+    with ScriptedServer() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A self-signed one for 127.0.0.1, with its key in the same file."""
+    folder = tmp_path_factory.mktemp("tls")
+    output_of(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        "/CN=test",
+        "-addext",
+        "subjectAltName=IP:127.0.0.1",
+        "-keyout",
+        "key",
+        "-out",
+        "crt",
+        cwd=folder,
+    )
+    (folder / "both").write_text((folder / "crt").read_text() + (folder / "key").read_text())
+    return folder / "both"

@@ -1,8 +1,11 @@
 """What the whole-program tests share."""
+import json
 import os
+import select
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("AGAIN_BUILD", ROOT / "build"))
@@ -37,8 +40,12 @@ def again(*arguments, **options):
 
 
 def start(*arguments, **options):
-    defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE,
-                "text": True}
+    defaults = {
+        "stdin": subprocess.DEVNULL,
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
     return subprocess.Popen([AGAIN, "-p", "delay=0", *arguments], **{**defaults, **options})
 
 
@@ -79,3 +86,37 @@ def wait_until(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return result
+
+
+def peak_kib_of(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0])
+
+
+class Driver:
+    """One of the programs in tests/drivers."""
+
+    def __init__(self, name, **defaults):
+        self.defaults = defaults
+        self.process = subprocess.Popen(
+            [BUILD / "tests" / name], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def __call__(self, **order):
+        for name, values in {**self.defaults, **order}.items():
+            for value in values if isinstance(values, list) else [values]:
+                self.process.stdin.write(os.fsencode(f"{name}={value}\0"))
+        self.process.stdin.write(b"\0")
+        self.process.stdin.flush()
+        assert select.select([self.process.stdout], [], [], 90)[0], "the driver hangs"
+        return SimpleNamespace(**json.loads(self.process.stdout.readline()))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *failure):
+        self.process.stdin.close()
+        try:
+            assert self.process.wait(10) == 0
+        finally:
+            self.process.kill()

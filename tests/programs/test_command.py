@@ -38,64 +38,77 @@ def test_options_end_at_the_command_and_no_shell_is_involved():
     assert again("printf", "%s|", "-a", "$HOME; *", "--help").stdout == "-a|$HOME; *|--help|"
 
 
-@pytest.mark.parametrize("arguments, cause", [
-    ([], "no command"),
-    (["--bogus=secret", "true"], "unknown option --bogus;"),
-    (["-z", "true"], "unknown option -z"),
-    (["--delay"], "--delay needs a value"),
-    (["--quiet=1", "true"], "--quiet takes no value"),
-    (["-a", "0", "true"], "at least 1"),
-    (["-d", "1,5", "true"], "comma"),
-    (["-d", "1s attempts=9", "true"], "not a duration"),
-    (["-d", "5s", "--max-delay", "1s", "true"], "below delay"),
-    (["-p", "tries=3", "true"], "unknown setting"),
-    (["-t", "5", "true"], "-a for attempts, or -T"),
-    (["-m5", "true"], "--max-delay"),
-    (["--retry-on", "9-5", "true"], '"9-5" is not'),
-    (["--retry-on", "1,256", "true"], '"256" is not'),
-    (["--stop-on", "", "true"], "is not a status"),
-    (["--stop-on", "1x", "true"], '"1x" is not'),
-    (["--success", "timeout", "true"], "has failed"),
-    (["--retry-if", "(", "true"], "regular expression"),
-    (["--retry-after", "wait", "true"], "needs a group"),
-    (["-s", "NOPE", "true"], "needs a signal"),
-    (["--max-spool", "1,5G", "true"], "needs a size"),
-    (["--stdout", "live", "true"], "auto|hold|stream"),
-    (["-o", "out", "--stdout", "stream", "true"], "cannot go with"),
-    (["-o", "missing/out", "true"], "No such file"),
-    (["-o", ".", "true"], "Is a directory"),
-    (["--report", "missing/out", "true"], "No such file"),
-    (["--seed", "-1", "true"], "whole number"),
-])
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ([], "no command"),
+        (["--bogus=secret", "true"], "unknown option --bogus;"),
+        (["-z", "true"], "unknown option -z"),
+        (["--delay"], "--delay needs a value"),
+        (["--quiet=1", "true"], "--quiet takes no value"),
+        (["-a", "0", "true"], "at least 1"),
+        (["-d", "1,5", "true"], "comma"),
+        (["-d", "1s attempts=9", "true"], "not a duration"),
+        (["-d", "5s", "--max-delay", "1s", "true"], "below delay"),
+        (["-p", "tries=3", "true"], "unknown setting"),
+        (["-t", "5", "true"], "-a for attempts, or -T"),
+        (["-m5", "true"], "--max-delay"),
+        (["--retry-on", "9-5", "true"], '"9-5" is not'),
+        (["--retry-on", "1,256", "true"], '"256" is not'),
+        (["--stop-on", "", "true"], "is not a status"),
+        (["--stop-on", "1x", "true"], '"1x" is not'),
+        (["--success", "timeout", "true"], "has failed"),
+        (["--retry-if", "(", "true"], "regular expression"),
+        (["--retry-after", "wait", "true"], "needs a group"),
+        (["-s", "NOPE", "true"], "needs a signal"),
+        (["--max-spool", "1,5G", "true"], "needs a size"),
+        (["--stdout", "live", "true"], "auto|hold|stream"),
+        (["-o", "out", "--stdout", "stream", "true"], "cannot go with"),
+        (["-o", "missing/out", "true"], "No such file"),
+        (["-o", ".", "true"], "Is a directory"),
+        (["--report", "missing/out", "true"], "No such file"),
+        (["--seed", "-1", "true"], "whole number"),
+    ],
+)
 def test_bad_usage_exits_125_with_its_cause(arguments, cause):
     done = again(*arguments)
     assert (done.returncode, done.stdout) == (125, "")
     assert cause in done.stderr and len(done.stderr.splitlines()) == 1
 
 
-@pytest.mark.parametrize("arguments", [
-    ["-d", "10ms", "-p", "delay=20ms,max-delay=100ms"],
-    ["-p", "max-delay=100ms", "-d", "10ms"],
-    ["--max-delay", "100ms", "-p", "delay=10ms"],
-    ["-p", "delay=5s", "--max-delay", "100ms", "-d", "10ms"],
-])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-d", "10ms", "-p", "delay=20ms,max-delay=100ms"],
+        ["-p", "max-delay=100ms", "-d", "10ms"],
+        ["--max-delay", "100ms", "-p", "delay=10ms"],
+        ["-p", "delay=5s", "--max-delay", "100ms", "-d", "10ms"],
+    ],
+)
 def test_flags_override_the_policy_text_in_any_order(arguments):
     assert "delay=10ms,max-delay=100ms" in output_of(AGAIN, "--dry-run", *arguments)
 
 
 def test_a_dry_run_shows_each_range_and_the_total():
     assert output_of(AGAIN, "--dry-run", "-j", "equal", *script("true")).splitlines()[1:] == [
-        "retry  1: 500ms to 1s", "retry  2: 1s to 2s", "retry  3: 2s to 4s", "retry  4: 4s to 8s",
-        "worst case: 15s of waiting in total"]
+        "retry  1: 500ms to 1s",
+        "retry  2: 1s to 2s",
+        "retry  3: 2s to 4s",
+        "retry  4: 4s to 8s",
+        "worst case: 15s of waiting in total",
+    ]
     assert runs() == 0
 
 
-@pytest.mark.parametrize("policy, total", [
-    ("attempts=86401,backoff=fixed", "1d"),
-    ("attempts=9000000000000000000,delay=0", "0s"),
-    ("attempts=unlimited", "unlimited"),
-    ("attempts=unlimited,deadline=5m", "5m"),
-])
+@pytest.mark.parametrize(
+    "policy, total",
+    [
+        ("attempts=86401,backoff=fixed", "1d"),
+        ("attempts=9000000000000000000,delay=0", "0s"),
+        ("attempts=unlimited", "unlimited"),
+        ("attempts=unlimited,deadline=5m", "5m"),
+    ],
+)
 def test_a_long_dry_run_is_cut_at_20_rows(policy, total):
     text = output_of(AGAIN, "--dry-run", "-p", policy)
     assert len(re.findall("(?m)^retry", text)) == 20
@@ -107,8 +120,9 @@ def waits_in(messages):
 
 
 def test_a_seed_repeats_the_waits():
-    first, second, other = (waits_in(again("-d", "1ms", "--seed", seed, "false").stderr)
-                            for seed in (0, 0, 2))
+    first, second, other = (
+        waits_in(again("-d", "1ms", "--seed", seed, "false").stderr) for seed in (0, 0, 2)
+    )
     assert len(first) == 4 and first == second != other
 
 
@@ -142,7 +156,7 @@ def test_messages_never_show_arguments(command):
 
 
 def test_stagger_waits_what_a_first_retry_would():
-    wait, = waits_in(again("-a", "2", "-d", "500ms", "--seed", "4", "false").stderr)
+    (wait,) = waits_in(again("-a", "2", "-d", "500ms", "--seed", "4", "false").stderr)
     began = time.monotonic()
     assert again("--stagger", "500ms", "--seed", "4", "true").returncode == 0
     assert time.monotonic() - began > float(wait.removesuffix("ms")) / 1000 - 0.001

@@ -57,22 +57,29 @@ def test_input_flows_before_it_ends_and_is_spooled_privately(monkeypatch):
     for line in ("one\n", "two\n"):
         os.write(ours, line.encode())
         wait_until(lambda: text_of("got").endswith(line))
-    spool, = (fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if "spool" in os.readlink(fd))
+    (spool,) = (
+        fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if "spool" in os.readlink(fd)
+    )
     assert (spool.stat().st_mode & 0o777, os.listdir("spool")) == (0o600, [])
     os.close(ours)
     assert process.wait(20) == 0
 
 
 @pytest.mark.parametrize("feed", ["<lines", "< <(cat lines)"])
-@pytest.mark.parametrize("command, expected", [
-    ('echo "$h"', "1 2 3 4 5 6"),
-    ("sh -c 'sleep 0.02; echo $0' \"$h\"", "1 2 3 4 5 6"),
-    ("sh -c 'read -r x; echo $x; [ $AGAIN_ATTEMPT = 2 ]'", "2 4 6"),
-])
+@pytest.mark.parametrize(
+    "command, expected",
+    [
+        ('echo "$h"', "1 2 3 4 5 6"),
+        ("sh -c 'sleep 0.02; echo $0' \"$h\"", "1 2 3 4 5 6"),
+        ("sh -c 'read -r x; echo $x; [ $AGAIN_ATTEMPT = 2 ]'", "2 4 6"),
+    ],
+)
 def test_a_while_read_loop_keeps_what_the_command_does_not_read(feed, command, expected):
     Path("lines").write_text("1\n2\n3\n4\n5\n6\n")
-    assert shell(f"while read -r h; do again {command}; done {feed}").stdout.split() == \
-        expected.split()
+    assert (
+        shell(f"while read -r h; do again {command}; done {feed}").stdout.split()
+        == expected.split()
+    )
 
 
 @pytest.mark.parametrize("fd", [0, 1, 2])
@@ -90,13 +97,20 @@ def limit_file_size():
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
 
-@pytest.mark.parametrize("arguments, limit, cause", [
-    (["--max-spool", "100K"], None, "--max-spool"),
-    ([], limit_file_size, "File too large"),
-])
+@pytest.mark.parametrize(
+    "arguments, limit, cause",
+    [
+        (["--max-spool", "100K"], None, "--max-spool"),
+        ([], limit_file_size, "File too large"),
+    ],
+)
 def test_when_the_spool_fails_nobody_sees_a_false_end_of_input(arguments, limit, cause):
-    done = again(*arguments, *script("(cat >/dev/null; touch ended); true"), input="x" * 2_000_000,
-                 preexec_fn=limit)
+    done = again(
+        *arguments,
+        *script("(cat >/dev/null; touch ended); true"),
+        input="x" * 2_000_000,
+        preexec_fn=limit,
+    )
     assert (done.returncode, runs(), os.path.exists("ended")) == (125, 1, False)
     assert cause in done.stderr
 

@@ -15,19 +15,30 @@ def options_of(program):
 def test_each_program_has_a_sound_manual_page_with_all_its_options(program):
     page = ROOT / "man" / f"{program}.1"
     output_of("mandoc", "-Tlint", "-Wwarning", page)
-    assert {"-" + name for name in re.findall(r"Fl (-[a-z][a-z-]+)", page.read_text())} == \
-        options_of(BUILD / "bin" / program)
+    assert {
+        "-" + name for name in re.findall(r"Fl (-[a-z][a-z-]+)", page.read_text())
+    } == options_of(BUILD / "bin" / program)
 
 
 def bash_offers(*words):
-    return output_of("bash", "-c", f"""source {COMPLETIONS}/again.bash
+    return output_of(
+        "bash",
+        "-c",
+        f"""source {COMPLETIONS}/again.bash
         COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _again; echo "${{COMPREPLY[*]}}" """,
-                     "bash", "again", *words).split()
+        "bash",
+        "again",
+        *words,
+    ).split()
 
 
 def fish_offers(*words):
-    lines = output_of("fish", "-c", f"source {COMPLETIONS}/again.fish; complete -C $argv[1]",
-                      " ".join(["again", *words]))
+    lines = output_of(
+        "fish",
+        "-c",
+        f"source {COMPLETIONS}/again.fish; complete -C $argv[1]",
+        " ".join(["again", *words]),
+    )
     return [line.split("\t")[0] for line in lines.splitlines()]
 
 

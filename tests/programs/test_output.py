@@ -24,8 +24,12 @@ def test_the_last_attempt_appears_even_if_it_failed():
 
 @MATCHING
 def test_a_log_streams_in_order(matching):
-    done = again("-q", *matching, *script('echo a; echo b >&2; echo c; [ "$n" = 2 ]'),
-                 stderr=subprocess.STDOUT)
+    done = again(
+        "-q",
+        *matching,
+        *script('echo a; echo b >&2; echo c; [ "$n" = 2 ]'),
+        stderr=subprocess.STDOUT,
+    )
     assert done.stdout.split() == list("abcabc")
 
 
@@ -55,14 +59,17 @@ def test_a_stdout_that_does_not_block_gets_everything():
     assert (done.returncode, len(done.stdout)) == (0, 3_000_000)
 
 
-@pytest.mark.parametrize("line, cause", [
-    ("again echo hi >/dev/full", "No space left"),
-    ("again --stdout stream --stop-if x echo hi >/dev/full", "No space left"),
-    ("again -o /dev/full echo hi", "No space left"),
-    ("again --max-spool 1M yes", "--max-spool"),
-    ("ulimit -f 100; again yes", "File too large"),
-    ("trap '' PIPE; set -o pipefail; again seq 1000000 | true", "Broken pipe"),
-])
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        ("again echo hi >/dev/full", "No space left"),
+        ("again --stdout stream --stop-if x echo hi >/dev/full", "No space left"),
+        ("again -o /dev/full echo hi", "No space left"),
+        ("again --max-spool 1M yes", "--max-spool"),
+        ("ulimit -f 100; again yes", "File too large"),
+        ("trap '' PIPE; set -o pipefail; again seq 1000000 | true", "Broken pipe"),
+    ],
+)
 def test_output_that_cannot_be_delivered_gives_125(line, cause):
     done = shell(line)
     assert (done.returncode, done.stdout) == (125, "") and cause in done.stderr

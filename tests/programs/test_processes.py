@@ -14,8 +14,18 @@ NOTHING_IS_LEFT = '[ "$n" = 2 ] && { for p in $(cat pids); do kill -0 $p && exit
 
 @pytest.mark.parametrize("program", [AGAIN, BUILD / "tools/again-posix"], ids=["native", "posix"])
 def test_an_attempt_that_timed_out_has_failed_whatever_its_status(program):
-    done = run(program, "-a", "2", "-d", "0", "-T", "500ms", "-s", "usr1",
-               *script("trap 'echo caught; exit 0' USR1; for i in $(seq 99); do sleep 0.1; done"))
+    done = run(
+        program,
+        "-a",
+        "2",
+        "-d",
+        "0",
+        "-T",
+        "500ms",
+        "-s",
+        "usr1",
+        *script("trap 'echo caught; exit 0' USR1; for i in $(seq 99); do sleep 0.1; done"),
+    )
     assert (done.returncode, done.stdout, runs()) == (124, "caught\n", 2)
 
 
@@ -25,8 +35,19 @@ def test_the_deadline_ends_a_running_attempt():
 
 
 def test_a_timeout_works_while_the_reader_stalls():
-    process = start("-a", "1", "-T", "500ms", "--stdout", "stream", "--stop-if", "x",
-                    "sh", "-c", "echo $$ >pid; exec yes")
+    process = start(
+        "-a",
+        "1",
+        "-T",
+        "500ms",
+        "--stdout",
+        "stream",
+        "--stop-if",
+        "x",
+        "sh",
+        "-c",
+        "echo $$ >pid; exec yes",
+    )
     wait_until(lambda: text_of("pid") and not is_alive(text_of("pid")))
     process.communicate(timeout=20)
     assert process.returncode == 124
@@ -91,8 +112,10 @@ def test_a_stalled_reader_cannot_keep_it_from_ending(then):
 
 
 def test_a_signal_that_was_ignored_stays_ignored():
-    done = again(*script('kill -HUP $PPID $$; [ "$n" = 2 ]'),
-                 preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    done = again(
+        *script('kill -HUP $PPID $$; [ "$n" = 2 ]'),
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
+    )
     assert (done.returncode, runs()) == (0, 2)
 
 
@@ -115,8 +138,9 @@ def odd_signals():
 
 
 @pytest.mark.parametrize("prepare", [None, odd_signals])
-@pytest.mark.parametrize("probe", [["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"],
-                                   ["ls", "/proc/self/fd"]])
+@pytest.mark.parametrize(
+    "probe", [["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"], ["ls", "/proc/self/fd"]]
+)
 def test_the_command_inherits_what_it_would_have_alone(prepare, probe):
     options = {"preexec_fn": prepare, "pass_fds": [os.dup(2)], "input": ""}
     busy = ["-T", "9", "--budget", "./b", "--report", "report", "--stop-if", "never"]

@@ -23,21 +23,25 @@ def test_a_name_lives_in_the_state_directory(monkeypatch):
 
 
 def test_a_spent_budget_stops_later_runs_too():
-    first = again("--budget", "./b", "--budget-policy", "reserve=2,refill=unlimited",
-                  *script("false"))
+    first = again(
+        "--budget", "./b", "--budget-policy", "reserve=2,refill=unlimited", *script("false")
+    )
     assert runs() == 3 and "budget is spent" in first.stderr
     again("--budget", "./b", *script("false"))
     assert runs() == 4
 
 
-@pytest.mark.parametrize("arguments, cause", [
-    (["--budget", "./notes"], "not a budget file"),
-    (["--budget", "./b", "--budget-policy", "reserve=9"], "reserve=500"),
-    (["--budget", "./b", "--budget-policy", "percent=200"], "below 100"),
-    (["--budget", "missing/b"], "No such file"),
-    (["--budget", ""], "needs a name"),
-    (["--budget-policy", "reserve=9"], "needs --budget"),
-])
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["--budget", "./notes"], "not a budget file"),
+        (["--budget", "./b", "--budget-policy", "reserve=9"], "reserve=500"),
+        (["--budget", "./b", "--budget-policy", "percent=200"], "below 100"),
+        (["--budget", "missing/b"], "No such file"),
+        (["--budget", ""], "needs a name"),
+        (["--budget-policy", "reserve=9"], "needs --budget"),
+    ],
+)
 def test_a_bad_budget_runs_nothing(arguments, cause):
     Path("notes").write_text("mine")
     again("--budget", "./b", "true")

@@ -13,19 +13,24 @@ SIM = BUILD / "bin/again-sim"
 
 def figures(*arguments):
     rows = csv.DictReader(output_of(SIM, "--format", "csv", *arguments).splitlines())
-    return {row.pop("policy"): {name: float(cell.replace("never", "inf"))
-                                for name, cell in row.items()} for row in rows}
+    return {
+        row.pop("policy"): {name: float(cell.replace("never", "inf")) for name, cell in row.items()}
+        for row in rows
+    }
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-@pytest.mark.parametrize("scenario, figure, least, most", [
-    ("blip", "success_percent", 93, 100),
-    ("blip", "attempts_per_call", 1, 2.1),
-    ("outage", "attempts_per_call", 1, 1.03),
-    ("flaky", "success_percent", 99, 100),
-    ("herd", "success_percent", 99, 100),
-    ("overload", "recovery_s", 15, 25),
-])
+@pytest.mark.parametrize(
+    "scenario, figure, least, most",
+    [
+        ("blip", "success_percent", 93, 100),
+        ("blip", "attempts_per_call", 1, 2.1),
+        ("outage", "attempts_per_call", 1, 1.03),
+        ("flaky", "success_percent", 99, 100),
+        ("herd", "success_percent", 99, 100),
+        ("overload", "recovery_s", 15, 25),
+    ],
+)
 def test_the_default_policy_keeps_its_promises(scenario, figure, least, most, seed):
     assert least <= figures(scenario, "-p", "", "--seed", seed)["default"][figure] <= most
 
@@ -38,12 +43,15 @@ def test_without_a_budget_an_overload_never_ends():
 
 # Calls and milliseconds from the simulator of AWS's article "Exponential Backoff And Jitter".
 # It clamps decorrelated waits after the draw and we before, so that time is not comparable.
-@pytest.mark.parametrize("clients, published", [
-    (10, [(50.6, 378), (50.9, 3536), (42.4, 736), (39.0, 473), (37.7, None)]),
-    (50, [(689, 1138), (625, 36642), (347, 4284), (332, 2920), (375, None)]),
-    (100, [(2423, 2029), (1854, 63260), (812, 6578), (796, 4921), (1003, None)]),
-    (190, [(8007, 3537), (5163, 101128), (1760, 9427), (1772, 7440), (2439, None)]),
-])
+@pytest.mark.parametrize(
+    "clients, published",
+    [
+        (10, [(50.6, 378), (50.9, 3536), (42.4, 736), (39.0, 473), (37.7, None)]),
+        (50, [(689, 1138), (625, 36642), (347, 4284), (332, 2920), (375, None)]),
+        (100, [(2423, 2029), (1854, 63260), (812, 6578), (796, 4921), (1003, None)]),
+        (190, [(8007, 3537), (5163, 101128), (1760, 9427), (1772, 7440), (2439, None)]),
+    ],
+)
 def test_contention_reproduces_the_published_table(clients, published):
     rows = figures("contention", "--clients", clients)
     assert list(rows) == ["none", "exponential", "equal", "full", "decorrelated"]
@@ -55,10 +63,22 @@ def test_contention_reproduces_the_published_table(clients, published):
 
 def test_jitter_flattens_the_waves():
     rows = figures("spread")
-    assert list(rows) == ["no retry", "immediate", "fixed", "exponential", "equal jitter",
-                          "full jitter", "default"]
-    assert list(rows["fixed"]) == ["success_percent", "attempts_per_call", "peak_load",
-                                   "recovery_s", "p99_s"]
+    assert list(rows) == [
+        "no retry",
+        "immediate",
+        "fixed",
+        "exponential",
+        "equal jitter",
+        "full jitter",
+        "default",
+    ]
+    assert list(rows["fixed"]) == [
+        "success_percent",
+        "attempts_per_call",
+        "peak_load",
+        "recovery_s",
+        "p99_s",
+    ]
     assert rows["exponential"]["peak_load"] == 10000 > 4 * rows["full jitter"]["peak_load"]
 
 
@@ -79,19 +99,30 @@ def test_a_policy_without_limits_still_ends():
 
 def test_alone_it_lists_the_scenarios():
     assert [line.split()[0] for line in output_of(SIM).splitlines()] == [
-        "blip", "outage", "flaky", "overload", "brownout", "herd", "contention", "spread"]
+        "blip",
+        "outage",
+        "flaky",
+        "overload",
+        "brownout",
+        "herd",
+        "contention",
+        "spread",
+    ]
 
 
-@pytest.mark.parametrize("arguments, cause", [
-    (["storm"], "no scenario"),
-    (["blip", "--clients", "1000000000"], "1 to 100000"),
-    (["blip", "--fault", "1d"], "at most 1h"),
-    (["overload", "--rate", "50000", "--runs", "100"], "the limit is"),
-    (["contention", "--clients", "100000"], "the limit is"),
-    (["herd", "--rate", "5"], "does not apply"),
-    (["blip", "--format", "png"], "text|csv|svg|mermaid"),
-    (["blip", "-p", "</text><script>"], "expected name=value"),
-])
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        (["storm"], "no scenario"),
+        (["blip", "--clients", "1000000000"], "1 to 100000"),
+        (["blip", "--fault", "1d"], "at most 1h"),
+        (["overload", "--rate", "50000", "--runs", "100"], "the limit is"),
+        (["contention", "--clients", "100000"], "the limit is"),
+        (["herd", "--rate", "5"], "does not apply"),
+        (["blip", "--format", "png"], "text|csv|svg|mermaid"),
+        (["blip", "-p", "</text><script>"], "expected name=value"),
+    ],
+)
 def test_bad_requests_are_refused(arguments, cause):
     done = run(SIM, *arguments)
     assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
@@ -115,8 +146,11 @@ def test_text_fits_the_width(width, monkeypatch):
 @pytest.mark.parametrize("no_color, coloured", [("", True), ("1", False)])
 def test_a_terminal_gets_colour_unless_told_not_to(no_color, coloured):
     ours, theirs = pty.openpty()
-    with subprocess.Popen([SIM, "herd", "-p", ""], stdout=theirs,
-                          env={"NO_COLOR": no_color, "TERM": "xterm", "COLUMNS": "30"}):
+    with subprocess.Popen(
+        [SIM, "herd", "-p", ""],
+        stdout=theirs,
+        env={"NO_COLOR": no_color, "TERM": "xterm", "COLUMNS": "30"},
+    ):
         pass
     assert (b"\033[" in os.read(ours, 4096)) == coloured
 

@@ -13,8 +13,12 @@ ASK = "sh -c 'printf pass%s word: >/dev/tty; read -r p </dev/tty; echo \"got<$p>
 
 @pytest.fixture
 def terminal():
-    environment = {**os.environ, "PS1": "ready> ", "TERM": "dumb",
-                   "PATH": f"{BUILD}/bin:{os.environ['PATH']}"}
+    environment = {
+        **os.environ,
+        "PS1": "ready> ",
+        "TERM": "dumb",
+        "PATH": f"{BUILD}/bin:{os.environ['PATH']}",
+    }
     bash = pexpect.spawn("bash", ["--norc", "-i"], env=environment, encoding="utf-8", timeout=20)
     bash.expect("ready> ")
     yield bash
@@ -31,7 +35,8 @@ def status_at_prompt(terminal):
 @pytest.mark.parametrize("body", ["exec sleep 100", "false"], ids=["attempt", "wait"])
 def test_ctrl_c_ends_a_shell_loop(terminal, body):
     Path("loop").write_text(
-        f"for i in 1 2 3; do again -T 1m -b fixed -d 1h sh -c 'echo >>runs; {body}'; done")
+        f"for i in 1 2 3; do again -T 1m -b fixed -d 1h sh -c 'echo >>runs; {body}'; done"
+    )
     terminal.sendline("bash loop")
     wait_until(runs)
     if body == "false":

@@ -1,0 +1,34 @@
+/* One response, as it is collected. */
+#ifndef AGAIN_CURL_REPLY_H
+#define AGAIN_CURL_REPLY_H
+
+#include <again/curl.h>
+
+/* Zeroed, it is empty. */
+typedef struct again_reply {
+    int status;
+    struct curl_slist *headers;
+    struct curl_slist **last_header; /* the link that points to it */
+    char *body;
+    size_t body_size, body_room;
+} again_reply;
+
+/* Both return false when out of memory. */
+bool again_reply_add_header(again_reply *reply, const char *line, size_t size);
+bool again_reply_add_body(again_reply *reply, const char *data, size_t size, size_t limit);
+
+/* Frees what *to held, and leaves *from empty. */
+void again_reply_move(again_reply *to, again_reply *from);
+void again_reply_clear(again_reply *reply);
+/* The response shares the reply's memory. */
+again_curl_response again_reply_view(const again_reply *reply);
+
+/* The first value for `name` in a list of "Name: value" lines, or NULL. */
+const char *again_header_in(const struct curl_slist *headers, const char *name);
+/* Reads digits and moves *text past them. */
+bool again_take_count(const char **text, uint64_t *out);
+/* The length of the body as the caller will get it, or 0 if that is unknown. */
+uint64_t again_reply_length(const again_reply *reply);
+bool again_reply_is_encoded(const again_reply *reply);
+
+#endif

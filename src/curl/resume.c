@@ -1,0 +1,79 @@
+/* Continuing a cut download, by the rules of RFC 9110, sections 13.1.5 and 14. */
+#include "transfer.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { STATUS_OK = 200, STATUS_PARTIAL = 206, STATUS_BAD_RANGE = 416 };
+
+/* A weak tag allows other bytes, and so does a coding, whose offsets are not the sink's. */
+static const char *strong_tag_of(const again_reply *head)
+{
+    const char *tag = again_header_in(head->headers, "ETag");
+    bool is_strong = tag && tag[0] == '"' && !strchr(tag, '\r');
+    return is_strong && head->status == STATUS_OK && !again_reply_is_encoded(head) ? tag : NULL;
+}
+
+again_reason again_resume_prepare(again_curl_transfer *transfer)
+{
+    const again_curl_request *request = &transfer->request;
+    again_download *download = &transfer->download;
+    const char *tag = strong_tag_of(&download->head);
+    if (!tag || strcmp(request->method, "GET") != 0 || (request->flags & AGAIN_CURL_NO_RESUME) ||
+        again_header_in(request->headers, "Range") || again_header_in(request->headers, "If-Range"))
+        return AGAIN_STOP_CHANGED;
+    if (!download->if_range && asprintf(&download->if_range, "If-Range: %s", tag) < 0) {
+        download->if_range = NULL;
+        return AGAIN_STOP_LOCAL;
+    }
+    snprintf(download->range, sizeof download->range, "Range: bytes=%" PRIu64 "-",
+             download->delivered);
+    return 0;
+}
+
+static bool take_text(const char **text, const char *literal)
+{
+    if (!*text || !curl_strnequal(*text, literal, strlen(literal)))
+        return false;
+    *text += strlen(literal);
+    return true;
+}
+
+static bool has_same_tag(const again_download *download, const again_reply *reply)
+{
+    const char *tag = again_header_in(reply->headers, "ETag");
+    return !tag || strcmp(tag, strong_tag_of(&download->head)) == 0;
+}
+
+bool again_resume_accepts(again_download *download, again_wire *wire)
+{
+    const again_reply *reply = &wire->reply;
+    const char *range = again_header_in(reply->headers, "Content-Range");
+    uint64_t first, last, total = download->total;
+    if (reply->status != STATUS_PARTIAL || again_reply_is_encoded(reply) ||
+        !has_same_tag(download, reply) || !take_text(&range, "bytes ") ||
+        !again_take_count(&range, &first) || !take_text(&range, "-") ||
+        !again_take_count(&range, &last) || !take_text(&range, "/") ||
+        !(take_text(&range, "*") || again_take_count(&range, &total)) || *range)
+        return false;
+
+    /* Without a total, nothing would show that the range reaches the end. */
+    uint64_t length = again_reply_length(reply);
+    if (first != download->delivered || last < first || last >= total ||
+        (download->total && total != download->total) || (length && length != last - first + 1))
+        return false;
+    download->total = total;
+    wire->range_end = last + 1;
+    return true;
+}
+
+/* A chunked body can be cut between its last byte and its end mark. */
+bool again_resume_finds_nothing_left(const again_download *download, const again_reply *reply)
+{
+    const char *range = again_header_in(reply->headers, "Content-Range");
+    uint64_t total;
+    return reply->status == STATUS_BAD_RANGE && has_same_tag(download, reply) &&
+           take_text(&range, "bytes */") && again_take_count(&range, &total) &&
+           total == download->delivered && download->total == 0;
+}

@@ -1,0 +1,203 @@
+/* A request from its first attempt to its end, for blocking callers and for multi loops. */
+#include "transfer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static int open_transfer(again_curl_transfer *transfer, CURL *easy,
+                         const again_curl_request *request, again_context *context)
+{
+    if (!easy || !request)
+        return -EINVAL;
+    transfer->easy = easy;
+    int error = again_request_adopt(transfer, request);
+    if (transfer->is_keyed || again_http_is_idempotent(transfer->request.method))
+        context->flags |= AGAIN_IDEMPOTENT;
+    return error;
+}
+
+/* The core takes any abandoned attempt for applied, but we know whether it was sent. */
+static void abandon_transfer(again_curl_transfer *transfer, again_reason reason, again_ns now)
+{
+    transfer->maybe_applied |= transfer->is_on_the_wire && transfer->wire.phase != WIRE_UNSENT;
+    transfer->is_on_the_wire = false;
+    again_abandon(&transfer->call, reason, now);
+}
+
+static bool begin_transfer_attempt(again_curl_transfer *transfer, again_ns now)
+{
+    again_reply_clear(&transfer->wire.reply);
+    transfer->wire = (again_wire){0};
+    transfer->is_on_the_wire = true;
+    CURLcode result = again_handle_prepare(transfer, now);
+    if (result != CURLE_OK)
+        again_curl_done(transfer, result, now);
+    return result == CURLE_OK;
+}
+
+/* libcurl's result, corrected for what it cannot know or gets wrong. */
+static CURLcode true_result(const again_curl_transfer *transfer, CURLcode result)
+{
+    const again_wire *wire = &transfer->wire;
+    if (wire->stopped_resend)
+        return CURLE_GOT_NOTHING;
+    if (result != CURLE_OK)
+        return result;
+    bool is_short = wire->range_end && transfer->download.delivered < transfer->download.total;
+    return wire->phase != WIRE_IN_BODY || is_short ? CURLE_PARTIAL_FILE : CURLE_OK;
+}
+
+/* Files the attempt's response. Returns whether the sink now has a whole body. */
+static bool keep_response(again_curl_transfer *transfer)
+{
+    again_wire *wire = &transfer->wire;
+    again_download *download = &transfer->download;
+    bool is_complete = transfer->result == CURLE_OK;
+    if (download->delivered == 0) {
+        if (is_complete)
+            again_reply_move(&transfer->last, &wire->reply);
+        return false;
+    }
+    if (download->head.status == 0)
+        again_reply_move(&download->head, &wire->reply);
+    bool is_whole =
+        is_complete && (wire->streams || again_resume_finds_nothing_left(download, &wire->reply));
+    if (wire->streams || is_whole)
+        again_reply_clear(&transfer->last);
+    else if (is_complete)
+        again_reply_move(&transfer->last, &wire->reply);
+    return is_whole;
+}
+
+static again_reply *latest_response(again_curl_transfer *transfer)
+{
+    return transfer->last.status ? &transfer->last : &transfer->download.head;
+}
+
+static again_outcome judge_response(again_curl_transfer *transfer)
+{
+    const again_reply *reply = latest_response(transfer);
+    again_outcome outcome = again_verdict_on_response(reply, transfer->is_keyed);
+    if (!transfer->request.judge)
+        return outcome;
+    again_curl_response response = again_reply_view(reply);
+    response.retry = *again_status_of(&transfer->call);
+    return transfer->request.judge(&response, outcome, transfer->request.user);
+}
+
+/* The sink cannot give bytes back. Once it has some, the call can end with all of them, or go on
+ * to get the rest. Anything else is a reason to stop. */
+static again_reason check_download(again_curl_transfer *transfer, again_outcome outcome,
+                                   bool is_whole)
+{
+    bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
+    if (transfer->download.delivered == 0 || (is_whole && !is_retryable))
+        return 0;
+    return is_retryable && !is_whole ? again_resume_prepare(transfer) : AGAIN_STOP_CHANGED;
+}
+
+void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns now)
+{
+    if (!transfer->is_on_the_wire) {
+        abandon_transfer(transfer, AGAIN_STOP_INVALID, now);
+        return;
+    }
+    const again_wire *wire = &transfer->wire;
+    transfer->result = result = true_result(transfer, result);
+    again_reason stop = result == CURLE_OUT_OF_MEMORY ? AGAIN_STOP_LOCAL : wire->stop;
+    again_outcome outcome = {0};
+    if (result != CURLE_OK)
+        outcome = again_verdict_on_failure(result, wire, transfer->is_keyed);
+    bool is_whole = keep_response(transfer);
+    if (result == CURLE_OK) {
+        outcome = judge_response(transfer);
+        stop = 0;
+    }
+    if (stop || (stop = check_download(transfer, outcome, is_whole))) {
+        abandon_transfer(transfer, stop, now);
+        return;
+    }
+    transfer->maybe_applied |=
+        outcome.verdict == AGAIN_UNSURE || (result != CURLE_OK && wire->phase != WIRE_UNSENT);
+    transfer->is_on_the_wire = false;
+    again_report(&transfer->call, outcome, now);
+}
+
+static again_reason close_transfer(again_curl_transfer *transfer, again_curl_response *response)
+{
+    const again_status *status = again_status_of(&transfer->call);
+    if (response) {
+        again_reply *reply = latest_response(transfer);
+        *response = again_reply_view(reply);
+        *reply = (again_reply){0};
+        response->result = transfer->result;
+        response->retry = *status;
+        response->retry.flags &= ~(uint32_t)AGAIN_MAYBE_APPLIED;
+        response->retry.flags |= transfer->maybe_applied ? AGAIN_MAYBE_APPLIED : 0;
+    }
+    if (transfer->easy)
+        again_handle_restore(transfer->easy);
+    again_reply_clear(&transfer->wire.reply);
+    again_reply_clear(&transfer->download.head);
+    again_reply_clear(&transfer->last);
+    free(transfer->download.if_range);
+    free(transfer->key_header);
+    return status->reason;
+}
+
+again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
+                                const again_policy *policy, const again_context *context,
+                                again_curl_response *response)
+{
+    again_context own = context ? *context : (again_context){0};
+    again_curl_transfer transfer = {.cancel = own.cancel};
+    int error = open_transfer(&transfer, easy, request, &own);
+    again_begin(&transfer.call, policy, &own);
+    if (error) {
+        transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
+        abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL,
+                         again_now());
+    }
+    while (again_next(&transfer.call)) {
+        if (begin_transfer_attempt(&transfer, again_now())) {
+            CURLcode result = curl_easy_perform(easy);
+            again_curl_done(&transfer, result, again_now());
+        }
+    }
+    return close_transfer(&transfer, response);
+}
+
+int again_curl_start(CURL *easy, const again_curl_request *request, const again_policy *policy,
+                     const again_context *context, again_ns now, again_curl_transfer **out)
+{
+    again_context own = context ? *context : (again_context){0};
+    again_curl_transfer *transfer = calloc(1, sizeof *transfer);
+    int error = transfer ? open_transfer(transfer, easy, request, &own) : -ENOMEM;
+    if (error) {
+        free(transfer);
+        return error;
+    }
+    again_init(&transfer->call, policy, &own, now);
+    *out = transfer;
+    return 0;
+}
+
+again_action again_curl_step(again_curl_transfer *transfer, again_ns now, again_ns *until)
+{
+    if (transfer->is_on_the_wire)
+        abandon_transfer(transfer, AGAIN_STOP_INVALID, now);
+    again_action action;
+    do
+        action = again_step(&transfer->call, now, until);
+    while (action == AGAIN_GO && !begin_transfer_attempt(transfer, now));
+    return action;
+}
+
+again_reason again_curl_finish(again_curl_transfer *transfer, again_ns now,
+                               again_curl_response *response)
+{
+    abandon_transfer(transfer, AGAIN_STOP_CANCELLED, now);
+    again_reason reason = close_transfer(transfer, response);
+    free(transfer);
+    return reason;
+}

@@ -1,0 +1,155 @@
+/* libcurl's callbacks: following one attempt on the wire. */
+#include "transfer.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_HEADER_BYTES = 256 << 10 };
+
+static bool stop_attempt(again_wire *wire, again_reason reason)
+{
+    wire->stop = reason;
+    return false;
+}
+
+/* When a reused connection dies before the response, libcurl sends the request anew, even a POST,
+ * and no option prevents it. It calls this before each send, so a second call with no response
+ * since the first is that resend. After a response it is a redirect or an auth round. */
+int again_wire_before_send(void *transfer, char *remote, char *local, int remote_port,
+                           int local_port)
+{
+    (void)remote, (void)local, (void)remote_port, (void)local_port;
+    again_wire *wire = &((again_curl_transfer *)transfer)->wire;
+    if (wire->phase == WIRE_SENT || wire->phase == WIRE_IN_HEADERS) {
+        wire->stopped_resend = true;
+        return CURL_PREREQFUNC_ABORT;
+    }
+    again_reply_clear(&wire->reply);
+    *wire = (again_wire){.phase = WIRE_SENT};
+    return CURL_PREREQFUNC_OK;
+}
+
+size_t again_wire_read(char *buffer, size_t one, size_t size, void *user)
+{
+    (void)one;
+    again_curl_transfer *transfer = user;
+    const again_curl_request *request = &transfer->request;
+    uint64_t left = request->body_size - transfer->wire.body_offset;
+    if (left < size)
+        size = (size_t)left;
+    if (size == 0)
+        return 0;
+    int64_t count = request->source(buffer, size, transfer->wire.body_offset, request->user);
+    if (count <= 0 || (uint64_t)count > size) {
+        stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
+        return CURL_READFUNC_ABORT;
+    }
+    transfer->wire.body_offset += (uint64_t)count;
+    return (size_t)count;
+}
+
+int again_wire_seek(void *transfer, curl_off_t offset, int origin)
+{
+    if (origin != SEEK_SET || offset != 0)
+        return CURL_SEEKFUNC_CANTSEEK;
+    ((again_curl_transfer *)transfer)->wire.body_offset = 0;
+    return CURL_SEEKFUNC_OK;
+}
+
+static bool begin_body(again_curl_transfer *transfer)
+{
+    again_wire *wire = &transfer->wire;
+    again_download *download = &transfer->download;
+    if (wire->reply.status < 200) {
+        again_reply_clear(&wire->reply);
+        wire->phase = WIRE_SENT;
+        return true;
+    }
+    wire->phase = WIRE_IN_BODY;
+    wire->streams = transfer->request.sink && is_success_status(wire->reply.status);
+    if (wire->streams && download->delivered == 0)
+        download->total = again_reply_length(&wire->reply);
+    else if (wire->streams && !again_resume_accepts(download, wire))
+        return stop_attempt(wire, AGAIN_STOP_CHANGED);
+    return true;
+}
+
+static bool take_header_line(again_curl_transfer *transfer, const char *line, size_t size)
+{
+    again_wire *wire = &transfer->wire;
+    wire->header_bytes += size;
+    if (wire->header_bytes > MOST_HEADER_BYTES)
+        return stop_attempt(wire, AGAIN_STOP_TOO_LARGE);
+    if (wire->phase == WIRE_SENT) {
+        long status = 0;
+        curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+        wire->reply.status = (int)status;
+        wire->phase = WIRE_IN_HEADERS;
+        return true;
+    }
+    if (wire->phase != WIRE_IN_HEADERS) /* a proxy's answer to CONNECT, or a trailer */
+        return true;
+    if (line[0] == '\r' || line[0] == '\n')
+        return begin_body(transfer);
+    return again_reply_add_header(&wire->reply, line, size) || stop_attempt(wire, AGAIN_STOP_LOCAL);
+}
+
+size_t again_wire_header(char *line, size_t one, size_t size, void *transfer)
+{
+    (void)one;
+    return size > 0 && take_header_line(transfer, line, size) ? size : 0;
+}
+
+static void show_download(const again_curl_request *request, uint64_t done, uint64_t total)
+{
+    if (request->progress && request->body_size == 0)
+        request->progress(done, total, request->user);
+}
+
+static bool deliver_body(again_curl_transfer *transfer, const char *data, size_t size)
+{
+    again_download *download = &transfer->download;
+    if (transfer->wire.range_end && size > transfer->wire.range_end - download->delivered)
+        return stop_attempt(&transfer->wire, AGAIN_STOP_CHANGED);
+    if (!transfer->request.sink(data, size, transfer->request.user))
+        return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
+    download->delivered += size;
+    show_download(&transfer->request, download->delivered, download->total);
+    return true;
+}
+
+static bool keep_body(again_curl_transfer *transfer, const char *data, size_t size)
+{
+    again_reply *reply = &transfer->wire.reply;
+    size_t limit = (size_t)transfer->request.max_response_size;
+    uint64_t length = again_reply_length(reply);
+    if (size > limit - reply->body_size || length > limit)
+        return stop_attempt(&transfer->wire, AGAIN_STOP_TOO_LARGE);
+    if (!again_reply_add_body(reply, data, size, limit))
+        return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
+    if (is_success_status(reply->status))
+        show_download(&transfer->request, reply->body_size, length);
+    return true;
+}
+
+size_t again_wire_write(char *data, size_t one, size_t size, void *user)
+{
+    (void)one;
+    again_curl_transfer *transfer = user;
+    if (size == 0)
+        return 0;
+    return (transfer->wire.streams ? deliver_body : keep_body)(transfer, data, size) ? size : 0;
+}
+
+int again_wire_tick(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                    curl_off_t sent)
+{
+    (void)to_get, (void)got, (void)to_send;
+    again_curl_transfer *transfer = user;
+    const again_curl_request *request = &transfer->request;
+    if (request->progress && request->body_size > 0)
+        request->progress((uint64_t)sent, request->body_size, request->user);
+    if (again_cancel_triggered(transfer->cancel))
+        transfer->wire.stop = AGAIN_STOP_CANCELLED;
+    return transfer->wire.stop == AGAIN_STOP_CANCELLED;
+}
