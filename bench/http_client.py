@@ -12,7 +12,10 @@ def run(build: Path) -> None:
     with nginx(build, SMALL_REPLY) as port:
         command = [str(build / "bench/bench_request"), f"http://127.0.0.1:{port}/"]
         pairs = [
-            [float(word) / 1000 for word in subprocess.check_output(command, env={}).split()]
+            [
+                float(word) / 1000
+                for word in subprocess.check_output(command, env={"no_proxy": "*"}).split()
+            ]
             for _ in range(5)
         ]
     ours, bare = sorted(pairs, key=lambda pair: pair[0] / pair[1])[2]

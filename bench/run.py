@@ -4,6 +4,7 @@ from pathlib import Path
 
 import command
 import http_client
+import keys
 import library
 import simulator
 
@@ -12,6 +13,7 @@ BENCHMARKS = {
     "simulator": simulator.run,
     "command": command.run,
     "http": http_client.run,
+    "keys": keys.run,
 }
 
 for name in sys.argv[2:] or BENCHMARKS:

@@ -15,6 +15,11 @@ macro(again_import_part name prefix module)
 endmacro()
 
 again_import_part(curl LIBCURL libcurl)
+again_import_part(keys LIBCRYPTO libcrypto)
+if(again_keys_FOUND)
+  again_import_part(keys-sqlite SQLITE sqlite3)
+  again_import_part(keys-postgres LIBPQ libpq)
+endif()
 
 foreach(component ${again_FIND_COMPONENTS})
   if(again_FIND_REQUIRED_${component} AND NOT again_${component}_FOUND)

@@ -1,8 +1,10 @@
 """Real servers on loopback, for the tests and the benchmarks."""
+import os
 import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -71,3 +73,52 @@ def nginx(folder: Path, site: str, listen: str = "") -> Iterator[int]:
     )
     with serving([system_program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"], port):
         yield port
+
+
+def postgres_program(name: str) -> str:
+    """Debian keeps the server's programs off the PATH."""
+    versions = Path("/usr/lib/postgresql").glob(f"*/bin/{name}")
+    return str(max(versions, key=lambda path: float(path.parts[-3]), default=name))
+
+
+class Postgres:
+    """A server of our own, in a temporary directory."""
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="again-postgres-", dir="/tmp"))
+        self.user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def control(self, program: str, *arguments: str) -> None:
+        subprocess.run(
+            [postgres_program(program), "-D", str(self.folder / "data"), *arguments],
+            user=self.user,
+            cwd=self.folder,
+            env={"LC_ALL": "C"},
+            check=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            timeout=120,
+        )
+
+    def start(self) -> None:
+        settings = f"-h 127.0.0.1 -p {self.port} -k '' -c max_connections=150"
+        self.control("pg_ctl", "start", "-o", settings, "-l", str(self.folder / "log"))
+
+    def stop(self) -> None:
+        """As in a crash: no checkpoint, and no goodbye to its clients."""
+        self.control("pg_ctl", "stop", "-m", "immediate")
+
+    def uri(self, database: str = "postgres") -> str:
+        return f"postgresql://again@127.0.0.1:{self.port}/{database}"
+
+    def __enter__(self) -> "Postgres":
+        self.control("initdb", "-U", "again", "--auth=trust", "--no-sync", "-E", "UTF8")
+        self.start()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.stop()
+        shutil.rmtree(self.folder)

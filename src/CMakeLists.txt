@@ -20,3 +20,36 @@ if(LIBCURL_FOUND)
     SOURCES curl/handle.c curl/reply.c curl/request.c curl/resume.c curl/transfer.c curl/verdict.c
             curl/wire.c)
 endif()
+
+again_find(LIBCRYPTO libcrypto libssl-dev "libagain-keys, again-keys and again-proxy")
+again_find(SQLITE "sqlite3>=3.35" libsqlite3-dev "libagain-keys-sqlite, again-keys and again-proxy")
+again_find(LIBPQ "libpq>=14" libpq-dev "libagain-keys-postgres, again-keys and again-proxy")
+if(LIBCRYPTO_FOUND)
+  again_library(again-keys
+    DESCRIPTION "Idempotency keys: what the backends share"
+    HEADERS keys.h
+    EXPORTS again-keys.map
+    PARTS again
+    LINK PkgConfig::LIBCRYPTO
+    REQUIRES_PRIVATE libcrypto
+    SOURCES keys/batch.c keys/claim.c keys/header.c keys/single.c keys/store.c keys/task.c
+            keys/upkeep.c)
+endif()
+if(LIBCRYPTO_FOUND AND SQLITE_FOUND)
+  again_library(again-keys-sqlite
+    DESCRIPTION "Idempotency keys in SQLite"
+    EXPORTS again-keys-sqlite.map
+    PARTS again-keys
+    LINK PkgConfig::SQLITE
+    REQUIRES sqlite3
+    SOURCES keys/sqlite/open.c keys/sqlite/run.c)
+endif()
+if(LIBCRYPTO_FOUND AND LIBPQ_FOUND)
+  again_library(again-keys-postgres
+    DESCRIPTION "Idempotency keys in PostgreSQL"
+    EXPORTS again-keys-postgres.map
+    PARTS again-keys
+    LINK PkgConfig::LIBPQ
+    REQUIRES libpq
+    SOURCES keys/postgres/connect.c keys/postgres/open.c keys/postgres/run.c keys/postgres/trip.c)
+endif()

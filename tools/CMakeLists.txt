@@ -27,3 +27,11 @@ again_program(again-sim LINK m
   SOURCES again-sim/agenda.c again-sim/chart.c again-sim/main.c again-sim/mermaid.c
           again-sim/options.c again-sim/progress.c again-sim/scenario.c again-sim/server.c
           again-sim/simulate.c again-sim/svg.c again-sim/table.c again-sim/tally.c again-sim/text.c)
+
+if(TARGET again-keys-sqlite AND TARGET again-keys-postgres)
+  add_library(tools-store STATIC common/json.c common/store.c)
+  target_link_libraries(tools-store PUBLIC tools-common again-keys-sqlite-static
+                        again-keys-postgres-static)
+  again_program(again-keys LINK tools-store
+    SOURCES again-keys/commands.c again-keys/main.c again-keys/show.c)
+endif()

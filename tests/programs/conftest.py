@@ -4,6 +4,8 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 from scripted import ScriptedServer  # noqa: E402
+from servers import Postgres  # noqa: E402
+from stores import PostgresStore, SqliteStore  # noqa: E402
 from support import BUILD, output_of  # noqa: E402
 
 
@@ -60,3 +62,24 @@ def certificate(tmp_path_factory):
     )
     (folder / "both").write_text((folder / "crt").read_text() + (folder / "key").read_text())
     return folder / "both"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    return SqliteStore(tmp_path / "keys.db")
+
+
+@pytest.fixture
+def postgres_store(postgres):
+    return PostgresStore(postgres)
+
+
+@pytest.fixture(params=["sqlite_store", "postgres_store"])
+def store(request):
+    return request.getfixturevalue(request.param)

@@ -104,5 +104,5 @@ def test_the_c_examples_in_the_docs_compile(pkg_config, code):
         "-shared",
         "-fPIC",
         "example.c",
-        *pkg_config("again-curl"),
+        *pkg_config("again-curl", "again-keys-sqlite", "again-keys-postgres"),
     )

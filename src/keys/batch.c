@@ -1,0 +1,111 @@
+/* Carrying out items together. In each round, every unfinished one runs a statement, and they
+ * share a commit. New keys and completions need one round. */
+#include "task.h"
+
+#include <again/again.h>
+#include <errno.h>
+#include <stdlib.h>
+
+typedef struct batch {
+    again_keys *keys;
+    again_task *tasks;
+    again_statement *statements;
+    size_t count; /* of unfinished tasks */
+    bool in_transaction;
+    again_ns began;
+} batch;
+
+/* Everyone locks rows in one order, so batches cannot deadlock. One key's items keep theirs. */
+static int by_key(const void *one, const void *other)
+{
+    const again_task *a = one, *b = other;
+    int order = strcmp(a->claim->scope, b->claim->scope);
+    if (order == 0)
+        order = strcmp(a->claim->key, b->claim->key);
+    return order ? order : (a->item > b->item) - (a->item < b->item);
+}
+
+/* Whether the others are worth another go without the statement that failed. The time limit is
+ * for a lock on the whole table, which would make each of them wait in turn. */
+static bool can_spare_the_rest(const batch *work, int error)
+{
+    bool has_culprit = false;
+    for (size_t i = 0; i < work->count; i++)
+        has_culprit |= work->statements[i].is_to_blame;
+    return has_culprit && error != -ECONNRESET && !work->in_transaction &&
+           again_now() - work->began < 3 * work->keys->settings.timeout;
+}
+
+static void run_round(batch *work)
+{
+    for (size_t i = 0; i < work->count; i++)
+        work->statements[i] = again_task_statement(&work->tasks[i]);
+    int error = work->keys->backend->run(work->keys, work->statements, work->count);
+    bool spares = error && can_spare_the_rest(work, error);
+
+    size_t unfinished = 0;
+    for (size_t i = 0; i < work->count; i++) {
+        again_task *task = &work->tasks[i];
+        if (error && (!spares || work->statements[i].is_to_blame))
+            again_task_fail(task, error);
+        else if (error || again_task_advance(task))
+            work->tasks[unfinished++] = *task;
+    }
+    work->count = unfinished;
+}
+
+static int check_mode(const batch *work, bool wants_transaction)
+{
+    if (work->in_transaction == wants_transaction)
+        return 0;
+    return keys_fail(work->keys, -EINVAL, "%s",
+                     wants_transaction ? "no transaction is open; attach a connection and begin one"
+                                       : "a claim in an open transaction would not be durable; "
+                                         "use again_keys_claim_in_transaction");
+}
+
+static void begin_tasks(batch *work, again_keys_item *items, size_t count, bool in_transaction)
+{
+    for (size_t i = 0; i < count; i++) {
+        again_task task;
+        if (!again_task_begin(&task, work->keys, &items[i]))
+            continue;
+        int error = items[i].action == AGAIN_KEYS_CLAIM ? check_mode(work, in_transaction) : 0;
+        if (!work->tasks || !work->statements)
+            error = keys_fail(work->keys, -ENOMEM, "out of memory");
+        if (error)
+            again_task_fail(&task, error);
+        else if (work->tasks)
+            work->tasks[work->count++] = task;
+    }
+}
+
+int again_keys_carry_out(again_keys *keys, again_keys_item *items, size_t count,
+                         bool in_transaction)
+{
+    if (count == 0)
+        return 0;
+    batch work = {.keys = keys,
+                  .tasks = calloc(count, sizeof(again_task)),
+                  .statements = calloc(count, sizeof(again_statement)),
+                  .in_transaction = keys->backend->in_transaction(keys),
+                  .began = again_now()};
+    begin_tasks(&work, items, count, in_transaction);
+    if (work.count > 1)
+        qsort(work.tasks, work.count, sizeof(again_task), by_key);
+    while (work.count > 0)
+        run_round(&work);
+    free(work.tasks);
+    free(work.statements);
+
+    for (size_t i = 0; i < count; i++)
+        if (items[i].outcome < 0)
+            return items[i].outcome;
+    return 0;
+}
+
+int again_keys_batch(again_keys *keys, again_keys_item *items, size_t count)
+{
+    return keys && (items || count == 0) ? again_keys_carry_out(keys, items, count, false)
+                                         : -EINVAL;
+}

@@ -1,0 +1,62 @@
+/* What the files of libagain-keys share. */
+#ifndef AGAIN_KEYS_CLAIM_H
+#define AGAIN_KEYS_CLAIM_H
+
+#include "backend.h"
+
+#include <string.h>
+
+#define keys_fail again_keys_private_fail
+
+/* As stored. */
+enum { STORED_PENDING, STORED_DONE, STORED_DONE_WITHOUT_RESULT };
+/* A version, then the SHA-256 of the request. */
+enum { FINGERPRINT_VERSION = 1, FINGERPRINT_SIZE = 1 + 32 };
+/* Beside the public states. */
+enum { KEY_EXPIRED = AGAIN_KEY_IN_DOUBT + 1, KEY_SETTLED, KEY_DAMAGED };
+
+struct again_claim {
+    again_keys *keys;
+    int state;
+    int64_t fence, claimed;
+    int64_t stored_state;
+    bool has_code, has_result;
+    int32_t code;
+    void *result;
+    size_t result_size;
+    unsigned char fingerprint[FINGERPRINT_SIZE];
+    const char *key;
+    char scope[]; /* and after it the key */
+};
+
+/* What a row means, apart from whose request it is. */
+static inline int state_of_row(const again_row *row)
+{
+    bool is_over = row->numbers[ROW_EXPIRES] <= row->numbers[ROW_NOW];
+    switch (row->numbers[ROW_STATE]) {
+    case STORED_PENDING:
+        return is_over ? AGAIN_KEY_IN_DOUBT : AGAIN_KEY_BUSY;
+    case STORED_DONE:
+    case STORED_DONE_WITHOUT_RESULT:
+        return is_over ? KEY_EXPIRED : AGAIN_KEY_REPLAY;
+    default:
+        return KEY_DAMAGED;
+    }
+}
+
+static inline again_bytes bytes_of(const char *text)
+{
+    return (again_bytes){text, text ? strlen(text) : 0};
+}
+
+int again_claim_new(again_keys *keys, const again_key *key, again_claim **out);
+/* Copies the result in. False when out of memory. */
+bool again_claim_keep(again_claim *claim, int32_t code, const again_bytes *result);
+/* Takes on what a fetched row says. Returns its state, or an error. */
+int again_claim_read_row(again_claim *claim, const again_row *row, bool any_request);
+
+/* Carries the items out, and returns the outcome of the first that failed, or 0. */
+int again_keys_carry_out(again_keys *keys, again_keys_item *items, size_t count,
+                         bool in_transaction);
+
+#endif

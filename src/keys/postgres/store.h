@@ -1,0 +1,48 @@
+#ifndef AGAIN_KEYS_POSTGRES_STORE_H
+#define AGAIN_KEYS_POSTGRES_STORE_H
+
+#include "../backend.h"
+
+#include <libpq-fe.h>
+
+typedef struct postgres_store {
+    again_keys keys;
+    PGconn *db;
+    char *uri;        /* NULL if the connection is the application's */
+    bool is_prepared; /* our statements, on this connection */
+} postgres_store;
+
+static inline postgres_store *postgres_store_of(again_keys *keys)
+{
+    return (postgres_store *)(void *)keys;
+}
+
+static inline int timeout_milliseconds(const postgres_store *store)
+{
+    return (int)((store->keys.settings.timeout - 1) / AGAIN_MS(1)) + 1;
+}
+
+/* One trip to the server and back, within the timeout. `send` queues commands, returning how many
+ * or -1, and `take` gets each one's result. They run in the open transaction, or else in one of
+ * their own. */
+typedef struct again_trip {
+    int (*send)(postgres_store *store, void *subject);
+    void (*take)(void *subject, int index, const PGresult *result);
+    void *subject;
+    bool writes;
+    int failed_at; /* set to the index of the command that failed, or -1 */
+} again_trip;
+
+/* trip.c */
+int again_postgres_trip(postgres_store *store, again_trip *trip);
+/* Runs commands without parameters, up to a NULL. *number is the last one's first value, or -1. */
+int again_postgres_execute(postgres_store *store, const char *const *commands, int64_t *number);
+int64_t again_postgres_number(const PGresult *result, int row, int column);
+
+/* connect.c: connects if the connection is ours and is gone. */
+int again_postgres_ensure_connection(postgres_store *store);
+
+/* run.c */
+int again_postgres_run(again_keys *keys, again_statement *statements, size_t count);
+
+#endif

@@ -1,0 +1,163 @@
+/* Talking to PostgreSQL in pipeline mode, without blocking, so that a silent server times out. */
+#include "store.h"
+
+#include <again/again.h>
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+
+/* So that the server's own lock timeout, which has a clean outcome, comes first. */
+#define GRACE AGAIN_MS(500)
+
+typedef struct journey {
+    postgres_store *store;
+    again_trip *trip;
+    again_ns deadline;
+    int error;
+    bool is_lost; /* the connection cannot be used again */
+} journey;
+
+static const struct {
+    const char *prefix;
+    int error;
+} sql_states[] = {
+    {"40", -EAGAIN},    /* serialization failure, deadlock */
+    {"55P03", -EAGAIN}, /* lock timeout */
+    {"57014", -EAGAIN}, /* cancelled, or a statement timeout */
+    {"25P02", -EINVAL}, /* the application's transaction has already failed */
+    {"42501", -EIO},    /* no privilege */
+    {"42", -EPROTO},    /* a table or column is not as expected */
+    {"", -EIO},
+};
+
+static void lose_connection(journey *way, const char *cause)
+{
+    if (way->is_lost)
+        return;
+    way->is_lost = true;
+    if (!way->error) /* after a refusal it is certain that nothing was committed */
+        way->error = again_keys_private_fail(
+            &way->store->keys, way->trip->writes ? -ECONNRESET : -EIO, "PostgreSQL: %s%s",
+            way->trip->writes ? "the change may have been committed: " : "", cause);
+}
+
+static void note_failure(journey *way, const PGresult *result, int index)
+{
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    const char *severity = PQresultErrorField(result, PG_DIAG_SEVERITY_NONLOCALIZED);
+    const char *message = PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    if (!state || !severity || !message || strcmp(severity, "ERROR") != 0) {
+        lose_connection(way, PQresultErrorMessage(result));
+        return;
+    }
+    size_t rule = 0;
+    while (strncmp(state, sql_states[rule].prefix, strlen(sql_states[rule].prefix)) != 0)
+        rule++;
+    way->trip->failed_at = index;
+    way->error = again_keys_private_fail(&way->store->keys, sql_states[rule].error,
+                                         "PostgreSQL: %s", message);
+}
+
+static bool await_result(journey *way)
+{
+    PGconn *db = way->store->db;
+    while (!way->is_lost && PQisBusy(db)) {
+        int unsent = PQflush(db);
+        if (unsent >= 0 && !PQisBusy(db)) /* flushing may read */
+            break;
+        again_ns left = way->deadline - again_now();
+        struct pollfd watch = {PQsocket(db), (short)(POLLIN | (unsent > 0 ? POLLOUT : 0)), 0};
+        if (left <= 0)
+            lose_connection(way, "the server did not answer in time");
+        else if (unsent < 0 ||
+                 (poll(&watch, 1, (int)(left / AGAIN_MS(1)) + 1) > 0 && !PQconsumeInput(db)))
+            lose_connection(way, PQerrorMessage(db));
+    }
+    return !way->is_lost;
+}
+
+/* Each command's result is followed by a NULL. A failed commit is one result more. */
+static void collect_results(journey *way, int count)
+{
+    for (int index = 0, gaps = 0; await_result(way);) {
+        PGresult *result = PQgetResult(way->store->db);
+        ExecStatusType status = PQresultStatus(result);
+        gaps = result ? 0 : gaps + 1;
+        if (gaps > 1)
+            lose_connection(way, PQerrorMessage(way->store->db));
+        else if (result && status == PGRES_FATAL_ERROR)
+            note_failure(way, result, index < count ? index : -1);
+        else if (result && index < count && !way->error && way->trip->take)
+            way->trip->take(way->trip->subject, index, result);
+        index += result != NULL;
+        PQclear(result);
+        if (status == PGRES_PIPELINE_SYNC)
+            return;
+    }
+}
+
+int again_postgres_trip(postgres_store *store, again_trip *trip)
+{
+    PGconn *db = store->db;
+    trip->failed_at = -1;
+    if (PQstatus(db) != CONNECTION_OK || PQpipelineStatus(db) != PQ_PIPELINE_OFF ||
+        !PQenterPipelineMode(db))
+        return again_keys_private_fail(&store->keys, -EIO,
+                                       "PostgreSQL: the connection is lost or busy; reset it");
+    int was_nonblocking = PQisnonblocking(db);
+    journey way = {store, trip, again_now() + store->keys.settings.timeout + GRACE, 0, false};
+    int count = PQsetnonblocking(db, 1) == 0 ? trip->send(store, trip->subject) : -1;
+    if (count < 0 || !PQpipelineSync(db))
+        lose_connection(&way, PQerrorMessage(db));
+    collect_results(&way, count);
+
+    if (way.is_lost && store->uri) {
+        PQfinish(db);
+        store->db = NULL;
+        return way.error;
+    }
+    PQexitPipelineMode(db);
+    PQsetnonblocking(db, was_nonblocking);
+    return way.error;
+}
+
+/* Results are binary, so an integer of any width is big-endian. */
+int64_t again_postgres_number(const PGresult *result, int row, int column)
+{
+    const unsigned char *bytes = (const unsigned char *)PQgetvalue(result, row, column);
+    int size = PQgetlength(result, row, column);
+    uint64_t number = size > 0 && bytes[0] >= 0x80 ? UINT64_MAX : 0;
+    for (int i = 0; i < size; i++)
+        number = number << 8 | bytes[i];
+    return (int64_t)number;
+}
+
+typedef struct script {
+    const char *const *commands;
+    int64_t number;
+} script;
+
+static int send_script(postgres_store *store, void *subject)
+{
+    int count = 0;
+    for (const char *const *command = ((script *)subject)->commands; *command; command++, count++)
+        if (!PQsendQueryParams(store->db, *command, 0, NULL, NULL, NULL, NULL, 1))
+            return -1;
+    return count;
+}
+
+static void take_number(void *subject, int index, const PGresult *result)
+{
+    (void)index;
+    ((script *)subject)->number = PQntuples(result) > 0 ? again_postgres_number(result, 0, 0) : -1;
+}
+
+int again_postgres_execute(postgres_store *store, const char *const *commands, int64_t *number)
+{
+    script run = {commands, -1};
+    int error = again_postgres_trip(
+        store, &(again_trip){.send = send_script, .take = take_number, .subject = &run});
+    if (number)
+        *number = run.number;
+    return error;
+}

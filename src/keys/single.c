@@ -1,0 +1,104 @@
+/* The functions for one key. Each step is a batch of one. */
+#include "claim.h"
+
+#include <errno.h>
+
+static int claim_one(again_keys *keys, const again_key *key, bool in_transaction, again_claim **out)
+{
+    if (!keys || !key || !out)
+        return -EINVAL;
+    again_keys_item item = {.action = AGAIN_KEYS_CLAIM, .key = *key};
+    if (again_keys_carry_out(keys, &item, 1, in_transaction) == 0)
+        *out = item.claim;
+    return item.outcome;
+}
+
+int again_keys_claim(again_keys *keys, const again_key *key, again_claim **out)
+{
+    return claim_one(keys, key, false, out);
+}
+
+int again_keys_claim_in_transaction(again_keys *keys, const again_key *key, again_claim **out)
+{
+    return claim_one(keys, key, true, out);
+}
+
+static int act_on(again_claim *claim, again_keys_item item)
+{
+    item.claim = claim;
+    return claim ? again_keys_batch(claim->keys, &item, 1) : -EINVAL;
+}
+
+int again_claim_complete(again_claim *claim, int32_t code, again_bytes result)
+{
+    return act_on(claim,
+                  (again_keys_item){.action = AGAIN_KEYS_COMPLETE, .code = code, .result = result});
+}
+
+int again_claim_complete_without_result(again_claim *claim, int32_t code)
+{
+    return act_on(claim,
+                  (again_keys_item){.action = AGAIN_KEYS_COMPLETE_WITHOUT_RESULT, .code = code});
+}
+
+int again_claim_release(again_claim *claim)
+{
+    return act_on(claim, (again_keys_item){.action = AGAIN_KEYS_RELEASE});
+}
+
+int again_claim_abandon(again_claim *claim)
+{
+    return act_on(claim, (again_keys_item){.action = AGAIN_KEYS_ABANDON});
+}
+
+int again_claim_renew(again_claim *claim)
+{
+    return act_on(claim, (again_keys_item){.action = AGAIN_KEYS_RENEW});
+}
+
+int again_claim_take_over(again_claim *claim)
+{
+    return act_on(claim, (again_keys_item){.action = AGAIN_KEYS_TAKE_OVER});
+}
+
+static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
+                           bool in_transaction)
+{
+    int32_t code = 0;
+    again_bytes result = {0};
+    int verdict = work(claim, &code, &result, arg);
+    if (verdict == AGAIN_OK || verdict == AGAIN_PERMANENT) {
+        int error = again_claim_complete(claim, code, result);
+        if (result.data || result.size == 0)
+            again_claim_keep(claim, code, &result);
+        if (error)
+            return in_transaction ? error : AGAIN_KEY_IN_DOUBT;
+        return AGAIN_KEY_ACQUIRED;
+    }
+    if (verdict == AGAIN_TRANSIENT) {
+        int error = again_claim_release(claim);
+        if (error && !in_transaction)
+            return error;
+        return keys_fail(claim->keys, -ECANCELED, "the work failed without taking effect");
+    }
+    again_claim_abandon(claim); /* if this fails, the lease runs out by itself */
+    return keys_fail(claim->keys, in_transaction ? -ECANCELED : AGAIN_KEY_IN_DOUBT,
+                     "the work may or may not have taken effect");
+}
+
+int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
+                   again_claim **out)
+{
+    if (!keys || !work || !out)
+        return -EINVAL;
+    again_claim *claim = NULL;
+    bool in_transaction = keys->backend->in_transaction(keys);
+    int state = claim_one(keys, key, in_transaction, &claim);
+    if (claim && state == AGAIN_KEY_ACQUIRED)
+        state = work_and_record(claim, work, arg, in_transaction);
+    if (state < 0)
+        again_claim_free(claim);
+    else
+        *out = claim;
+    return state;
+}

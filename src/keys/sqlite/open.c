@@ -1,0 +1,168 @@
+/* Opening a SQLite store, and its schema. */
+#include "store.h"
+
+#include <again/again.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* migrations[n] leads from version n to the next. One that was released never changes. */
+static const char *const migrations[SCHEMA_VERSION] = {
+    "CREATE TABLE again_store (version INTEGER NOT NULL, fence_floor INTEGER NOT NULL);"
+    "INSERT INTO again_store VALUES (1, 0);"
+    "CREATE TABLE again_keys (fence INTEGER PRIMARY KEY, scope BLOB NOT NULL, key BLOB NOT NULL,"
+    " fingerprint BLOB NOT NULL, claimed INTEGER NOT NULL, expires INTEGER NOT NULL,"
+    " state INTEGER NOT NULL DEFAULT 0, code INTEGER NOT NULL DEFAULT 0,"
+    " result BLOB NOT NULL DEFAULT x'');"
+    "CREATE UNIQUE INDEX again_keys_by_key ON again_keys (scope, key);"
+    "CREATE INDEX again_keys_by_expiry ON again_keys (expires) WHERE state <> 0;"
+    /* So that a fence is not given out again when its row has gone. */
+    "CREATE TRIGGER again_keys_keep_fence AFTER DELETE ON again_keys BEGIN"
+    " UPDATE again_store SET fence_floor = old.fence WHERE fence_floor < old.fence; END",
+};
+
+static int execute(sqlite_store *store, const char *sql)
+{
+    return again_sqlite_check(store, sqlite3_exec(store->db, sql, NULL, NULL, NULL));
+}
+
+/* -1 if there is no row. */
+static int query_number(sqlite_store *store, const char *sql, int64_t *out)
+{
+    sqlite3_stmt *query;
+    int code = sqlite3_prepare_v2(store->db, sql, -1, &query, NULL);
+    if (!code)
+        code = sqlite3_step(query);
+    *out = code == SQLITE_ROW ? sqlite3_column_int64(query, 0) : -1;
+    int error = again_sqlite_check(store, code);
+    sqlite3_finalize(query);
+    return error;
+}
+
+static int read_version(again_keys *keys, int64_t *version)
+{
+    sqlite_store *store = sqlite_store_of(keys);
+    int error = query_number(store, "SELECT count(*) FROM sqlite_master WHERE name = 'again_store'",
+                             version);
+    if (error || *version == 0)
+        return error;
+    return query_number(store, "SELECT version FROM again_store", version);
+}
+
+/* The version is read again under the lock, as another process may have been quicker. */
+static int migrate(sqlite_store *store)
+{
+    int64_t version = 0;
+    int error = execute(store, "BEGIN IMMEDIATE");
+    if (!error)
+        error = read_version(&store->keys, &version);
+    if (!error)
+        error = again_keys_private_check_version(&store->keys, version);
+    for (; !error && (uint64_t)version < SCHEMA_VERSION; version++)
+        error = execute(store, migrations[version]);
+    if (!error)
+        error = execute(store, "COMMIT");
+    if (error)
+        again_sqlite_roll_back(store);
+    return error;
+}
+
+static again_outcome choose_journal(const again_call *call, void *store)
+{
+    (void)call;
+    return again_from_errno(execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
+}
+
+static int set_up(again_keys *keys, int64_t version)
+{
+    /* The switch to WAL can fail as busy without waiting, when several processes try at once. */
+    again_policy patience = {.attempts = AGAIN_UNLIMITED,
+                             .delay = AGAIN_MS(1),
+                             .max_delay = AGAIN_MS(50),
+                             .deadline = keys->settings.timeout};
+    again_status status;
+    sqlite_store *store = sqlite_store_of(keys);
+    if (store->is_ours && again_run(&patience, NULL, choose_journal, store, &status) != 0)
+        return status.last.code ? status.last.code : -EAGAIN;
+    return version < SCHEMA_VERSION ? migrate(store) : 0;
+}
+
+static bool in_transaction(again_keys *keys)
+{
+    return !sqlite3_get_autocommit(sqlite_store_of(keys)->db);
+}
+
+static void close_store(again_keys *keys)
+{
+    sqlite_store *store = sqlite_store_of(keys);
+    for (size_t i = 0; i < SQLITE_STEPS; i++)
+        sqlite3_finalize(store->prepared[i]);
+    if (store->is_ours)
+        sqlite3_close(store->db);
+}
+
+static const again_backend backend = {again_sqlite_run, in_transaction, read_version, set_up,
+                                      close_store};
+
+/* SQLite would make the file readable by all. Closing any descriptor of a file drops the
+ * process's locks on it, so the mutex keeps other threads from using the new file until then. */
+static int ensure_private_file(const char *path, bool creates)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
+    int error = access(path, F_OK) == 0 ? 0 : errno;
+    if (error == ENOENT && creates) {
+        int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+        error = fd < 0 || close(fd) != 0 ? errno : 0;
+    }
+    pthread_mutex_unlock(&mutex);
+    return error;
+}
+
+static int connect_to_file(sqlite_store *store, const char *path)
+{
+    again_keys *keys = &store->keys;
+    if (!path || !*path)
+        return again_keys_private_fail(keys, -EINVAL, "the store needs a path");
+    int error = ensure_private_file(path, !(keys->settings.flags & AGAIN_KEYS_NO_CREATE));
+    if (error)
+        return again_keys_private_fail(keys, error == ENOENT ? -ENOENT : -EIO, "cannot open %s: %s",
+                                       path, strerror(error));
+
+    /* A path is only a path, even if it looks like a URI or is ":memory:". */
+    char *plain = sqlite3_mprintf("%s%s", *path == '/' ? "" : "./", path);
+    store->is_ours = true;
+    error = again_sqlite_check(
+        store, plain ? sqlite3_open_v2(plain, &store->db,
+                                       SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)
+                     : SQLITE_NOMEM);
+    sqlite3_free(plain);
+    if (!error)
+        sqlite3_busy_timeout(store->db, (int)(keys->settings.timeout / AGAIN_MS(1)) + 1);
+    return error;
+}
+
+int again_keys_open_sqlite(const char *path, const again_keys_settings *settings, again_keys **out)
+{
+    again_keys *keys;
+    int error = again_keys_private_new(sizeof(sqlite_store), &backend, settings, &keys);
+    if (error)
+        return error;
+    return again_keys_private_finish(keys, connect_to_file(sqlite_store_of(keys), path), out);
+}
+
+int again_keys_attach_sqlite(struct sqlite3 *db, const again_keys_settings *settings,
+                             again_keys **out)
+{
+    if (!db)
+        return again_keys_private_fail(NULL, -EINVAL, "there is no connection to attach to");
+    again_keys *keys;
+    int error = again_keys_private_new(sizeof(sqlite_store), &backend, settings, &keys);
+    if (error)
+        return error;
+    sqlite_store_of(keys)->db = db;
+    return again_keys_private_finish(keys, 0, out);
+}

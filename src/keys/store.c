@@ -1,0 +1,107 @@
+/* Opening and closing a store, and its errors. */
+#include "../core/settings.h"
+#include "claim.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Both databases stop at about twice this. */
+#define LARGEST_RESULT (UINT64_C(512) << 20)
+
+static _Thread_local char open_error[ERROR_TEXT_SIZE];
+
+int again_keys_private_fail(again_keys *keys, int error, const char *format, ...)
+{
+    char *text = keys ? keys->error : open_error;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, ERROR_TEXT_SIZE, format, arguments);
+    va_end(arguments);
+    text[strcspn(text, "\n")] = '\0'; /* libpq adds lines of hints */
+    return error;
+}
+
+const char *again_keys_error(const again_keys *keys)
+{
+    return keys ? keys->error : open_error;
+}
+
+static const char *store_settings_problem(const again_keys_settings *settings)
+{
+    if (!RESERVED_IS_CLEAR(settings) || (settings->flags & ~(uint64_t)AGAIN_KEYS_NO_CREATE))
+        return "a reserved field or flag is set; start from a zeroed again_keys_settings";
+    if (!is_length_setting(settings->lease))
+        return NOT_A_LIMIT("lease");
+    if (!is_length_setting(settings->retention))
+        return NOT_A_LIMIT("retention");
+    if (!is_length_setting(settings->timeout))
+        return NOT_A_LIMIT("timeout");
+    return settings->max_result_size > LARGEST_RESULT ? "max_result_size must be at most 512 MiB"
+                                                      : NULL;
+}
+
+int again_keys_private_new(size_t size, const again_backend *backend,
+                           const again_keys_settings *settings, again_keys **out)
+{
+    again_keys_settings given = settings ? *settings : (again_keys_settings){0};
+    const char *problem = store_settings_problem(&given);
+    if (problem)
+        return keys_fail(NULL, -EINVAL, "%s", problem);
+    again_keys *keys = calloc(1, size);
+    if (!keys)
+        return keys_fail(NULL, -ENOMEM, "out of memory");
+    keys->backend = backend;
+    keys->settings = (again_keys_settings){
+        .lease = setting_or(given.lease, AGAIN_SECONDS(30)),
+        .retention = setting_or(given.retention, AGAIN_SECONDS(86400)),
+        .max_result_size = given.max_result_size ? given.max_result_size : 1 << 20,
+        /* Both databases count it in an int of milliseconds. */
+        .timeout = min64(setting_or(given.timeout, AGAIN_SECONDS(5)), AGAIN_MS(2000000000)),
+        .flags = given.flags,
+    };
+    *out = keys;
+    return 0;
+}
+
+int again_keys_private_check_version(again_keys *keys, int64_t version)
+{
+    if (version < 0 || version > SCHEMA_VERSION)
+        return keys_fail(keys, -EPROTO,
+                         "the store has schema version %" PRId64
+                         ", and this release knows up to %d; upgrade it",
+                         version, SCHEMA_VERSION);
+    if (version == 0 && (keys->settings.flags & AGAIN_KEYS_NO_CREATE))
+        return keys_fail(keys, -ENOENT, "that database has no key store in it");
+    return 0;
+}
+
+int again_keys_private_finish(again_keys *keys, int error, again_keys **out)
+{
+    int64_t version = 0;
+    if (!error)
+        error = keys->backend->read_version(keys, &version);
+    if (!error)
+        error = again_keys_private_check_version(keys, version);
+    if (!error && version < SCHEMA_VERSION && keys->backend->in_transaction(keys))
+        error = keys_fail(keys, -EINVAL, "tables must be created; attach outside a transaction");
+    if (!error)
+        error = keys->backend->set_up(keys, version);
+    if (error) {
+        keys_fail(NULL, error, "%s", keys->error);
+        again_keys_close(keys);
+        return error;
+    }
+    keys->error[0] = '\0';
+    *out = keys;
+    return 0;
+}
+
+void again_keys_close(again_keys *keys)
+{
+    if (keys)
+        keys->backend->close(keys);
+    free(keys);
+}

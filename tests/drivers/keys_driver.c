@@ -1,0 +1,132 @@
+/* Calls libagain-keys on one store. Claims live in numbered slots. */
+#include "database.h"
+#include "order.h"
+
+#include <errno.h>
+#include <signal.h>
+
+enum { SLOTS = 32, LARGEST_BATCH = 16 };
+
+static database db;
+static again_claim *claims[SLOTS];
+static int runs;
+
+static bool is(const char *action)
+{
+    return strcmp(item("do"), action) == 0;
+}
+
+static again_bytes text_bytes(const char *text)
+{
+    return (again_bytes){text, text ? strlen(text) : 0};
+}
+
+/* With a size, every byte value in turn. */
+static again_bytes ordered_result(void)
+{
+    static unsigned char pattern[2 << 20];
+    for (size_t i = 0; i < number("size"); i++)
+        pattern[i] = (unsigned char)i;
+    return item("size") ? (again_bytes){pattern, (size_t)number("size")}
+                        : text_bytes(item("result"));
+}
+
+static again_key ordered_key(const char *key)
+{
+    return (again_key){.scope = item("scope"), .key = key, .request = text_bytes(item("request"))};
+}
+
+static int work(again_claim *claim, int32_t *code, again_bytes *result, void *arg)
+{
+    (void)claim, (void)arg;
+    runs++;
+    if (item("sql"))
+        run_sql(&db, item("sql"));
+    *code = (int32_t)number("code");
+    *result = ordered_result();
+    return (int)number("verdict");
+}
+
+static int open_store(void)
+{
+    again_keys_settings settings = {.lease = AGAIN_MS((int64_t)number("lease_ms")),
+                                    .retention = AGAIN_MS((int64_t)number("retention_ms")),
+                                    .timeout = AGAIN_MS((int64_t)number("timeout_ms")),
+                                    .max_result_size = number("max_size"),
+                                    .flags = number("flags")};
+    close_database(&db);
+    return open_database(&db, item("place"), is("attach"), &settings);
+}
+
+/* Item i is the action in the i-th `action`, on the i-th `key` and the claim in slot i. */
+static int run_batch(void)
+{
+    again_keys_item batch[LARGEST_BATCH];
+    int count = 0;
+    for (; nth_item("action", count); count++) {
+        int32_t action = (int32_t)strtol(nth_item("action", count), NULL, 10);
+        batch[count] = (again_keys_item){.action = action,
+                                         .key = ordered_key(nth_item("key", count)),
+                                         .claim = claims[count],
+                                         .result = ordered_result()};
+        if (action == AGAIN_KEYS_CLAIM)
+            again_claim_free(claims[count]);
+    }
+    int error = again_keys_batch(db.keys, batch, (size_t)count);
+    printf("\"outcomes\":[");
+    for (int i = 0; i < count; i++) {
+        claims[i] = batch[i].claim;
+        printf("%s%d", i ? "," : "", batch[i].outcome);
+    }
+    printf("],");
+    return error;
+}
+
+static int obey(again_claim **claim)
+{
+    if (is("open") || is("attach"))
+        return open_store();
+    if (is("sql"))
+        return run_sql(&db, item("sql")) ? 0 : -EIO;
+    if (is("batch"))
+        return run_batch();
+    if (is("purge"))
+        return again_keys_purge(db.keys, (int)number("rows"));
+    if (is("complete"))
+        return again_claim_complete(*claim, (int32_t)number("code"), ordered_result());
+    if (is("release") || is("abandon"))
+        return (is("release") ? again_claim_release : again_claim_abandon)(*claim);
+    if (is("renew") || is("take_over"))
+        return (is("renew") ? again_claim_renew : again_claim_take_over)(*claim);
+
+    again_key key = ordered_key(item("key"));
+    again_claim_free(*claim);
+    *claim = NULL;
+    if (is("run"))
+        return again_keys_run(db.keys, &key, work, NULL, claim);
+    return (is("claim") ? again_keys_claim : again_keys_claim_in_transaction)(db.keys, &key, claim);
+}
+
+int main(void)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a limit on file size stands in for a full disk */
+    while (read_order()) {
+        again_claim **claim = &claims[number("slot") % SLOTS];
+        printf("{");
+        int outcome = obey(claim);
+        int32_t code = 0;
+        again_bytes result = {0};
+        int kept = again_claim_result(*claim, &code, &result);
+        printf("\"outcome\":%d,\"runs\":%d,\"fence\":%llu,\"kept\":%d,\"code\":%d,\"result\":",
+               outcome, runs, *claim ? (unsigned long long)again_claim_fence(*claim) : 0, kept,
+               code);
+        print_json_text(result.data, result.size);
+        printf(",\"error\":");
+        print_json_text(again_keys_error(db.keys), strlen(again_keys_error(db.keys)));
+        printf("}\n");
+    }
+    for (size_t i = 0; i < SLOTS; i++)
+        again_claim_free(claims[i]);
+    close_database(&db);
+    return 0;
+}

@@ -1,0 +1,121 @@
+/* again-keys: look into a key store, and settle keys that are in doubt. */
+#include "commands.h"
+#include "flags.h"
+#include "store.h"
+
+#include <string.h>
+
+const char program_name[] = "again-keys";
+const int program_failure = EXIT_TROUBLE;
+
+static const char help[] =
+    "Usage: again-keys [OPTION...] COMMAND [KEY]\n"
+    "Look into a store of idempotency keys, and settle those that are in doubt.\n"
+    "\n"
+    "Commands:\n"
+    "  list                  all keys\n"
+    "  show KEY              one key and its result\n"
+    "  release KEY           its work did not happen: let a repeat run it\n"
+    "  complete KEY          its work did happen: answer repeats without running it\n"
+    "  purge                 delete results that are past their retention\n"
+    "  stats                 count the keys in each state\n"
+    "Options:\n"
+    "      --store PATH|URI  a SQLite file or postgresql://...; or set AGAIN_STORE\n"
+    "      --scope SCOPE     only keys in this scope\n"
+    "      --in-doubt        list only those\n"
+    "      --code N          complete with this code (0); for the proxy, a status\n"
+    "      --result TEXT     complete with this result; for the proxy, a body\n"
+    "      --retention TIME  keep what is completed for this long (24h)\n"
+    "      --json            answer in JSON\n"
+    "  -h, --help            show this\n"
+    "  -V, --version         show the version\n"
+    "\n"
+    "The exit status is 1 if the key is missing or may not be changed, and 2 for\n"
+    "other errors.\n";
+
+enum { TAKES_KEY = 1 << 0, TAKES_SCOPE = 1 << 1, TAKES_FILTER = 1 << 2, TAKES_RESULT = 1 << 3 };
+
+static const struct command {
+    const char *name;
+    void (*run)(const order *given);
+    unsigned takes;
+} commands[] = {
+    {"list", command_list, TAKES_SCOPE | TAKES_FILTER},
+    {"show", command_show, TAKES_KEY | TAKES_SCOPE},
+    {"release", command_release, TAKES_KEY | TAKES_SCOPE},
+    {"complete", command_complete, TAKES_KEY | TAKES_SCOPE | TAKES_RESULT},
+    {"purge", command_purge, 0},
+    {"stats", command_stats, 0},
+};
+
+typedef struct reading {
+    order given;
+    const char *store;
+    again_keys_settings settings;
+    unsigned uses;
+} reading;
+
+static void take_option(void *into, const char *name, const char *value)
+{
+    reading *read = into;
+    if (is_word(name, "store")) {
+        read->store = value;
+    } else if (is_word(name, "json")) {
+        read->given.as_json = true;
+    } else if (is_word(name, "scope")) {
+        read->given.scope = value;
+        read->uses |= TAKES_SCOPE;
+    } else {
+        read->given.in_doubt_only = true;
+        read->uses |= TAKES_FILTER;
+    }
+}
+
+static void take_completion(void *into, const char *name, const char *value)
+{
+    reading *read = into;
+    read->uses |= TAKES_RESULT;
+    if (is_word(name, "code"))
+        read->given.code = (int32_t)flag_number(name, value, 0, INT32_MAX);
+    else if (is_word(name, "result"))
+        read->given.result = (again_bytes){value, strlen(value)};
+    else
+        read->settings.retention = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
+}
+
+static const flag flags[] = {
+    {"store", 0, true, take_option},         {"scope", 0, true, take_option},
+    {"in-doubt", 0, false, take_option},     {"json", 0, false, take_option},
+    {"code", 0, true, take_completion},      {"result", 0, true, take_completion},
+    {"retention", 0, true, take_completion}, {NULL, 0, false, NULL},
+};
+
+static const struct command *choose_command(char **operands, reading *read)
+{
+    const struct command *one = commands;
+    while (operands[0] && one < commands + COUNT_OF(commands) && !is_word(operands[0], one->name))
+        one++;
+    if (!operands[0] || one == commands + COUNT_OF(commands))
+        die("give a command: list, show, release, complete, purge or stats");
+    read->given.key = operands[1];
+    if ((one->takes & TAKES_KEY) ? !operands[1] || operands[2] : operands[1] != NULL)
+        die("%s takes %s", one->name, one->takes & TAKES_KEY ? "one key" : "no key");
+    if (read->uses & ~one->takes)
+        die("an option was given that does not apply to %s; see again-keys --help", one->name);
+    return one;
+}
+
+int main(int argc, char **argv)
+{
+    static reading read = {.settings.flags = AGAIN_KEYS_NO_CREATE};
+    const struct command *command =
+        choose_command(flags_read(argc, argv, flags, FLAGS_ANYWHERE, help, &read), &read);
+    const char *place = store_place(read.store);
+    if (!place)
+        die("which store? Give --store, or set AGAIN_STORE");
+    if (store_open(place, &read.settings, &read.given.keys) != 0)
+        die("%s", again_keys_error(NULL));
+    command->run(&read.given);
+    again_keys_close(read.given.keys);
+    exit_after_output();
+}

@@ -1,0 +1,14 @@
+/* How a key is shown. */
+#ifndef KEYS_TOOL_SHOW_H
+#define KEYS_TOOL_SHOW_H
+
+#include <again/keys.h>
+
+const char *state_name(int state);
+/* `result` may be NULL. */
+void show_as_json(const again_key_info *info, const again_bytes *result);
+void show_in_full(const again_key_info *info, const again_bytes *result);
+void show_heading(void);
+void show_as_row(const again_key_info *info);
+
+#endif

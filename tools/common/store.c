@@ -1,0 +1,31 @@
+#include "store.h"
+
+#include "say.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool store_is_postgres(const char *place)
+{
+    return strncmp(place, "postgres://", strlen("postgres://")) == 0 ||
+           strncmp(place, "postgresql://", strlen("postgresql://")) == 0;
+}
+
+const char *store_place(const char *flag_value)
+{
+    const char *place = flag_value ? flag_value : getenv("AGAIN_STORE");
+    if (!place || (!*place && !flag_value))
+        return NULL;
+    /* A mistyped URI must not become a file's name, in a message or on the disk. */
+    bool is_odd = strstr(place, ":/") || strstr(place, "password=") || strstr(place, "dbname=") ||
+                  strstr(place, "host=") || !*place;
+    if (is_odd && !store_is_postgres(place))
+        die("the store must be the path of a SQLite file, or a URI that starts with postgresql://");
+    return place;
+}
+
+int store_open(const char *place, const again_keys_settings *settings, again_keys **out)
+{
+    return (store_is_postgres(place) ? again_keys_open_postgres
+                                     : again_keys_open_sqlite)(place, settings, out);
+}

@@ -1,0 +1,13 @@
+/* --store PATH|URI, or AGAIN_STORE. */
+#ifndef TOOLS_STORE_H
+#define TOOLS_STORE_H
+
+#include <again/keys.h>
+
+/* The flag's value if it has one, or else the environment's, or NULL. Dies if it is neither a path
+ * nor a PostgreSQL URI. */
+const char *store_place(const char *flag_value);
+bool store_is_postgres(const char *place);
+int store_open(const char *place, const again_keys_settings *settings, again_keys **out);
+
+#endif
