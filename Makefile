@@ -23,7 +23,7 @@ install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 demo:
-	@scripts/need-packages build
+	@scripts/need-packages build demo
 	@$(call build,$(BUILD)) >/dev/null
 	@examples/demo $(BUILD)
 

@@ -6,6 +6,7 @@ import command
 import http_client
 import keys
 import library
+import proxy
 import simulator
 
 BENCHMARKS = {
@@ -14,6 +15,7 @@ BENCHMARKS = {
     "command": command.run,
     "http": http_client.run,
     "keys": keys.run,
+    "proxy": proxy.run,
 }
 
 for name in sys.argv[2:] or BENCHMARKS:

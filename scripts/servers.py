@@ -37,8 +37,14 @@ def await_port(port: int, process: subprocess.Popen[bytes]) -> None:
 
 
 @contextmanager
-def serving(command: Sequence[object], port: int) -> Iterator[subprocess.Popen[bytes]]:
-    process = subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL)
+def serving(
+    command: Sequence[object], port: int, quiet: bool = False
+) -> Iterator[subprocess.Popen[bytes]]:
+    process = subprocess.Popen(
+        [str(word) for word in command],
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL if quiet else None,
+    )
     try:
         await_port(port, process)
         yield process

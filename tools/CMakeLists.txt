@@ -1,4 +1,5 @@
-add_library(tools-common STATIC common/flags.c common/say.c common/shared_budget.c)
+add_library(tools-common STATIC common/flags.c common/say.c common/scratch.c
+                                common/shared_budget.c)
 target_include_directories(tools-common PUBLIC common)
 target_link_libraries(tools-common PUBLIC again-static)
 
@@ -34,4 +35,17 @@ if(TARGET again-keys-sqlite AND TARGET again-keys-postgres)
                         again-keys-postgres-static)
   again_program(again-keys LINK tools-store
     SOURCES again-keys/commands.c again-keys/main.c again-keys/show.c)
+endif()
+
+again_find(SERVING "libmicrohttpd>=0.9.75;libuv>=1.44;libcurl>=7.87"
+           "libmicrohttpd-dev, libuv1-dev, libcurl4-openssl-dev" again-proxy)
+if(SERVING_FOUND AND TARGET tools-store)
+  set(proxy_sources access_log.c admin.c body.c buffer.c call.c clerk.c client.c exchange.c fields.c
+                    help.c identity.c keyed.c linger.c listener.c mailbox.c main.c metrics.c
+                    options.c places.c problem.c relay.c reply.c request.c stored_reply.c upstream.c
+                    worker.c)
+  list(TRANSFORM proxy_sources PREPEND again-proxy/)
+  again_program(again-proxy SOURCES ${proxy_sources}
+                LINK tools-store again-curl-static PkgConfig::SERVING)
+  install(FILES again-proxy/again-proxy.service DESTINATION lib/systemd/system)
 endif()

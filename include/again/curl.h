@@ -26,6 +26,12 @@ typedef void again_curl_progress(uint64_t done, uint64_t total, void *user);
 /* Sees each complete response, and returns `proposed` or an outcome of its own. */
 typedef again_outcome again_curl_judge(const struct again_curl_response *response,
                                        again_outcome proposed, void *user);
+/* For a relay on a multi loop. With one, a response of any status is kept, so that it can still be
+ * retried, and is shown when its headers are complete and as its body grows. True commits the call
+ * to it: its whole body goes to the sink, which may use curl_easy_pause, and no attempt follows.
+ * So that a stream can outlast the time limit, enforcing that is up to you: at *until, remove the
+ * handle and call again_curl_done with CURLE_OPERATION_TIMEDOUT. */
+typedef bool again_curl_commit(const struct again_curl_response *so_far, void *user);
 
 enum {
     AGAIN_CURL_FOLLOW = 1 << 0,       /* follow redirects; for GET and HEAD only */
@@ -48,7 +54,8 @@ typedef struct again_curl_request {
     void *user;                 /* passed to the callbacks above */
     uint64_t max_response_size; /* for a body that is kept. Default 16 MiB */
     uint64_t flags;
-    uint64_t reserved[8];
+    again_curl_commit *commit; /* needs a sink; not with AGAIN_CURL_FOLLOW or again_curl_perform */
+    uint64_t reserved[7];
 } again_curl_request;
 
 /* Status, headers and body are those of the last complete response, even if later attempts got
@@ -81,6 +88,8 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
                      const again_context *context, again_ns now, again_curl_transfer **out);
 again_action again_curl_step(again_curl_transfer *transfer, again_ns now, again_ns *until);
 void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns now);
+/* Points into the transfer. */
+const again_status *again_curl_status_of(const again_curl_transfer *transfer);
 /* Frees the transfer. Before AGAIN_STOP it cancels: remove the handle first. `response` may be
  * NULL. */
 again_reason again_curl_finish(again_curl_transfer *transfer, again_ns now,

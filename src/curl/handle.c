@@ -68,9 +68,10 @@ static CURLcode set_request(CURL *easy, const again_curl_request *request,
 
 CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now)
 {
+    again_ns finish_by = again_status_of(&transfer->call)->finish_by;
     set_callbacks(transfer->easy, transfer);
     return set_request(transfer->easy, &transfer->request, again_request_headers(transfer),
-                       timeout_ms(again_status_of(&transfer->call)->finish_by, now), "http,https");
+                       transfer->request.commit ? 0 : timeout_ms(finish_by, now), "http,https");
 }
 
 void again_handle_restore(CURL *easy)

@@ -50,6 +50,13 @@ bool again_reply_add_body(again_reply *reply, const char *data, size_t size, siz
     return true;
 }
 
+void again_reply_drop_body(again_reply *reply)
+{
+    free(reply->body);
+    reply->body = NULL;
+    reply->body_size = reply->body_room = 0;
+}
+
 void again_reply_clear(again_reply *reply)
 {
     for (struct curl_slist *next; reply->headers; reply->headers = next) {

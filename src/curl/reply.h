@@ -19,6 +19,7 @@ bool again_reply_add_body(again_reply *reply, const char *data, size_t size, siz
 
 /* Frees what *to held, and leaves *from empty. */
 void again_reply_move(again_reply *to, again_reply *from);
+void again_reply_drop_body(again_reply *reply);
 void again_reply_clear(again_reply *reply);
 /* The response shares the reply's memory. */
 again_curl_response again_reply_view(const again_reply *reply);

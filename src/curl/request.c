@@ -58,6 +58,8 @@ static bool request_is_valid(const again_curl_request *request)
     if ((request->flags & AGAIN_CURL_FOLLOW) && !is_method(request, "GET") &&
         !is_method(request, "HEAD"))
         return false;
+    if (request->commit && (!request->sink || (request->flags & AGAIN_CURL_FOLLOW)))
+        return false;
     return request->url && is_token(request->method) && key_is_valid(request) &&
            body_is_valid(request) && !(request->flags & ~(uint64_t)KNOWN_REQUEST_FLAGS) &&
            RESERVED_IS_CLEAR(request);

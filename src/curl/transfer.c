@@ -53,7 +53,7 @@ static bool keep_response(again_curl_transfer *transfer)
     again_wire *wire = &transfer->wire;
     again_download *download = &transfer->download;
     bool is_complete = transfer->result == CURLE_OK;
-    if (download->delivered == 0) {
+    if (!download->has_begun) {
         if (is_complete)
             again_reply_move(&transfer->last, &wire->reply);
         return false;
@@ -91,7 +91,7 @@ static again_reason check_download(again_curl_transfer *transfer, again_outcome 
                                    bool is_whole)
 {
     bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
-    if (transfer->download.delivered == 0 || (is_whole && !is_retryable))
+    if (!transfer->download.has_begun || (is_whole && !is_retryable))
         return 0;
     return is_retryable && !is_whole ? again_resume_prepare(transfer) : AGAIN_STOP_CHANGED;
 }
@@ -151,7 +151,8 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer transfer = {.cancel = own.cancel};
-    int error = open_transfer(&transfer, easy, request, &own);
+    int error =
+        request && request->commit ? -EINVAL : open_transfer(&transfer, easy, request, &own);
     again_begin(&transfer.call, policy, &own);
     if (error) {
         transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
@@ -191,6 +192,11 @@ again_action again_curl_step(again_curl_transfer *transfer, again_ns now, again_
         action = again_step(&transfer->call, now, until);
     while (action == AGAIN_GO && !begin_transfer_attempt(transfer, now));
     return action;
+}
+
+const again_status *again_curl_status_of(const again_curl_transfer *transfer)
+{
+    return again_status_of(&transfer->call);
 }
 
 again_reason again_curl_finish(again_curl_transfer *transfer, again_ns now,

@@ -26,6 +26,7 @@ typedef struct again_wire {
 /* The body that the sink is getting, perhaps over several attempts. */
 typedef struct again_download {
     again_reply head; /* of the response that began it, once its attempt is over */
+    bool has_begun;   /* so the call cannot turn to another response */
     uint64_t delivered;
     uint64_t total; /* or 0 */
     char range[48];

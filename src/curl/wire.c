@@ -24,6 +24,10 @@ int again_wire_before_send(void *transfer, char *remote, char *local, int remote
         wire->stopped_resend = true;
         return CURL_PREREQFUNC_ABORT;
     }
+    if (wire->streams) { /* an auth round, after a commit to its challenge */
+        stop_attempt(wire, AGAIN_STOP_CHANGED);
+        return CURL_PREREQFUNC_ABORT;
+    }
     again_reply_clear(&wire->reply);
     *wire = (again_wire){.phase = WIRE_SENT};
     return CURL_PREREQFUNC_OK;
@@ -56,6 +60,39 @@ int again_wire_seek(void *transfer, curl_off_t offset, int origin)
     return CURL_SEEKFUNC_OK;
 }
 
+static void show_download(const again_curl_request *request, uint64_t done, uint64_t total)
+{
+    if (request->progress && request->body_size == 0)
+        request->progress(done, total, request->user);
+}
+
+static bool deliver_body(again_curl_transfer *transfer, const char *data, size_t size)
+{
+    again_download *download = &transfer->download;
+    if (transfer->wire.range_end && size > transfer->wire.range_end - download->delivered)
+        return stop_attempt(&transfer->wire, AGAIN_STOP_CHANGED);
+    if (!transfer->request.sink(data, size, transfer->request.user))
+        return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
+    download->has_begun = true;
+    download->delivered += size;
+    show_download(&transfer->request, download->delivered, download->total);
+    return true;
+}
+
+static bool offer_commit(again_curl_transfer *transfer)
+{
+    again_reply *reply = &transfer->wire.reply;
+    again_curl_response so_far = again_reply_view(reply);
+    so_far.retry = *again_status_of(&transfer->call);
+    if (!transfer->request.commit(&so_far, transfer->request.user))
+        return true;
+    transfer->wire.streams = transfer->download.has_begun = true;
+    transfer->download.total = again_reply_length(reply);
+    bool is_taken = so_far.body_size == 0 || deliver_body(transfer, so_far.body, so_far.body_size);
+    again_reply_drop_body(reply);
+    return is_taken;
+}
+
 static bool begin_body(again_curl_transfer *transfer)
 {
     again_wire *wire = &transfer->wire;
@@ -66,8 +103,10 @@ static bool begin_body(again_curl_transfer *transfer)
         return true;
     }
     wire->phase = WIRE_IN_BODY;
+    if (transfer->request.commit)
+        return offer_commit(transfer);
     wire->streams = transfer->request.sink && is_success_status(wire->reply.status);
-    if (wire->streams && download->delivered == 0)
+    if (wire->streams && !download->has_begun)
         download->total = again_reply_length(&wire->reply);
     else if (wire->streams && !again_resume_accepts(download, wire))
         return stop_attempt(wire, AGAIN_STOP_CHANGED);
@@ -100,36 +139,18 @@ size_t again_wire_header(char *line, size_t one, size_t size, void *transfer)
     return size > 0 && take_header_line(transfer, line, size) ? size : 0;
 }
 
-static void show_download(const again_curl_request *request, uint64_t done, uint64_t total)
-{
-    if (request->progress && request->body_size == 0)
-        request->progress(done, total, request->user);
-}
-
-static bool deliver_body(again_curl_transfer *transfer, const char *data, size_t size)
-{
-    again_download *download = &transfer->download;
-    if (transfer->wire.range_end && size > transfer->wire.range_end - download->delivered)
-        return stop_attempt(&transfer->wire, AGAIN_STOP_CHANGED);
-    if (!transfer->request.sink(data, size, transfer->request.user))
-        return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
-    download->delivered += size;
-    show_download(&transfer->request, download->delivered, download->total);
-    return true;
-}
-
 static bool keep_body(again_curl_transfer *transfer, const char *data, size_t size)
 {
     again_reply *reply = &transfer->wire.reply;
     size_t limit = (size_t)transfer->request.max_response_size;
     uint64_t length = again_reply_length(reply);
-    if (size > limit - reply->body_size || length > limit)
+    if (size > limit - reply->body_size || (length > limit && !transfer->request.commit))
         return stop_attempt(&transfer->wire, AGAIN_STOP_TOO_LARGE);
     if (!again_reply_add_body(reply, data, size, limit))
         return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);
     if (is_success_status(reply->status))
         show_download(&transfer->request, reply->body_size, length);
-    return true;
+    return !transfer->request.commit || offer_commit(transfer);
 }
 
 size_t again_wire_write(char *data, size_t one, size_t size, void *user)

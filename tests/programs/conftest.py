@@ -1,8 +1,10 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "proxied")
+from proxied import Proxy  # noqa: E402
 from scripted import ScriptedServer  # noqa: E402
 from servers import Postgres  # noqa: E402
 from stores import PostgresStore, SqliteStore  # noqa: E402
@@ -37,6 +39,19 @@ def pkg_config(installation, monkeypatch):
 def server():
     with ScriptedServer() as running:
         yield running
+
+
+@pytest.fixture
+def proxy(server):
+    """Starts proxies, by default in front of `server`."""
+    with ExitStack() as running:
+
+        def start(*flags, upstream=server.url, **options):
+            started = Proxy(upstream, "--drain-timeout", "5s", *flags, **options)
+            running.callback(started.stop)
+            return started
+
+        yield start
 
 
 @pytest.fixture(scope="session")

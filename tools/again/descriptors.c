@@ -9,13 +9,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-void reserve_standard_descriptors(void)
-{
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/", O_RDONLY | O_CLOEXEC) != fd)
-            die("cannot reserve descriptor %d: %s", fd, strerror(errno));
-}
-
 /* Nothing that was inherited through exec has this flag. */
 bool was_closed(int fd)
 {

@@ -9,9 +9,7 @@
 
 enum { READ_END, WRITE_END };
 
-/* Fills closed standard descriptors, so that none of ours takes their number. To a child they
- * are closed still. */
-void reserve_standard_descriptors(void);
+/* Whether reserve_standard_descriptors had to fill this one. */
 bool was_closed(int fd);
 
 /* The end that we keep does not block. */

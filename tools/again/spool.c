@@ -3,13 +3,10 @@
 #include "descriptors.h"
 #include "platform.h"
 #include "say.h"
+#include "scratch.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -27,16 +24,10 @@ static void ensure_file(spool *kept)
 {
     if (kept->fd >= 0)
         return;
-    const char *directory = getenv("TMPDIR");
-    if (!directory || !*directory)
-        directory = "/tmp";
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/again-XXXXXX", directory);
-    kept->fd = mkostemp(path, O_CLOEXEC);
+    kept->fd = scratch_file();
     if (kept->fd < 0)
-        die("cannot spool %s in %s: %s; set TMPDIR to another directory", kept->what, directory,
-            strerror(errno));
-    unlink(path);
+        die("cannot spool %s in %s: %s; set TMPDIR to another directory", kept->what,
+            scratch_directory(), strerror(errno));
 }
 
 void spool_append(spool *kept, const void *bytes, size_t size)

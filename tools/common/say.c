@@ -1,10 +1,12 @@
 #include "say.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { LONGEST_MESSAGE = 1024, ESCAPE_SIZE = 4 };
 
@@ -57,4 +59,11 @@ short_text duration_text(again_ns duration)
     short_text result;
     again_duration_format(duration, result.text, sizeof result.text);
     return result;
+}
+
+void reserve_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/", O_RDONLY | O_CLOEXEC) != fd)
+            die("cannot reserve descriptor %d: %s", fd, strerror(errno));
 }

@@ -11,6 +11,9 @@
 extern const char program_name[];
 extern const int program_failure; /* its exit status for errors of its own */
 
+/* Fills closed standard descriptors, so that no message goes to a file that took their number.
+ * To a child they are closed still. */
+void reserve_standard_descriptors(void);
 /* One line on stderr, in one write, with control characters escaped. */
 PRINTF_LIKE(1) void say(const char *format, ...);
 PRINTF_LIKE(1) _Noreturn void die(const char *format, ...);

@@ -1,0 +1,111 @@
+"""Running again-proxy, and being its client."""
+import http.client
+import json
+import re
+import socket
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from email.message import Message
+
+from servers import await_port, free_port
+from support import BUILD
+
+PROXY = BUILD / "bin/again-proxy"
+MIB = 1 << 20
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: Message
+    body: bytes
+
+    @property
+    def problem(self):
+        """The name of the proxy's own error, checked for its form."""
+        assert self.headers["Content-Type"] == "application/problem+json", self
+        told = json.loads(self.body)
+        assert told["status"] == self.status and told["title"]
+        assert told["error"]["message"] == told["detail"]
+        return told["type"].removeprefix("urn:again:problem:")
+
+    @property
+    def is_replay(self):
+        return self.headers.get_all("Idempotent-Replayed") == ["true"]
+
+
+def answer_on(connection, method="GET"):
+    response = http.client.HTTPResponse(connection, method=method)
+    response.begin()
+    return Answer(response.status, response.headers, response.read())
+
+
+def rest_of(connection):
+    return b"".join(iter(lambda: connection.recv(MIB), b""))
+
+
+def request_bytes(method="GET", target="/", headers=(), body=None, key=None):
+    pairs = [("Host", "front"), *(headers.items() if isinstance(headers, dict) else headers)]
+    pairs += [("Idempotency-Key", key)] * (key is not None)
+    pairs += [("Content-Length", len(body))] if body is not None else []
+    lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in pairs)]
+    return "\r\n".join([*lines, "", ""]).encode("latin-1") + (body or b"")
+
+
+class Proxy:
+    """Has no waits between attempts, unless the flags set some."""
+
+    def __init__(self, upstream, *flags, port=None, wrapper=(), **options):
+        self.port, self.admin_port = port or free_port(), free_port()
+        self.messages = tempfile.TemporaryFile("a+")
+        places = ["--listen", self.port, "--admin", self.admin_port, "--upstream", upstream]
+        self.process = subprocess.Popen(
+            [str(word) for word in [*wrapper, PROXY, *places, "-p", "delay=0", *flags]],
+            stdin=subprocess.DEVNULL,
+            stderr=self.messages,
+            **options,
+        )
+        self.was_killed = False
+        await_port(self.admin_port, self.process)
+        self.admin("/healthz")
+
+    def send(self, data=b"", port=None):
+        connection = socket.create_connection(("127.0.0.1", port or self.port), timeout=30)
+        connection.sendall(data)
+        return connection
+
+    def begin(self, *request, **parts):
+        return self.send(request_bytes(*request, **parts))
+
+    def ask(self, method="GET", *request, **parts):
+        with self.begin(method, *request, **parts) as connection:
+            return answer_on(connection, method)
+
+    def post(self, key="k", body=b"order", target="/orders", headers=()):
+        return self.ask("POST", target, headers, body, key)
+
+    def admin(self, page):
+        with self.send(request_bytes("GET", page), self.admin_port) as connection:
+            return answer_on(connection)
+
+    def metrics(self):
+        lines = re.findall(r"(?m)^again_proxy_(\S+) (\S+)$", self.admin("/metrics").body.decode())
+        return {name.replace('"', ""): float(value) for name, value in lines}
+
+    def said(self):
+        self.messages.seek(0)
+        return self.messages.read()
+
+    def kill(self):
+        self.was_killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Also shows that it had neither crashed nor, under a sanitizer, leaked."""
+        self.process.terminate()
+        try:
+            assert self.process.wait(45) == 0 or self.was_killed, self.said()
+        finally:
+            self.kill()

@@ -1,0 +1,135 @@
+"""What the proxy retries, and what it tells the client when it stops."""
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from proxied import MIB, answer_on
+from scripted import ScriptedServer, close, hang, reply, reset
+from servers import free_port
+from support import again, wait_until
+
+
+def advice(answer):
+    return answer.status, answer.headers["Again-Attempts"], answer.headers.get_all("X-Should-Retry")
+
+
+def test_brief_failures_heal_without_a_trace(server, proxy):
+    cut = reply(200, bytes(2 * MIB), {"ETag": '"v"'}, cut_after=MIB)
+    server.script(reply(503, b"no"), reset, cut, reply(200, b"hello"))
+    answer = proxy().ask()
+    assert (advice(answer), answer.body) == ((200, None, None), b"hello")
+    assert [request.headers["Range"] for request in server.seen] == [None] * 4
+
+
+def test_the_client_gets_the_upstreams_last_complete_answer(server, proxy):
+    own = {"Content-Type": "application/json", "X-Should-Retry": "true", "Again-Attempts": "9"}
+    server.script(reply(500), reply(503, b'{"why":1}', own), close)
+    answer = proxy().ask()
+    assert (advice(answer), answer.body) == ((503, "5", ["false"]), b'{"why":1}')
+
+
+@pytest.mark.parametrize(
+    "step, expected, problem",
+    [(close, 502, "upstream-failed"), (hang, 504, "upstream-timeout")],
+)
+def test_without_an_answer_the_error_says_what_happened(server, proxy, step, expected, problem):
+    server.script(step)
+    answer = proxy("-p", "attempts=2,timeout=300ms").ask()
+    assert (advice(answer), answer.problem) == ((expected, "2", ["false"]), problem)
+
+
+def test_a_permanent_answer_passes_untouched(server, proxy):
+    server.script(reply(503), reply(404))
+    assert advice(proxy().ask()) == (404, None, None)
+
+
+@pytest.mark.parametrize("method", ["POST", "PATCH"])
+@pytest.mark.parametrize("step, status", [(reply(503), 503), (close, 502)])
+@pytest.mark.parametrize("flags, key", [([], None), ([], "k"), (["--upstream-dedupes"], None)])
+def test_a_write_that_was_sent_is_not_resent(server, proxy, method, step, status, flags, key):
+    server.script(reply(), step)
+    front = proxy(*flags)
+    front.ask()  # so that the write goes out on a warm connection
+    assert advice(front.ask(method, body=b"x", key=key)) == (status, "1", None)
+    assert len(server.seen) == 2
+
+
+def test_a_keyed_write_is_resent_if_the_upstream_dedupes(server, proxy):
+    server.script(close, reply(409), reply(201))
+    assert proxy("--upstream-dedupes").post().status == 201
+    assert [request.headers["Idempotency-Key"] for request in server.seen] == ["k"] * 3
+
+
+def test_a_write_that_was_never_sent_is_retried(proxy):
+    port = free_port()
+    front = proxy(
+        "-p", "attempts=200,delay=50ms,backoff=fixed", upstream=f"http://127.0.0.1:{port}"
+    )
+    connection = front.begin("POST", body=b"x")
+    time.sleep(0.2)
+    with ScriptedServer(port) as late:
+        assert (answer_on(connection).status, len(late.seen)) == (200, 1)
+
+
+def test_a_write_avoids_a_connection_that_has_been_idle(server, proxy):
+    front = proxy()
+    front.ask()
+    time.sleep(1.1)
+    front.ask()
+    time.sleep(1.1)
+    front.post(key=None)
+    first, second, write = (request.connection for request in server.seen)
+    assert first is second and write is not first
+
+
+def test_retry_after_is_a_floor_and_a_long_one_is_handed_on(server, proxy):
+    server.script(
+        reply(429, b"", {"Retry-After": "0.5"}), reply(), reply(429, b"", {"Retry-After": "7200"})
+    )
+    front, began = proxy(), time.monotonic()
+    assert front.ask().status == 200 and time.monotonic() - began >= 0.5
+    answer = front.ask()
+    assert (advice(answer), answer.headers["Retry-After"]) == ((429, "1", None), "7200")
+
+
+def test_two_layers_do_not_multiply(server, proxy):
+    server.script(reply(503))
+    outer = proxy(upstream=f"http://127.0.0.1:{proxy().port}")
+    assert (advice(outer.ask()), len(server.seen)) == ((503, "1", ["false"]), 5)
+
+
+def test_a_client_that_hangs_up_ends_its_retries(server, proxy):
+    server.script(reply(503), hang)
+    front = proxy("-p", "delay=1s,jitter=none")
+    for seen in (1, 2):  # in a wait, and then in an attempt
+        with front.begin():
+            wait_until(lambda: len(server.seen) == seen)
+        wait_until(lambda: front.metrics()["stops_total{reason=cancelled}"] == seen)
+    assert len(server.seen) == 2
+
+
+def test_workers_share_a_budget_that_is_on_by_default(server, proxy):
+    server.script(reply(503))
+    front = proxy("--workers", 3, "-p", "delay=20ms")
+    with ThreadPoolExecutor(50) as clients:
+        answers = list(clients.map(lambda _: front.ask(), range(1000)))
+    assert {tuple(answer.headers.get_all("X-Should-Retry")) for answer in answers} == {("false",)}
+    assert 1000 < len(server.seen) <= 1000 + 500 + 5
+
+
+def test_the_budget_can_be_off_or_shared_with_other_programs(server, proxy):
+    server.script(reply(503))
+    small = ["--budget", "shop", "--budget-policy", "reserve=2,hold=off"]
+    again(*small, "false")
+    assert advice(proxy(*small).ask()) == (503, "1", ["false"])
+    unlimited = proxy("--budget-policy", "off", "-p", "attempts=600")
+    assert advice(unlimited.ask()) == (503, "600", ["false"])
+
+
+def test_the_breaker_spares_a_dead_upstream(server, proxy):
+    server.script(reply(503))
+    front = proxy("--breaker")
+    front.ask()
+    refused = front.ask()
+    assert (advice(refused), refused.problem) == ((502, "0", None), "breaker-open")
+    assert (len(server.seen), front.metrics()["breaker_open"]) == (5, 1)

@@ -1,0 +1,133 @@
+#include "problem.h"
+
+#include "fields.h"
+#include "json.h"
+#include "metrics.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef enum advice { NO_ADVICE, RETRY_SOON, NEVER_RETRY } advice;
+
+/* clang-format off */
+static const struct {
+    const char *name;
+    int status;
+    advice advice;
+    const char *title, *detail;
+} problems[PROBLEM_KINDS] = {
+    [BAD_FRAMING] = {"bad-framing", 400, NO_ADVICE, "Ambiguous framing",
+        "Send one Content-Length, or Transfer-Encoding: chunked in HTTP/1.1, and no body with HEAD"},
+    [BAD_REQUEST] = {"bad-request", 400, NO_ADVICE, "Malformed request",
+        "The method, the target or a header is not valid HTTP"},
+    [HEAD_TOO_LARGE] = {"head-too-large", 431, NO_ADVICE, "Request head too large",
+        "The request line and headers may take 16 KiB, with 500 query parameters at most"},
+    [BODY_TOO_LARGE] = {"body-too-large", 413, NO_ADVICE, "Request body too large",
+        "The body is over the proxy's --max-body"},
+    [CLIENT_TOO_SLOW] = {"client-too-slow", 408, NO_ADVICE, "Request too slow",
+        "The request did not arrive within the proxy's --client-timeout"},
+    [CLIENT_LEFT] = {"client-left", 499, NO_ADVICE, "Client left",
+        "The client closed its side of the connection before there was an answer"},
+    [NO_TUNNELS] = {"no-tunnels", 501, NO_ADVICE, "CONNECT is not supported",
+        "This proxy passes requests to its one upstream only"},
+    [TOO_MANY_CONNECTIONS] = {"too-many-connections", 503, RETRY_SOON, "Too many connections",
+        "The proxy is at its --max-connections, and did not pass the request on"},
+    [SPOOL_FAILED] = {"spool-failed", 503, RETRY_SOON, "No room for the body",
+        "The proxy could not keep the request's body on its disk"},
+    [SHUTTING_DOWN] = {"shutting-down", 503, RETRY_SOON, "Shutting down",
+        "The proxy is stopping"},
+    [UPSTREAM_UNREACHABLE] = {"upstream-unreachable", 502, NO_ADVICE, "Upstream unreachable",
+        "The request was never sent"},
+    [UPSTREAM_FAILED] = {"upstream-failed", 502, NO_ADVICE, "No answer from the upstream",
+        "The request was sent, and may have taken effect"},
+    [UPSTREAM_TIMEOUT] = {"upstream-timeout", 504, NO_ADVICE, "Upstream too slow",
+        "The upstream did not answer in time"},
+    [BAD_REPLY] = {"bad-reply", 502, NEVER_RETRY, "Reply head too large",
+        "The upstream answered, but its headers take more than 32 KiB"},
+    [BREAKER_OPEN] = {"breaker-open", 502, NO_ADVICE, "Upstream is down",
+        "The request was not sent, because the upstream keeps failing"},
+    [KEY_MISSING] = {"key-missing", 400, NO_ADVICE, "Idempotency-Key is missing",
+        "A POST or PATCH needs an Idempotency-Key header here"},
+    [KEY_INVALID] = {"key-invalid", 400, NO_ADVICE, "Idempotency-Key is not valid",
+        "Send one Idempotency-Key of 1 to 255 bytes, bare or as a quoted string"},
+    [KEY_MISMATCH] = {"key-mismatch", 422, NO_ADVICE, "Idempotency-Key is already used",
+        "This key was used with another method, target or body"},
+    [KEY_BUSY] = {"key-busy", 409, RETRY_SOON, "The first request is still running",
+        "Ask again with the same key to get its reply"},
+    [KEY_IN_DOUBT] = {"key-in-doubt", 409, NEVER_RETRY, "The outcome is unknown",
+        "The first request with this key may have taken effect; an operator has to settle it"},
+    [KEY_TAKEN_OVER] = {"key-taken-over", 409, NEVER_RETRY, "The key changed hands",
+        "The request ran, but its lease lapsed and someone else has settled the key"},
+    [REPLY_NOT_KEPT] = {"reply-not-kept", 409, NEVER_RETRY, "Done, but the reply was not kept",
+        "The request with this key has run, and its reply cannot be given again"},
+    [REPLY_NOT_RECORDED] = {"reply-not-recorded", 503, RETRY_SOON, "The reply is not recorded yet",
+        "The request ran, but the key store is down; ask again with the same key"},
+    [REPLY_UNREADABLE] = {"reply-unreadable", 500, NEVER_RETRY, "The stored reply cannot be read",
+        "The request has run, but its record is damaged or from a later release"},
+    [STORE_DOWN] = {"store-down", 503, RETRY_SOON, "The key store is down",
+        "The request was not passed on; ask again with the same key"},
+    [NO_SUCH_PAGE] = {"no-such-page", 404, NO_ADVICE, "No such page",
+        "There are /healthz and /metrics, for GET"},
+};
+/* clang-format on */
+
+int problem_status(problem kind)
+{
+    return problems[kind].status;
+}
+
+const char *problem_name(problem kind)
+{
+    return problems[kind].name;
+}
+
+/* With `error` too, as some clients take a reply without it for a success. */
+static void write_json(FILE *out, problem kind, const buffer *detail)
+{
+    fprintf(out, "{\"type\":\"urn:again:problem:%s\",\"title\":\"%s\",\"status\":%d,\"detail\":",
+            problems[kind].name, problems[kind].title, problems[kind].status);
+    put_json_text(out, detail->data, detail->size);
+    fprintf(out, ",\"error\":{\"type\":\"%s\",\"message\":", problems[kind].name);
+    put_json_text(out, detail->data, detail->size);
+    fputs("}}\n", out);
+}
+
+void problem_describe(problem kind, const char *cause, buffer *fields, buffer *body)
+{
+    metrics_count_problem(kind);
+    fields_add(fields, "Content-Type", "application/problem+json");
+    if (problems[kind].advice == RETRY_SOON)
+        fields_add(fields, "Retry-After", "1");
+    if (problems[kind].advice == NEVER_RETRY)
+        fields_add(fields, "X-Should-Retry", "false");
+
+    buffer detail = {0};
+    buffer_add_text(&detail, problems[kind].detail);
+    buffer_add_text(&detail, cause ? ": " : "");
+    buffer_add_text(&detail, cause ? cause : "");
+    buffer_add_text(&detail, ".");
+    *body = (buffer){0};
+    FILE *out = allocated(open_memstream(&body->data, &body->size));
+    write_json(out, kind, &detail);
+    fclose(out);
+    buffer_clear(&detail);
+}
+
+void problem_send(problem kind, int socket)
+{
+    buffer fields = {0}, body, whole = {0};
+    problem_describe(kind, NULL, &fields, &body);
+    FILE *out = allocated(open_memstream(&whole.data, &whole.size));
+    fprintf(out, "HTTP/1.1 %d %s\r\nConnection: close\r\nContent-Length: %zu\r\n",
+            problems[kind].status, MHD_get_reason_phrase_for((unsigned)problems[kind].status),
+            body.size);
+    for (field one = {0}; fields_next(&fields, &one);)
+        fprintf(out, "%s: %s\r\n", one.name, one.value);
+    fprintf(out, "\r\n%s", buffer_text(&body));
+    fclose(out);
+    send(socket, whole.data, whole.size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    buffer_clear(&fields);
+    buffer_clear(&body);
+    buffer_clear(&whole);
+}
