@@ -57,7 +57,7 @@ class Front:
 
     def cpu_microseconds_each(self) -> float:
         before = self.cpu_seconds()
-        requests = self.load()
+        requests = self.load(seconds=1)
         return (self.cpu_seconds() - before) / requests * 1e6
 
 
@@ -80,7 +80,7 @@ def haproxy(folder: Path, upstream: int) -> Iterator[Front]:
 
 def run_passing(build: Path, folder: Path, upstream: int) -> None:
     with again_proxy(build, upstream) as ours, haproxy(folder, upstream) as theirs:
-        cost, peer = medians(ours.cpu_microseconds_each, theirs.cpu_microseconds_each)
+        cost, peer = medians(ours.cpu_microseconds_each, theirs.cpu_microseconds_each, rounds=15)
     show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=2.6)
 
 

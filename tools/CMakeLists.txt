@@ -39,11 +39,11 @@ endif()
 
 again_find(SERVING "libmicrohttpd>=0.9.75;libuv>=1.44;libcurl>=7.87"
            "libmicrohttpd-dev, libuv1-dev, libcurl4-openssl-dev" again-proxy)
-if(SERVING_FOUND AND TARGET tools-store)
+if(SERVING_FOUND AND TARGET tools-store AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   set(proxy_sources access_log.c admin.c body.c buffer.c call.c clerk.c client.c exchange.c fields.c
-                    help.c identity.c keyed.c linger.c listener.c mailbox.c main.c metrics.c
+                    help.c identity.c keyed.c linger.c listener.c loop.c mailbox.c main.c metrics.c
                     options.c places.c problem.c relay.c reply.c request.c stored_reply.c upstream.c
-                    worker.c)
+                    watches.c worker.c)
   list(TRANSFORM proxy_sources PREPEND again-proxy/)
   again_program(again-proxy SOURCES ${proxy_sources}
                 LINK tools-store again-curl-static PkgConfig::SERVING)

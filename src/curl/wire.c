@@ -143,8 +143,8 @@ static bool keep_body(again_curl_transfer *transfer, const char *data, size_t si
 {
     again_reply *reply = &transfer->wire.reply;
     size_t limit = (size_t)transfer->request.max_response_size;
-    uint64_t length = again_reply_length(reply);
-    if (size > limit - reply->body_size || (length > limit && !transfer->request.commit))
+    uint64_t length = transfer->request.commit ? 0 : again_reply_length(reply);
+    if (size > limit - reply->body_size || length > limit)
         return stop_attempt(&transfer->wire, AGAIN_STOP_TOO_LARGE);
     if (!again_reply_add_body(reply, data, size, limit))
         return stop_attempt(&transfer->wire, AGAIN_STOP_LOCAL);

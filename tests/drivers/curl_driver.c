@@ -52,6 +52,12 @@ static again_outcome judge(const again_curl_response *response, again_outcome pr
     return proposed;
 }
 
+static bool commit(const again_curl_response *so_far, void *work)
+{
+    (void)work;
+    return so_far->body_size >= number("commit");
+}
+
 static void on_alarm(int signal)
 {
     (void)signal;
@@ -136,6 +142,7 @@ static again_curl_request request_from_order(job *work)
                                 .sink = item("sink") ? write_sink : NULL,
                                 .progress = note_progress,
                                 .judge = item("judge") ? judge : NULL,
+                                .commit = item("commit") ? commit : NULL,
                                 .user = work,
                                 .max_response_size = number("max_size"),
                                 .flags = number("flags")};

@@ -170,5 +170,8 @@ def test_help_and_version():
         assert run(AGAIN, "--help", stdout=full).returncode == 125
 
 
-def test_the_demo_heals_from_c_and_from_the_shell():
-    assert output_of(ROOT / "examples/demo", BUILD).count("hello from the flaky service") == 2
+def test_the_demo_heals_from_c_and_from_the_shell_and_ends_with_no_duplicate_orders():
+    shown = output_of(ROOT / "examples/demo", BUILD)
+    naive, proxied = re.findall(r"200 orders placed, (\d+) booked", shown)
+    assert shown.count("hello from the flaky service") == 2
+    assert int(naive) > int(proxied) == 200

@@ -426,3 +426,16 @@ def test_the_fetch_example_resumes_and_renames_only_a_whole_file(server):
 def test_the_multi_example_heals_every_transfer(server):
     url = server.script(reply(503), reset, reply(200, b"fine"))
     assert output_of(BUILD / "examples/fetch_many", *[url] * 20).count("200, 4 bytes") == 20
+
+
+def test_a_commit_needs_a_multi_loop_and_ends_all_retrying(server):
+    early_cut = reply(200, b"abcdefghij", TAG, cut_after=2)
+    with Driver("curl_driver", multi=1, commit=3, sink="out") as call:
+        got = call(url=server.script(early_cut, reply(503, b"no"), CUT, reply()))
+        assert (got.reason, got.attempts, text_of("out")) == ("changed", 3, "0123")
+        got = call(url=server.script(reply(404, b"long enough")))
+        assert (got.reason, got.body, text_of("out")) == ("permanent", "", "long enough")
+        got = call(url=server.script(reply(200, b"ok")))
+        assert (got.reason, got.body, text_of("out")) == ("succeeded", "ok", "")
+        assert call(url=server.url, multi=0).reason == "invalid"
+        assert call(url=server.url, flags=FOLLOW).reason == "invalid"

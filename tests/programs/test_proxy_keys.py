@@ -175,7 +175,7 @@ def test_a_repeat_takes_a_key_in_doubt_over_if_the_upstream_dedupes(server, keye
 
 
 def test_a_reply_is_kept_up_to_the_size_at_which_it_streams(server, keyed):
-    front, many = keyed(), {f"X-{n}": "v" * 900 for n in range(30)}
+    front, many = keyed(), {f"X-{n}": "v" * 900 for n in range(28)}
     server.script(
         reply(201, bytes(MIB), many),
         reply(201, bytes(MIB + 1)),

@@ -1,4 +1,5 @@
 """Bad, large and slow requests get a quick refusal that says why."""
+import random
 import select
 import time
 
@@ -60,12 +61,24 @@ def test_a_body_over_the_limit_is_refused_before_it_is_all_there(server, proxy):
     assert (answer_on(endless).problem, len(server.seen)) == ("body-too-large", 1)
 
 
-def test_heads_pass_up_to_their_limits(server, proxy):
-    front = proxy()
-    server.script(*(reply(200, b"", {"X": "v" * size}) for size in (31_000, 33_000)))
-    assert front.ask(headers={"Cookie": "c" * 16_000}).headers["X"] == "v" * 31_000
-    assert front.ask("GET", "/?" + "&".join(["a=1"] * 500)).problem == "bad-reply"
-    assert front.ask(headers={"X": "v" * 17_000}).problem == "head-too-large"
+@pytest.mark.parametrize("flags, size", [([], 32 << 10), (["--max-headers", "128K"], 128 << 10)])
+def test_two_heads_pass_until_they_fill_their_room_and_then_get_an_error(
+    server, proxy, flags, size
+):
+    def fields(total):
+        return {f"X{n}": "v" * min(9000, total - n) for n in range(0, total, 9000)}
+
+    front, chance, outcomes = proxy(*flags), random.Random(size), set()
+    for _ in range(150):
+        asked, cookie, answered = (chance.randrange(size // part) for part in (2, 5, 2))
+        parameters = chance.randrange(size // 200)
+        server.script(reply(200, b"", fields(answered)))
+        headers = {**fields(asked), "Cookie": "c" * cookie}
+        answer = front.ask("PUT", "/?" + "a&" * parameters, headers, bytes(size))
+        taken = asked + 2 * cookie + 66 * parameters
+        assert answer.status == 200 or taken > size * 0.45 or taken + answered > size * 0.9
+        outcomes.add(answer.status)
+    assert outcomes == {200, 431, 502}
 
 
 @pytest.mark.parametrize(

@@ -180,15 +180,10 @@ void call_begin(exchange *owner)
         step(self);
 }
 
-static void free_call(uv_handle_t *timer)
-{
-    free(timer);
-}
-
 void calls_free(worker *owner)
 {
     for (call *one = LIST_FIRST(&owner->idle_calls); one; one = LIST_NEXT(one, idle)) {
         curl_easy_cleanup(one->easy);
-        uv_close((uv_handle_t *)&one->timer, free_call);
+        uv_close((uv_handle_t *)&one->timer, free_handle);
     }
 }

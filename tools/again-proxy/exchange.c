@@ -42,15 +42,6 @@ static void note_answer(exchange *self, int status, problem kind)
     self->answered = again_now();
 }
 
-void exchange_answer(exchange *self)
-{
-    if (self->status)
-        return;
-    note_answer(self, self->reply.status, self->reply.problem);
-    if (self->client)
-        client_wake(self->client);
-}
-
 static void abandon_stream(exchange *self)
 {
     if (self->relay)
@@ -59,16 +50,28 @@ static void abandon_stream(exchange *self)
         call_finish_unheard(self->call);
 }
 
-void exchange_answer_with(exchange *self, reply given)
+static void replace_reply(exchange *self, reply given)
 {
-    if (self->status) {
-        reply_clear(&given);
-        return;
-    }
     reply_clear(&self->reply);
     self->reply = given;
-    exchange_answer(self);
     abandon_stream(self);
+}
+
+void exchange_answer(exchange *self)
+{
+    if (self->status)
+        return;
+    if (!self->reply.problem && !reply_head_fits(&self->reply, self->request.room_for_reply_head))
+        replace_reply(self, reply_from_problem(REPLY_HEAD_TOO_LARGE, NULL));
+    note_answer(self, self->reply.status, self->reply.problem);
+    if (self->client)
+        client_wake(self->client);
+}
+
+void exchange_answer_with(exchange *self, reply given)
+{
+    replace_reply(self, given);
+    exchange_answer(self);
 }
 
 void exchange_refuse(exchange *self, problem kind)
@@ -143,7 +146,7 @@ void exchange_stream_begins(exchange *self, const again_curl_response *head)
 {
     self->relay = relay_new(self);
     take_reply(self, reply_from_head(head), head);
-    if (self->reply.problem || !self->client)
+    if (!self->client)
         abandon_stream(self);
 }
 

@@ -43,10 +43,10 @@ void exchange_lose_client(exchange *self, bool has_whole_reply);
 void exchange_stream_begins(exchange *self, const again_curl_response *head);
 void exchange_call_ended(exchange *self, const again_curl_response *response);
 
-/* The first answer counts. exchange_answer gives self->reply, and the others replace it. */
+/* These two do nothing if there is an answer already. The first gives self->reply. */
 void exchange_answer(exchange *self);
-void exchange_answer_with(exchange *self, reply given);
 void exchange_refuse(exchange *self, problem kind);
+void exchange_answer_with(exchange *self, reply given);
 
 /* Why there is no point in starting anything more for it, if that is so. */
 problem exchange_obstacle(const exchange *self);

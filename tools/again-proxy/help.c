@@ -26,6 +26,7 @@ const char help[] =
     "      --release-on LIST|none  statuses that did no work (401,403,408,429,503)\n"
     "Operating:\n"
     "      --max-body SIZE         of a request (64M)\n"
+    "      --max-headers SIZE      of a request and its reply together (32K)\n"
     "      --max-connections N     from clients (4096)\n"
     "      --client-timeout TIME   for a request's head, or a stalled body (30s)\n"
     "      --idle-timeout TIME     between requests, or for a stalled reader (75s)\n"

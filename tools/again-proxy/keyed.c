@@ -195,7 +195,7 @@ void keyed_begin(exchange *owner)
     ask_store(self);
 }
 
-static int32_t settlement_for(const again_curl_response *response, const reply *given)
+static int32_t settlement_for(const again_curl_response *response)
 {
     bool streams = response->retry.reason == AGAIN_RUNNING;
     bool is_answered = response->status && response->result == CURLE_OK &&
@@ -205,12 +205,12 @@ static int32_t settlement_for(const again_curl_response *response, const reply *
                                                            : AGAIN_KEYS_RELEASE;
     if (response->status < STATUS_LIMIT && config->releases_on[response->status])
         return AGAIN_KEYS_RELEASE;
-    return streams || given->problem ? AGAIN_KEYS_COMPLETE_WITHOUT_RESULT : AGAIN_KEYS_COMPLETE;
+    return streams ? AGAIN_KEYS_COMPLETE_WITHOUT_RESULT : AGAIN_KEYS_COMPLETE;
 }
 
 bool keyed_settle(keyed *self, const again_curl_response *response, const reply *given)
 {
-    int32_t action = settlement_for(response, given);
+    int32_t action = settlement_for(response);
     /* That this request did no work says nothing of the one that left the key in doubt. */
     self->next_action =
         action == AGAIN_KEYS_RELEASE && self->was_taken_over ? AGAIN_KEYS_ABANDON : action;

@@ -28,17 +28,12 @@ static void say_farewell(lingerer *self)
     shutdown(self->socket, SHUT_WR);
 }
 
-static void free_lingerer(uv_handle_t *poll)
-{
-    free(poll);
-}
-
 static void let_go(lingerer *self)
 {
     say_farewell(self);
     LIST_REMOVE(self, link);
     lingering--;
-    uv_close((uv_handle_t *)&self->poll, free_lingerer);
+    uv_close((uv_handle_t *)&self->poll, free_handle);
     close(self->socket);
 }
 

@@ -1,13 +1,5 @@
 #include "mailbox.h"
 
-#include "say.h"
-
-void must(int uv_result)
-{
-    if (uv_result < 0)
-        die("cannot run an event loop: %s", uv_strerror(uv_result));
-}
-
 static void open_letters(uv_async_t *bell)
 {
     mailbox *box = bell->data;

@@ -2,8 +2,9 @@
 #ifndef PROXY_MAILBOX_H
 #define PROXY_MAILBOX_H
 
+#include "loop.h"
+
 #include <sys/queue.h>
-#include <uv.h>
 
 /* The first member of whatever is sent. */
 typedef struct letter {
@@ -20,7 +21,5 @@ typedef struct mailbox {
 
 void mailbox_init(mailbox *box, uv_loop_t *loop);
 void mailbox_post(mailbox *box, letter *sent);
-/* Dies if a libuv call that cannot be done without has failed. */
-void must(int uv_result);
 
 #endif

@@ -16,14 +16,15 @@
 
 #define DAY AGAIN_SECONDS(86400)
 enum { MOST_WORKERS = 256, MOST_CONNECTIONS = 1000000 };
+enum { LEAST_HEADERS = 8 << 10, MOST_HEADERS = 256 << 10 };
 
 static options chosen = {
     .workers = 1,
     .policy.timeout = AGAIN_SECONDS(60),
-    .keys = {.lease = AGAIN_SECONDS(30),
-             .max_result_size = MOST_BUFFERED_REPLY + 2 * MOST_REPLY_HEAD},
+    .keys = {.lease = AGAIN_SECONDS(30), .max_result_size = MOST_BUFFERED_REPLY + 2 * MOST_HEADERS},
     .key_wait = AGAIN_SECONDS(10),
     .max_body = 64 << 20,
+    .max_headers = 32 << 10,
     .max_connections = 4096,
     .client_timeout = AGAIN_SECONDS(30),
     .idle_timeout = AGAIN_SECONDS(75),
@@ -83,6 +84,15 @@ static void take_policy(void *into, const char *name, const char *value)
         budget_choose_policy(&((reading *)into)->budget, value);
     else if (again_policy_parse(&chosen.policy, value, why, sizeof why) != 0)
         die("--policy: %s", why);
+}
+
+static void take_max_headers(void *into, const char *name, const char *value)
+{
+    (void)into;
+    int64_t size = flag_size(name, value);
+    if (size < LEAST_HEADERS || size > MOST_HEADERS)
+        die("--%s must be from %dK to %dK", name, LEAST_HEADERS >> 10, MOST_HEADERS >> 10);
+    chosen.max_headers = (size_t)size;
 }
 
 static void take_limit(void *into, const char *name, const char *value)
@@ -161,6 +171,7 @@ static const flag flags[] = {
     {"release-on", 0, true, take_key_setting},
     {"workers", 0, true, take_limit},
     {"max-body", 0, true, take_limit},
+    {"max-headers", 0, true, take_max_headers},
     {"max-connections", 0, true, take_limit},
     {"client-timeout", 0, true, take_limit},
     {"idle-timeout", 0, true, take_limit},

@@ -32,6 +32,7 @@ typedef struct options {
     bool releases_on[STATUS_LIMIT];
 
     int64_t max_body;
+    size_t max_headers; /* libmicrohttpd's memory for a connection, cleared for each request */
     unsigned max_connections;
     again_ns client_timeout, idle_timeout, drain_timeout;
 } options;

@@ -1,6 +1,5 @@
 #include "reply.h"
 
-#include "bounds.h"
 #include "fields.h"
 #include "say.h"
 
@@ -31,16 +30,10 @@ static void extend_via(buffer *fields)
 reply reply_from_head(const again_curl_response *response)
 {
     reply made = {.status = response->status};
-    size_t size = 0;
     for (const struct curl_slist *line = response->headers; line; line = line->next) {
         const char *colon = strchr(line->data, ':');
         if (colon)
             fields_add_sized(&made.fields, line->data, (size_t)(colon - line->data), colon + 1);
-        size += strlen(line->data) + strlen(" \r\n");
-    }
-    if (size > MOST_REPLY_HEAD) {
-        reply_clear(&made);
-        return reply_from_problem(BAD_REPLY, NULL);
     }
     made.announced_length = fields_body_length(&made.fields);
     fields_drop_for_next_hop(&made.fields, (const char *[]){NULL});
@@ -52,14 +45,13 @@ reply reply_from_call(const again_curl_response *response)
 {
     if (response->status) {
         reply made = reply_from_head(response);
-        if (!made.problem)
-            buffer_add(&made.body, response->body, response->body_size);
+        buffer_add(&made.body, response->body, response->body_size);
         return made;
     }
     if (response->retry.attempts == 0 && response->retry.reason == AGAIN_STOP_BREAKER)
         return reply_from_problem(BREAKER_OPEN, NULL);
     if (response->retry.reason == AGAIN_STOP_TOO_LARGE)
-        return reply_from_problem(BAD_REPLY, NULL);
+        return reply_from_problem(REPLY_HEAD_TOO_LARGE, NULL);
     bool was_sent = response->retry.flags & AGAIN_MAYBE_APPLIED;
     if (response->result == CURLE_OPERATION_TIMEDOUT)
         return reply_from_problem(UPSTREAM_TIMEOUT, was_sent ? "the request may have taken effect"
@@ -93,6 +85,14 @@ void reply_add_advice(reply *to, const again_curl_response *response, bool invit
     bool was_refused = retry->reason == AGAIN_STOP_BUDGET || retry->reason == AGAIN_STOP_DOWN;
     if ((retry->attempts > 1 || was_refused) && !invites_retry)
         replace_field(&to->fields, "X-Should-Retry", "false");
+}
+
+bool reply_head_fits(const reply *given, size_t room)
+{
+    size_t size = given->fields.size;
+    for (field one = {0}; fields_next(&given->fields, &one);)
+        size += strlen(" \r\n");
+    return size <= room;
 }
 
 static ssize_t read_nothing(void *unused, uint64_t offset, char *into, size_t size)

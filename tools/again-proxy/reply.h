@@ -23,6 +23,7 @@ reply reply_from_head(const again_curl_response *response);
 reply reply_from_call(const again_curl_response *response);
 /* If the call failed, says how hard the proxy tried, and whether others should too. */
 void reply_add_advice(reply *to, const again_curl_response *response, bool invites_retry);
+bool reply_head_fits(const reply *given, size_t room);
 /* Uses the reply up. If `reader` is not NULL, the body comes from there. */
 enum MHD_Result reply_queue(reply *given, struct MHD_Connection *connection, bool is_for_head,
                             MHD_ContentReaderCallback reader, void *source);

@@ -1,6 +1,5 @@
 #include "request.h"
 
-#include "bounds.h"
 #include "fields.h"
 #include "options.h"
 #include "say.h"
@@ -8,6 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+/* libmicrohttpd keeps a record of each field, cookie and query parameter, and a copy of Cookie. */
+enum { RECORD_SIZE = 64, STATUS_LINE_AND_FRAMING = 512 };
 
 /* A server has to accept a whole URL here. Its host could steer a shared upstream, so it goes. */
 problem request_set_target(request *into, const char *target)
@@ -20,11 +22,11 @@ problem request_set_target(request *into, const char *target)
     }
     buffer_add(&kept, target, strlen(target) + 1);
     into->target = kept.data;
-    /* libmicrohttpd hangs up without a word if it has no room to record them. */
+    /* libmicrohttpd hangs up without a word if their records outgrow the half that is free. */
     size_t parameters = 1;
     for (const char *at = strchr(target, '?'); at && (at = strchr(at + 1, '&'));)
         parameters++;
-    return parameters > MOST_QUERY_PARAMETERS ? HEAD_TOO_LARGE : NO_PROBLEM;
+    return parameters * RECORD_SIZE >= config->max_headers / 2 ? HEAD_TOO_LARGE : NO_PROBLEM;
 }
 
 bool request_is(const request *asked, const char *method)
@@ -84,10 +86,19 @@ static problem check_framing(request *asked, const head *read)
     return length > config->max_body ? BODY_TOO_LARGE : NO_PROBLEM;
 }
 
-static problem check_head(request *asked, const head *read, size_t size)
+static size_t memory_taken(struct MHD_Connection *connection, size_t head_size)
 {
-    if (size > MOST_REQUEST_HEAD)
+    const char *cookie = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Cookie");
+    int records = MHD_get_connection_values(
+        connection, MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_GET_ARGUMENT_KIND, NULL, NULL);
+    return head_size + (cookie ? strlen(cookie) : 0) + (size_t)records * RECORD_SIZE;
+}
+
+static problem check_head(request *asked, const head *read, size_t taken)
+{
+    if (taken > config->max_headers / 4 * 3)
         return HEAD_TOO_LARGE;
+    asked->room_for_reply_head = config->max_headers - taken - STATUS_LINE_AND_FRAMING;
     if (request_is(asked, "CONNECT"))
         return NO_TUNNELS;
     if (read->is_malformed || !is_token(asked->method) || !has_sound_target(asked) ||
@@ -165,7 +176,7 @@ problem request_read_head(request *into, struct MHD_Connection *connection, cons
     size_t size =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
     expect_line_ends(&read, method + size, 2);
-    problem found = check_head(into, &read, size);
+    problem found = check_head(into, &read, memory_taken(connection, size));
     if (!found) {
         into->key_problem = identity_begin(&into->identity, method, into->target, &read.fields);
         word_for_upstream(into, &read.fields,

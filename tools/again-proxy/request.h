@@ -13,6 +13,7 @@ typedef struct request {
     char *method, *target;
     bool is_http_1_0;
     bool has_body; /* perhaps an empty one */
+    size_t room_for_reply_head;
     buffer lines;
     struct curl_slist *headers; /* for the upstream; they point into `lines` */
     body body;

@@ -1,8 +1,9 @@
 #include "upstream.h"
 
-#include "mailbox.h"
+#include "loop.h"
 #include "options.h"
 #include "say.h"
+#include "watches.h"
 
 #include <stdlib.h>
 
@@ -13,72 +14,34 @@ struct upstream {
     uv_timer_t timer;
     CURLM *multi;
     attempt_ended *on_end;
+    watches *watches;
 };
 
-typedef struct watch {
-    uv_poll_t poll;
-    upstream *upstream;
-    curl_socket_t socket;
-} watch;
-
-static void must_curl(int result)
+static void must_curl(long result)
 {
     if (result != 0)
         die("libcurl has failed; it may be out of memory");
 }
 
-static void act(upstream *self, curl_socket_t socket, int events)
+static void act(void *arg, curl_socket_t socket, int events)
 {
+    upstream *self = arg;
     int count;
     curl_multi_socket_action(self->multi, socket, events, &count);
     for (const CURLMsg *message; (message = curl_multi_info_read(self->multi, &count));)
         self->on_end(message->easy_handle, message->data.result);
 }
 
-static void on_socket_ready(uv_poll_t *poll, int status, int events)
+static int on_socket_change(CURL *easy, curl_socket_t socket, int what, void *self, void *unused)
 {
-    watch *one = (watch *)poll;
-    /* After an error libuv stops watching, but a reply may still be there to read. */
-    if (status < 0) {
-        events = UV_READABLE | UV_WRITABLE;
-        uv_poll_start(poll, events, on_socket_ready);
-    }
-    act(one->upstream, one->socket,
-        (events & UV_READABLE ? CURL_CSELECT_IN : 0) |
-            (events & UV_WRITABLE ? CURL_CSELECT_OUT : 0));
-}
-
-static void free_handle(uv_handle_t *handle)
-{
-    free(handle);
-}
-
-static int on_socket_change(CURL *easy, curl_socket_t socket, int what, void *arg, void *assigned)
-{
-    (void)easy;
-    upstream *self = arg;
-    watch *one = assigned;
-    if (what == CURL_POLL_REMOVE) {
-        if (one)
-            uv_close((uv_handle_t *)&one->poll, free_handle);
-        return 0;
-    }
-    if (!one) {
-        one = allocated(malloc(sizeof *one));
-        *one = (watch){.upstream = self, .socket = socket};
-        must(uv_poll_init_socket(self->timer.loop, &one->poll, socket));
-        curl_multi_assign(self->multi, socket, one);
-    }
-    uv_poll_start(&one->poll,
-                  (what & CURL_POLL_IN ? UV_READABLE : 0) |
-                      (what & CURL_POLL_OUT ? UV_WRITABLE : 0),
-                  on_socket_ready);
+    (void)easy, (void)unused;
+    watches_change(((upstream *)self)->watches, socket, what);
     return 0;
 }
 
 static void on_timeout(uv_timer_t *timer)
 {
-    act((upstream *)timer, CURL_SOCKET_TIMEOUT, 0);
+    act(timer, CURL_SOCKET_TIMEOUT, 0);
 }
 
 static int on_timer_change(CURLM *multi, long milliseconds, void *arg)
@@ -96,6 +59,7 @@ upstream *upstream_open(uv_loop_t *loop, attempt_ended *on_end)
 {
     upstream *self = allocated(malloc(sizeof *self));
     *self = (upstream){.multi = allocated(curl_multi_init()), .on_end = on_end};
+    self->watches = watches_open(loop, act, self);
     uv_timer_init(loop, &self->timer);
     curl_multi_setopt(self->multi, CURLMOPT_SOCKETFUNCTION, on_socket_change);
     curl_multi_setopt(self->multi, CURLMOPT_SOCKETDATA, self);
@@ -110,6 +74,7 @@ upstream *upstream_open(uv_loop_t *loop, attempt_ended *on_end)
 void upstream_close(upstream *self)
 {
     curl_multi_cleanup(self->multi);
+    watches_close(self->watches);
     uv_close((uv_handle_t *)&self->timer, free_handle);
 }
 

@@ -11,14 +11,6 @@
 
 enum { SWEEP_MS = 200, MOST_RUNS_IN_A_ROW = 4 };
 
-void timer_set(uv_timer_t *timer, uv_timer_cb expired, again_ns until)
-{
-    /* The loop's time is cut to milliseconds, and may come from a clock that lags by one more. */
-    uv_update_time(timer->loop);
-    again_ns wait = until - again_now();
-    uv_timer_start(timer, expired, wait > 0 ? (uint64_t)(wait / AGAIN_MS(1)) + 2 : 0, 0);
-}
-
 static void on_server_events(uv_poll_t *poll, int status, int events)
 {
     (void)status, (void)events;

@@ -46,7 +46,4 @@ void worker_give_client(worker *self, int socket, const address *peer);
 void worker_enter_stage(worker *self, stage next);
 void worker_join(worker *self);
 
-/* Runs `expired` once, at `until` on again_now's clock or just after. */
-void timer_set(uv_timer_t *timer, uv_timer_cb expired, again_ns until);
-
 #endif
