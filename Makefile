@@ -7,6 +7,11 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # Debian's own Python, since that is the one that sees Debian's pytest.
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 FUZZ_SECONDS ?= 5
+SOAK_SECONDS ?= 300
+VERSION := $(shell sed -n 's/^project.again VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
+SOURCES := $(filter-out build $(BUILD),$(wildcard *)) .ci .clang-format .clang-tidy .gitignore
+COMMAND_TESTS := command input output processes rules shared_budget terminal
+LIBRARY_TESTS := curl curl_nginx keys keys_tool
 
 MAKEFLAGS += --no-print-directory
 
@@ -14,13 +19,32 @@ MAKEFLAGS += --no-print-directory
 build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF $(2) $(OPTIONS) && \
 	cmake --build $(1) -j $(JOBS); }
 
-.PHONY: all install demo test test-threads lint fuzz bench clean
+# $(call unit_tests,DIRECTORY) and $(call program_tests,DIRECTORY,FILES)
+unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
+program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
+
+.PHONY: all install dist package amalgamation demo test test-threads test-musl test-32 \
+	test-release abi abi-record coverage soak lint fuzz bench clean
 
 all:
 	$(call build,$(BUILD))
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+dist:
+	mkdir -p $(BUILD)
+	tar -czf $(BUILD)/again-$(VERSION).tar.gz --sort=name --owner=0 --group=0 --numeric-owner \
+		--exclude=__pycache__ --transform 's,^,again-$(VERSION)/,' $(SOURCES)
+
+package:
+	@scripts/need-packages build package
+	$(call build,$(BUILD)/package,-DAGAIN_REQUIRE_ALL=ON -DAGAIN_TESTS=OFF -DAGAIN_EXAMPLES=OFF \
+		-DCMAKE_INSTALL_PREFIX=/usr -DCMAKE_SKIP_INSTALL_RPATH=ON)
+	umask 022 && cd $(BUILD)/package && cpack && mv again_*.deb ..
+
+amalgamation:
+	scripts/amalgamate $(VERSION) $(BUILD)/amalgamation
 
 demo:
 	@scripts/need-packages build demo
@@ -30,8 +54,8 @@ demo:
 test:
 	@scripts/need-packages build test
 	$(call build,$(BUILD),-DAGAIN_REQUIRE_ALL=ON)
-	cd $(BUILD) && ctest -j $(JOBS) --output-on-failure --no-tests=error
-	AGAIN_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest -q -n 4
+	$(call unit_tests,$(BUILD))
+	$(call program_tests,$(BUILD))
 
 test-threads:
 	@scripts/need-packages build test lint
@@ -39,6 +63,41 @@ test-threads:
 		-DAGAIN_EXAMPLES=OFF)
 	cd $(BUILD)/threads && setarch -R ctest -R '^(breaker|budget|run)$$' --output-on-failure \
 		--no-tests=error
+
+test-musl:
+	@scripts/need-packages build test musl
+	$(call build,$(BUILD)/musl,-DCMAKE_C_COMPILER=musl-gcc -DAGAIN_LIBC_ONLY=ON)
+	$(call unit_tests,$(BUILD)/musl)
+	$(call program_tests,$(BUILD)/musl,$(COMMAND_TESTS:%=tests/programs/test_%.py))
+
+test-32:
+	@scripts/need-packages build 32
+	$(call build,$(BUILD)/32,-DCMAKE_C_FLAGS=-m32 -DAGAIN_LIBC_ONLY=ON)
+	$(call unit_tests,$(BUILD)/32)
+
+test-release:
+	@scripts/need-packages build test package
+	$(PYTHON) -m pytest -q tests/release
+
+abi abi-record:
+	@scripts/need-packages build abi
+	$(call build,$(BUILD)/abi,-DAGAIN_REQUIRE_ALL=ON -DAGAIN_TOOLS=OFF -DAGAIN_TESTS=OFF \
+		-DAGAIN_EXAMPLES=OFF -DCMAKE_C_COMPILER=gcc)
+	$(PYTHON) scripts/abi.py $(if $(filter abi,$@),check,record) $(BUILD)/abi
+
+coverage:
+	@scripts/need-packages build test coverage
+	rm -rf $(BUILD)/coverage
+	$(call build,$(BUILD)/coverage,-DAGAIN_REQUIRE_ALL=ON -DAGAIN_COVERAGE=ON)
+	$(call unit_tests,$(BUILD)/coverage)
+	$(call program_tests,$(BUILD)/coverage,$(LIBRARY_TESTS:%=tests/programs/test_%.py))
+	gcovr $(BUILD)/coverage --filter src/ --print-summary --fail-under-line 90
+
+soak:
+	@scripts/need-packages build test
+	$(call build,$(BUILD)/asan,-DAGAIN_REQUIRE_ALL=ON -DAGAIN_SANITIZE='address$(comma)undefined')
+	AGAIN_BUILD=$(abspath $(BUILD)/asan) PYTHONPATH=scripts:tests/programs \
+		$(PYTHON) tests/soak/soak.py $(SOAK_SECONDS)
 
 lint:
 	@scripts/need-packages build test lint

@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from support import AGAIN, BUILD, ROOT, again, output_of, run, runs, script, start, text_of
+from support import AGAIN, again, output_of, run, runs, script, start, text_of
 
 
 def test_a_flaky_command_heals_with_a_line_for_each_retry():
@@ -168,10 +168,3 @@ def test_help_and_version():
     assert re.fullmatch(r"again \d+\.\d+\.\d+\n", output_of(AGAIN, "--version"))
     with open("/dev/full", "w") as full:
         assert run(AGAIN, "--help", stdout=full).returncode == 125
-
-
-def test_the_demo_heals_from_c_and_from_the_shell_and_ends_with_no_duplicate_orders():
-    shown = output_of(ROOT / "examples/demo", BUILD)
-    naive, proxied = re.findall(r"200 orders placed, (\d+) booked", shown)
-    assert shown.count("hello from the flaky service") == 2
-    assert int(naive) > int(proxied) == 200

@@ -1,50 +1,8 @@
-"""The libraries as a program outside the checkout sees them."""
+"""What libagain promises not to do."""
 import re
 from pathlib import Path
 
-import pytest
-from support import BUILD, CC, ROOT, SANITIZERS, output_of
-
-HELLO = """
-#include <again/again.h>
-#include <stdio.h>
-static again_outcome once(const again_call *call, void *arg) {
-    (void)call, (void)arg;
-    return again_from_errno(0);
-}
-int main(void) {
-    puts(again_reason_name(again_run(NULL, NULL, once, NULL, NULL)));
-}
-"""
-
-
-def test_a_program_builds_with_pkg_config_and_runs(pkg_config):
-    Path("hello.c").write_text(HELLO)
-    output_of(*CC, "hello.c", *pkg_config("again"))
-    assert output_of("./a.out") == "succeeded\n"
-
-
-@pytest.mark.parametrize("target", ["again::again", "again::again-static"])
-def test_a_program_builds_with_find_package_and_runs(installation, target):
-    Path("hello.c").write_text(HELLO)
-    Path("CMakeLists.txt").write_text(
-        f"""
-        cmake_minimum_required(VERSION 3.21)
-        project(hello C)
-        find_package(again 0.1 REQUIRED)
-        add_executable(hello hello.c)
-        target_link_libraries(hello {target})"""
-    )
-    output_of(
-        "cmake",
-        "-B",
-        "out",
-        f"-DCMAKE_PREFIX_PATH={installation}",
-        f"-DCMAKE_C_COMPILER={CC[0]}",
-        "-DCMAKE_C_FLAGS=" + " ".join(CC[1:]),
-    )
-    output_of("cmake", "--build", "out")
-    assert output_of("out/hello") == "succeeded\n"
+from support import BUILD, CC, SANITIZERS, output_of
 
 
 def test_the_core_uses_no_clock_sleep_or_allocator():
@@ -85,24 +43,3 @@ if not SANITIZERS:
         between = Path("trace").read_text().split("getppid")[1].splitlines()[1:]
         # Where the kernel cannot map its clock into the process, reading it is a system call.
         assert [line for line in between if not line.startswith("clock_gettime")] == []
-
-
-def examples_in_the_docs():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
-        for number, code in enumerate(re.findall(r"(?ms)^```c\n(.*?)^```", page.read_text()), 1):
-            yield pytest.param(code, id=f"{page.stem}-{number}")
-
-
-@pytest.mark.parametrize("code", examples_in_the_docs())
-def test_the_c_examples_in_the_docs_compile(pkg_config, code):
-    Path("example.c").write_text(code)
-    output_of(
-        *CC,
-        "-std=gnu11",
-        "-Wall",
-        "-Werror",
-        "-shared",
-        "-fPIC",
-        "example.c",
-        *pkg_config("again-curl", "again-keys-sqlite", "again-keys-postgres"),
-    )

@@ -209,7 +209,8 @@ void clients_sweep(worker *owner, again_ns now)
         if (one->exchange && !one->may_be_sending && !one->exchange->is_queued)
             continue;
         if (one->exchange && one->exchange->relay) /* so that no FIN can pass for its end */
-            connect(one->socket, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(sa_family_t));
+            (void)connect(one->socket, &(struct sockaddr){.sa_family = AF_UNSPEC},
+                          sizeof(sa_family_t));
         shutdown(one->socket, SHUT_RDWR);
         client_wake(one);
     }
