@@ -16,7 +16,7 @@ LIBRARY_TESTS := curl curl_nginx keys keys_tool
 MAKEFLAGS += --no-print-directory
 
 # $(call build,DIRECTORY,OPTIONS)
-build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF $(2) $(OPTIONS) && \
+build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF -DAGAIN_TESTS=ON $(2) $(OPTIONS) && \
 	cmake --build $(1) -j $(JOBS); }
 
 # $(call unit_tests,DIRECTORY) and $(call program_tests,DIRECTORY,FILES)
@@ -27,7 +27,7 @@ program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
 	test-release abi abi-record coverage soak lint fuzz bench clean
 
 all:
-	$(call build,$(BUILD))
+	$(call build,$(BUILD),-DAGAIN_TESTS=OFF)
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
@@ -48,7 +48,7 @@ amalgamation:
 
 demo:
 	@scripts/need-packages build demo
-	@$(call build,$(BUILD)) >/dev/null
+	@$(call build,$(BUILD),-DAGAIN_TESTS=OFF) >/dev/null
 	@examples/demo $(BUILD)
 
 test:

@@ -29,14 +29,16 @@ typedef again_outcome again_curl_judge(const struct again_curl_response *respons
 /* For a relay on a multi loop. With one, a response of any status is kept, so that it can still be
  * retried, and is shown when its headers are complete and as its body grows. True commits the call
  * to it: its whole body goes to the sink, which may use curl_easy_pause, and no attempt follows.
+ * The hook and the guards hear of the end then; again_curl_finish says if the stream broke.
  * So that a stream can outlast the time limit, enforcing that is up to you: at *until, remove the
  * handle and call again_curl_done with CURLE_OPERATION_TIMEDOUT. */
 typedef bool again_curl_commit(const struct again_curl_response *so_far, void *user);
 
 enum {
-    AGAIN_CURL_FOLLOW = 1 << 0,       /* follow redirects; for GET and HEAD only */
-    AGAIN_CURL_NO_RESUME = 1 << 1,    /* do not ask for the rest of a cut body with Range */
-    AGAIN_CURL_KEY_UNTRUSTED = 1 << 2 /* the server may ignore an Idempotency-Key in `headers` */
+    AGAIN_CURL_FOLLOW = 1 << 0,        /* follow redirects; for GET and HEAD only */
+    AGAIN_CURL_NO_RESUME = 1 << 1,     /* do not ask for the rest of a cut body with Range */
+    AGAIN_CURL_KEY_UNTRUSTED = 1 << 2, /* the server may ignore an Idempotency-Key in `headers` */
+    AGAIN_CURL_HTTPS_ONLY = 1 << 3     /* refuse plain http, in a redirect too */
 };
 
 /* It is copied, and its pointers must outlive the call. */
@@ -59,7 +61,9 @@ typedef struct again_curl_request {
 } again_curl_request;
 
 /* Status, headers and body are those of the last complete response, even if later attempts got
- * none. For a body that went to the sink, they are those of the response that began it. */
+ * none. Once the sink has a body, the response that began it counts as one, and a 206 that
+ * continues it does not. So only the reason, and not the status, shows that such a body is whole.
+ */
 typedef struct again_curl_response {
     again_status retry; /* its last code is an HTTP status or, below 100, a CURLcode */
     CURLcode result;    /* of the last attempt */

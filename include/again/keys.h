@@ -11,7 +11,8 @@
  *   -EPROTO      the schema is from a later release, or not ours
  *   -ENOENT      no such store or key
  *   -EIO         the database is down, full or damaged, and nothing changed
- *   -ENOMEM */
+ *   -ENOMEM
+ * After -ECONNRESET or -EIO, an attached PostgreSQL connection may need PQreset. */
 #ifndef AGAIN_KEYS_H
 #define AGAIN_KEYS_H
 
@@ -69,7 +70,8 @@ typedef struct again_key {
     uint64_t reserved[4];
 } again_key;
 
-/* Reads the value of an Idempotency-Key header. "abc" with its quotes and abc are one key. */
+/* Reads the value of an Idempotency-Key header. "abc" with its quotes and abc are one key.
+ * The buffer is larger than AGAIN_KEY_SIZE, which is only for keys from again_key_make. */
 int again_key_parse(const char *text, size_t size, char key[AGAIN_KEY_MAX + 1]);
 
 enum {
@@ -88,8 +90,10 @@ enum {
 typedef int again_keys_work(again_claim *claim, int32_t *code, again_bytes *result, void *arg);
 /* Claims the key, in the connection's transaction if one is open, and works if it is new.
  * Returns a state with a claim: with ACQUIRED and REPLAY, again_claim_result has the answer.
- * IN_DOUBT is also for work that was unsure, or that ran and could not be recorded.
- * -ECANCELED: the work was transient. In a transaction, roll back after any error. */
+ * IN_DOUBT is also for work that was unsure, or that ran and could not be recorded; then the claim
+ * has the result, and can still be completed. -ESTALE: it ran, but the key had been taken over.
+ * -ECANCELED: the work was transient or, in a transaction, unsure. There, roll back on any error.
+ */
 int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
                    again_claim **out);
 
@@ -114,7 +118,8 @@ int again_claim_take_over(again_claim *claim);
 
 /* Larger for each new holder of any key in the store. */
 uint64_t again_claim_fence(const again_claim *claim);
-/* The bytes belong to the claim. -ENODATA sets *code too: done, but the result was dropped. */
+/* For a replay, or after again_keys_run. The bytes belong to the claim.
+ * -ENODATA sets *code too: done, but the result was dropped. */
 int again_claim_result(const again_claim *claim, int32_t *code, again_bytes *result);
 /* Frees memory. The key stays as it is. */
 void again_claim_free(again_claim *claim);

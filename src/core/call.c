@@ -12,6 +12,9 @@ enum {
     KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY
 };
 
+enum { FREE_TURNS = 20 };
+#define LEAST_HELD_WAIT AGAIN_MS(100)
+
 static void notify(const again_call_state *call, int event)
 {
     if (call->context.hook)
@@ -126,7 +129,9 @@ static again_action skip_turn(again_call_state *call)
             again_budget_halve(call->context.budget, call->now);
         return end_call(call, AGAIN_STOP_DOWN);
     }
-    if (!plan_wait(call, 0))
+    /* Many turns with no delay would spin for as long as the hold lasts. */
+    bool spins = call->turns > FREE_TURNS && call->backoff < AGAIN_MS(1);
+    if (!plan_wait(call, spins ? LEAST_HELD_WAIT : 0))
         return end_call(call, AGAIN_STOP_DEADLINE);
     begin_wait(call, AGAIN_EVENT_HOLD);
     return AGAIN_WAIT;

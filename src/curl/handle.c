@@ -71,7 +71,8 @@ CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now)
     again_ns finish_by = again_status_of(&transfer->call)->finish_by;
     set_callbacks(transfer->easy, transfer);
     return set_request(transfer->easy, &transfer->request, again_request_headers(transfer),
-                       transfer->request.commit ? 0 : timeout_ms(finish_by, now), "http,https");
+                       transfer->request.commit ? 0 : timeout_ms(finish_by, now),
+                       transfer->request.flags & AGAIN_CURL_HTTPS_ONLY ? "https" : "http,https");
 }
 
 void again_handle_restore(CURL *easy)

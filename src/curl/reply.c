@@ -136,3 +136,18 @@ uint64_t again_reply_length(const again_reply *reply)
                     !again_header_in(reply->headers, "Transfer-Encoding");
     return is_known ? length : 0;
 }
+
+bool again_reply_has_bad_length(const again_reply *reply)
+{
+    uint64_t length, agreed = UINT64_MAX;
+    for (const struct curl_slist *line = reply->headers; line; line = line->next) {
+        const char *text =
+            again_header_in(&(struct curl_slist){line->data, NULL}, "Content-Length");
+        for (; text && *text; text += strspn(text, ", \t")) {
+            if (!again_take_count(&text, &length) || (agreed != UINT64_MAX && length != agreed))
+                return !again_header_in(reply->headers, "Transfer-Encoding");
+            agreed = length;
+        }
+    }
+    return false;
+}

@@ -30,6 +30,8 @@ const char *again_header_in(const struct curl_slist *headers, const char *name);
 bool again_take_count(const char **text, uint64_t *out);
 /* The length of the body as the caller will get it, or 0 if that is unknown. */
 uint64_t again_reply_length(const again_reply *reply);
+/* libcurl takes the last of several lengths, and reads to the close if one overflows. */
+bool again_reply_has_bad_length(const again_reply *reply);
 bool again_reply_is_encoded(const again_reply *reply);
 
 #endif

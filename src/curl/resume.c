@@ -41,10 +41,11 @@ static bool take_text(const char **text, const char *literal)
     return true;
 }
 
+/* RFC 9110 requires the tag in a 206, and without it nothing shows that If-Range was heeded. */
 static bool has_same_tag(const again_download *download, const again_reply *reply)
 {
     const char *tag = again_header_in(reply->headers, "ETag");
-    return !tag || strcmp(tag, strong_tag_of(&download->head)) == 0;
+    return tag ? strcmp(tag, strong_tag_of(&download->head)) == 0 : reply->status != STATUS_PARTIAL;
 }
 
 bool again_resume_accepts(again_download *download, again_wire *wire)

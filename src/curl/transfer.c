@@ -13,12 +13,20 @@ static int open_transfer(again_curl_transfer *transfer, CURL *easy,
     int error = again_request_adopt(transfer, request);
     if (transfer->is_keyed || again_http_is_idempotent(transfer->request.method))
         context->flags |= AGAIN_IDEMPOTENT;
+    transfer->is_idempotent = context->flags & AGAIN_IDEMPOTENT;
     return error;
+}
+
+static bool is_committed(const again_curl_transfer *transfer)
+{
+    return transfer->request.commit && transfer->download.has_begun;
 }
 
 /* The core takes any abandoned attempt for applied, but we know whether it was sent. */
 static void abandon_transfer(again_curl_transfer *transfer, again_reason reason, again_ns now)
 {
+    if (transfer->is_on_the_wire && is_committed(transfer))
+        transfer->stream_fault = reason;
     transfer->maybe_applied |= transfer->is_on_the_wire && transfer->wire.phase != WIRE_UNSENT;
     transfer->is_on_the_wire = false;
     again_abandon(&transfer->call, reason, now);
@@ -39,8 +47,8 @@ static bool begin_transfer_attempt(again_curl_transfer *transfer, again_ns now)
 static CURLcode true_result(const again_curl_transfer *transfer, CURLcode result)
 {
     const again_wire *wire = &transfer->wire;
-    if (wire->stopped_resend)
-        return CURLE_GOT_NOTHING;
+    if (wire->fault)
+        return wire->fault;
     if (result != CURLE_OK)
         return result;
     bool is_short = wire->range_end && transfer->download.delivered < transfer->download.total;
@@ -91,7 +99,7 @@ static again_reason check_download(again_curl_transfer *transfer, again_outcome 
                                    bool is_whole)
 {
     bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
-    if (!transfer->download.has_begun || (is_whole && !is_retryable))
+    if (!transfer->download.has_begun || (is_whole && (!is_retryable || is_committed(transfer))))
         return 0;
     return is_retryable && !is_whole ? again_resume_prepare(transfer) : AGAIN_STOP_CHANGED;
 }
@@ -107,13 +115,14 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
     again_reason stop = result == CURLE_OUT_OF_MEMORY ? AGAIN_STOP_LOCAL : wire->stop;
     again_outcome outcome = {0};
     if (result != CURLE_OK)
-        outcome = again_verdict_on_failure(result, wire, transfer->is_keyed);
+        outcome = again_verdict_on_failure(result, transfer);
     bool is_whole = keep_response(transfer);
     if (result == CURLE_OK) {
         outcome = judge_response(transfer);
         stop = 0;
     }
     if (stop || (stop = check_download(transfer, outcome, is_whole))) {
+        transfer->last_outcome = outcome;
         abandon_transfer(transfer, stop, now);
         return;
     }
@@ -125,13 +134,17 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
 
 static again_reason close_transfer(again_curl_transfer *transfer, again_curl_response *response)
 {
-    const again_status *status = again_status_of(&transfer->call);
+    again_status status = *again_status_of(&transfer->call);
+    if (transfer->stream_fault)
+        status.reason = transfer->stream_fault;
+    if (transfer->last_outcome.verdict)
+        status.last = transfer->last_outcome;
     if (response) {
         again_reply *reply = latest_response(transfer);
         *response = again_reply_view(reply);
         *reply = (again_reply){0};
         response->result = transfer->result;
-        response->retry = *status;
+        response->retry = status;
         response->retry.flags &= ~(uint32_t)AGAIN_MAYBE_APPLIED;
         response->retry.flags |= transfer->maybe_applied ? AGAIN_MAYBE_APPLIED : 0;
     }
@@ -142,7 +155,7 @@ static again_reason close_transfer(again_curl_transfer *transfer, again_curl_res
     again_reply_clear(&transfer->last);
     free(transfer->download.if_range);
     free(transfer->key_header);
-    return status->reason;
+    return status.reason;
 }
 
 again_reason again_curl_perform(CURL *easy, const again_curl_request *request,

@@ -19,7 +19,9 @@ typedef struct again_wire {
     uint64_t body_offset; /* of the request */
     bool streams;         /* the response's body goes to the sink */
     uint64_t range_end;   /* if it continues an earlier one: where it says it ends */
-    bool stopped_resend;
+    long connections;     /* made so far */
+    bool may_resend;
+    CURLcode fault;    /* that we found and libcurl did not */
     again_reason stop; /* why a callback ended the attempt, or 0 */
 } again_wire;
 
@@ -40,7 +42,7 @@ struct again_curl_transfer {
     again_curl_request request; /* with its defaults filled in */
     again_call call;
     const again_cancel *cancel;
-    bool is_keyed;
+    bool is_keyed, is_idempotent;
     bool is_on_the_wire;
     bool maybe_applied;
     char *key_header;
@@ -50,6 +52,8 @@ struct again_curl_transfer {
     again_download download;
     again_reply last; /* the last complete response */
     CURLcode result;
+    again_outcome last_outcome; /* if the call was stopped before it heard of it */
+    again_reason stream_fault;  /* after a commit, which has ended the call */
 };
 
 static inline bool is_success_status(int status)
@@ -90,6 +94,6 @@ bool again_resume_finds_nothing_left(const again_download *download, const again
 
 /* verdict.c */
 again_outcome again_verdict_on_response(const again_reply *reply, bool is_keyed);
-again_outcome again_verdict_on_failure(CURLcode result, const again_wire *wire, bool is_keyed);
+again_outcome again_verdict_on_failure(CURLcode result, const again_curl_transfer *transfer);
 
 #endif

@@ -69,18 +69,30 @@ again_outcome again_verdict_on_response(const again_reply *reply, bool is_keyed)
     return outcome;
 }
 
-/* No CURLcode proves that nothing was sent: even a failure to connect may follow a resend. */
-again_outcome again_verdict_on_failure(CURLcode result, const again_wire *wire, bool is_keyed)
+/* libcurl reports any failed CONNECT, even a wrong password, as a failure to receive. */
+static bool is_refused_by_proxy(CURL *easy)
 {
+    long status = 0;
+    curl_easy_getinfo(easy, CURLINFO_HTTP_CONNECTCODE, &status);
+    return status >= FIRST_ERROR_STATUS &&
+           again_from_http((int)status, 0).verdict == AGAIN_PERMANENT;
+}
+
+/* No CURLcode proves that nothing was sent: even a failure to connect may follow a resend. */
+again_outcome again_verdict_on_failure(CURLcode result, const again_curl_transfer *transfer)
+{
+    const again_wire *wire = &transfer->wire;
     again_outcome outcome = {.verdict = AGAIN_PERMANENT, .code = (int32_t)result};
     for (size_t i = 0; i < COUNT_OF(passing_faults); i++)
         if (result == passing_faults[i])
             outcome.verdict = wire->phase == WIRE_UNSENT ? AGAIN_TRANSIENT : AGAIN_UNSURE;
+    if (wire->phase == WIRE_UNSENT && is_refused_by_proxy(transfer->easy))
+        outcome.verdict = AGAIN_PERMANENT;
     if (result == CURLE_OPERATION_TIMEDOUT)
         outcome.flags = AGAIN_OVERLOAD;
     /* What the headers ask for holds, even if the body was cut. */
     if (wire->phase == WIRE_IN_BODY) {
-        again_outcome asked = again_verdict_on_response(&wire->reply, is_keyed);
+        again_outcome asked = again_verdict_on_response(&wire->reply, transfer->is_keyed);
         outcome.flags |= asked.flags;
         outcome.retry_after = asked.retry_after;
     }

@@ -14,14 +14,18 @@ static bool stop_attempt(again_wire *wire, again_reason reason)
 
 /* When a reused connection dies before the response, libcurl sends the request anew, even a POST,
  * and no option prevents it. It calls this before each send, so a second call with no response
- * since the first is that resend. After a response it is a redirect or an auth round. */
-int again_wire_before_send(void *transfer, char *remote, char *local, int remote_port,
-                           int local_port)
+ * since the first is that resend. After a response it is a redirect or an auth round.
+ *
+ * On a new connection it resends only if an HTTP/2 server turned the request away. One that demands
+ * HTTP/1.1 does so every time, so a request that is safe to repeat is let through once. */
+int again_wire_before_send(void *user, char *remote, char *local, int remote_port, int local_port)
 {
     (void)remote, (void)local, (void)remote_port, (void)local_port;
-    again_wire *wire = &((again_curl_transfer *)transfer)->wire;
-    if (wire->phase == WIRE_SENT || wire->phase == WIRE_IN_HEADERS) {
-        wire->stopped_resend = true;
+    again_curl_transfer *transfer = user;
+    again_wire *wire = &transfer->wire;
+    bool is_resend = wire->phase == WIRE_SENT || wire->phase == WIRE_IN_HEADERS;
+    if (is_resend && !wire->may_resend) {
+        wire->fault = CURLE_GOT_NOTHING;
         return CURL_PREREQFUNC_ABORT;
     }
     if (wire->streams) { /* an auth round, after a commit to its challenge */
@@ -29,7 +33,10 @@ int again_wire_before_send(void *transfer, char *remote, char *local, int remote
         return CURL_PREREQFUNC_ABORT;
     }
     again_reply_clear(&wire->reply);
-    *wire = (again_wire){.phase = WIRE_SENT};
+    long connections = 0;
+    curl_easy_getinfo(transfer->easy, CURLINFO_NUM_CONNECTS, &connections);
+    bool may_resend = transfer->is_idempotent && !is_resend && connections > wire->connections;
+    *wire = (again_wire){.phase = WIRE_SENT, .connections = connections, .may_resend = may_resend};
     return CURL_PREREQFUNC_OK;
 }
 
@@ -86,6 +93,10 @@ static bool offer_commit(again_curl_transfer *transfer)
     so_far.retry = *again_status_of(&transfer->call);
     if (!transfer->request.commit(&so_far, transfer->request.user))
         return true;
+    /* Now, since a stream may never end, and a breaker would wait for it. The time is unknown. */
+    again_outcome outcome = again_verdict_on_response(reply, transfer->is_keyed);
+    outcome.flags |= AGAIN_NO_RETRY;
+    again_report(&transfer->call, outcome, INT64_MIN);
     transfer->wire.streams = transfer->download.has_begun = true;
     transfer->download.total = again_reply_length(reply);
     bool is_taken = so_far.body_size == 0 || deliver_body(transfer, so_far.body, so_far.body_size);
@@ -101,6 +112,10 @@ static bool begin_body(again_curl_transfer *transfer)
         again_reply_clear(&wire->reply);
         wire->phase = WIRE_SENT;
         return true;
+    }
+    if (again_reply_has_bad_length(&wire->reply)) {
+        wire->fault = CURLE_WEIRD_SERVER_REPLY;
+        return false;
     }
     wire->phase = WIRE_IN_BODY;
     if (transfer->request.commit)

@@ -72,7 +72,7 @@ static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
         if (result.data || result.size == 0)
             again_claim_keep(claim, code, &result);
         if (error)
-            return in_transaction ? error : AGAIN_KEY_IN_DOUBT;
+            return in_transaction || error == -ESTALE ? error : AGAIN_KEY_IN_DOUBT;
         return AGAIN_KEY_ACQUIRED;
     }
     if (verdict == AGAIN_TRANSIENT) {
@@ -82,6 +82,7 @@ static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
         return keys_fail(claim->keys, -ECANCELED, "the work failed without taking effect");
     }
     again_claim_abandon(claim); /* if this fails, the lease runs out by itself */
+    claim->state = AGAIN_KEY_IN_DOUBT;
     return keys_fail(claim->keys, in_transaction ? -ECANCELED : AGAIN_KEY_IN_DOUBT,
                      "the work may or may not have taken effect");
 }

@@ -110,12 +110,12 @@ static void print_response(const again_curl_response *response, const job *work)
     curl_easy_getinfo(easy, CURLINFO_HTTP_VERSION, &version);
     printf("{\"reason\":\"%s\",\"attempts\":%lld,\"maybe_applied\":%u,\"result\":%d,\"status\":%d,"
            "\"wait\":%f,\"retry_after\":%f,\"progress\":[%llu,%llu],\"turns\":%d,\"events\":\"%s\","
-           "\"http2\":%d,\"headers\":[",
+           "\"http2\":%d,\"code\":%d,\"headers\":[",
            again_reason_name(response->retry.reason), (long long)response->retry.attempts,
            response->retry.flags, response->result, response->status,
            (double)response->retry.wait / 1e9, (double)response->retry.last.retry_after / 1e9,
            (unsigned long long)work->done, (unsigned long long)work->total, work->turns,
-           work->events, version == CURL_HTTP_VERSION_2_0);
+           work->events, version == CURL_HTTP_VERSION_2_0, response->retry.last.code);
     for (const struct curl_slist *header = response->headers; header; header = header->next) {
         print_json_text(header->data, strlen(header->data));
         printf(header->next ? "," : "");
@@ -164,6 +164,8 @@ static void obey(void)
                              .user = &work};
     if (item("cacert"))
         curl_easy_setopt(easy, CURLOPT_CAINFO, item("cacert"));
+    if (item("tunnel"))
+        curl_easy_setopt(easy, CURLOPT_PROXY, item("tunnel"));
     if (item("login")) {
         curl_easy_setopt(easy, CURLOPT_USERPWD, item("login"));
         curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_ANY);

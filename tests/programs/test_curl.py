@@ -7,11 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from downgrading import DowngradingServer
 from scripted import ScriptedServer, chunked, close, hang, head, raw, reply, reset
 from servers import free_port
 from support import BUILD, SANITIZERS, Driver, output_of, peak_kib_of, run, text_of
 
-FOLLOW, NO_RESUME, KEY_UNTRUSTED = 1, 2, 4
+FOLLOW, NO_RESUME, KEY_UNTRUSTED, HTTPS_ONLY = 1, 2, 4, 8
 TAG = {"ETag": '"v1"'}
 CUT = reply(200, b"0123456789", TAG, cut_after=4)
 
@@ -214,6 +215,7 @@ def test_a_download_that_lacked_only_its_end_mark_is_whole(call, server):
         reply(206, b"456789", TAG),
         part(3, b"3456789"),
         part(5, b"56789"),
+        part(4, b"abcdef", headers={}),
         part(4, b"4567890", total=11),
         part(4, b"abcdef", headers={"ETag": '"v2"'}),
         part(4, b"abcdef", headers={**TAG, "Content-Encoding": "gzip"}),
@@ -439,3 +441,39 @@ def test_a_commit_needs_a_multi_loop_and_ends_all_retrying(server):
         assert (got.reason, got.body, text_of("out")) == ("succeeded", "ok", "")
         assert call(url=server.url, multi=0).reason == "invalid"
         assert call(url=server.url, flags=FOLLOW).reason == "invalid"
+
+
+def test_plain_http_can_be_forbidden(call, server):
+    assert (call(url=server.url, flags=HTTPS_ONLY).reason, server.seen) == ("permanent", [])
+
+
+@pytest.mark.parametrize(
+    "lengths, reason",
+    [
+        (["5", "2"], "permanent"),
+        (["2, 5"], "permanent"),
+        (["9" * 30], "permanent"),
+        (["5, 5", "5"], "succeeded"),
+    ],
+)
+def test_a_response_needs_one_length(call, server, lengths, reason):
+    step = raw(head(200, [("Content-Length", length) for length in lengths]) + b"hello")
+    assert call(url=server.script(step)).reason == reason
+
+
+def test_a_download_that_cannot_go_on_has_its_last_outcome(call, server):
+    got = call(url=server.script(CUT, reply(404)), sink="out")
+    assert (got.reason, got.code) == ("changed", 404)
+
+
+def test_a_refused_tunnel_is_retried_by_its_status(call, server):
+    got = call(url="https://127.0.0.1:9/", tunnel=server.script(reply(503), reply(407)))
+    assert (got.reason, got.attempts, got.maybe_applied) == ("permanent", 2, 0)
+
+
+def test_a_server_that_demands_http_1_1_is_reached(call, certificate):
+    with DowngradingServer(certificate) as server:
+        got = call(url=server.url, cacert=certificate)
+        assert (got.reason, got.attempts) == ("succeeded", 1)
+        got = call(url=server.url, cacert=certificate, method="POST")
+        assert (got.reason, len(server.seen)) == ("unsafe", 1)

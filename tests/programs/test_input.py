@@ -126,3 +126,8 @@ def test_memory_stays_flat():
     done, peak = peak_kib(AGAIN, "--stop-if", "never", "cat", input=bytes(100_000_000), text=False)
     assert len(done.stdout) == 100_000_000
     assert SANITIZERS or peak < 8192
+
+
+def test_a_retry_warns_of_a_pipe_that_cannot_be_replayed():
+    assert shell("again -a 3 grep -q x <(echo y)").stderr.count("is a pipe") == 1
+    assert shell("again grep -q y <(echo y)").stderr == ""

@@ -335,3 +335,13 @@ def test_the_order_example_makes_one_order_for_each_key(postgres_store):
     assert receipts[::3] == receipts[1::3] == receipts[2::3]
     assert postgres_store.sql("SELECT count(*), max(number) FROM orders") == [(10, 10)]
     assert "another item" in run(*orders, 0, "pen").stderr
+
+
+def test_unsure_work_can_be_taken_over_at_once(a):
+    assert a(do="run", verdict=UNSURE).outcome == IN_DOUBT
+    assert a(do="take_over").outcome == 0
+
+
+def test_work_whose_key_changed_hands_has_no_result_to_give(app):
+    got = app(do="run", verdict=OK, result="mine", sql="UPDATE again_keys SET fence = fence + 100")
+    assert (got.outcome, got.result) == (-ESTALE, "")

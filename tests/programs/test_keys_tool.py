@@ -1,4 +1,5 @@
 """`again-keys`."""
+import base64
 import json
 import os
 from errno import ESTALE
@@ -35,6 +36,7 @@ def test_looking(holder):
     ]
     assert [one["key"] for one in answer("list", "--in-doubt")] == ["doubt"]
     assert answer("list", "--scope", "other") == []
+    assert base64.b64decode(answer("show", "done")["result_base64"]) == os.fsencode(ODD)
     assert answer("show", "done")["result"] == ODD.replace("\udcff", "\xff")
     assert answer("stats") == {
         "completed": 1,
@@ -108,3 +110,9 @@ def test_mistakes_create_nothing(arguments, cause):
     done = run(TOOL, *arguments)
     assert (done.returncode, os.listdir()) == (2, [])
     assert cause in done.stderr and "hunter2" not in done.stderr
+
+
+def test_it_leaves_an_applications_journal_as_it_is(sqlite_store):
+    with sqlite_store.driver("attach"):
+        output_of(TOOL, "--store", sqlite_store.place, "list")
+    assert sqlite_store.sql("PRAGMA journal_mode") == [("delete",)]

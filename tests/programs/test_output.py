@@ -119,3 +119,13 @@ def test_an_interrupted_run_leaves_no_draft():
     wait_until(runs)
     process.terminate()
     assert (process.wait(20), os.listdir()) == (-signal.SIGTERM, ["runs"])
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_output_that_is_still_in_a_filter_when_the_command_ends_is_not_lost(status):
+    filtered = f"exec > >(sleep 0.02; cat); echo all; exit {status}"
+    assert again("-a", "1", "bash", "-c", filtered).stdout == "all\n"
+
+
+def test_output_for_dev_null_is_not_spooled():
+    assert shell("again --max-spool 1K head -c 100000 /dev/zero >/dev/null").returncode == 0

@@ -231,7 +231,7 @@ def test_it_rides_out_a_store_that_is_down_at_the_start_or_later(server, proxy):
     go_on = threading.Event()
     with Postgres() as database:
         database.stop()
-        front = proxy("--store", database.uri().replace("again@", "again:secret@"))
+        front = proxy("--store", database.uri().replace("again@", "again:secret@"), "--lease", "1s")
         refused = front.post()
         assert (refused.status, refused.problem, server.seen) == (503, "store-down", [])
         assert (front.post(None).status, front.metrics()["store_up"]) == (200, 0)
@@ -270,3 +270,17 @@ def test_a_record_that_cannot_be_read_is_not_run_again(server, keyed, sqlite_sto
     front.post()
     sqlite_store.sql(f"UPDATE again_keys SET result = x'{record.hex()}'")
     assert (is_final(front.post()), len(server.seen)) == ((500, "reply-unreadable", True), 1)
+
+
+def test_a_full_disk_under_the_store_loses_nothing(server, keyed):
+    server.script(lambda request: reply(201, request.body * 5000)(request))
+    front = keyed(wrapper=["prlimit", f"--fsize={MIB}:unlimited"])
+    told = {}
+    for key in map(str, range(200)):
+        told[key] = front.post(key, key.encode())
+        if told[key].status != 201:
+            break
+    assert told[key].problem in ("store-down", "reply-not-recorded")
+    output_of("prlimit", "--pid", front.process.pid, "--fsize=unlimited")
+    assert all(front.post(key, key.encode()).body == key.encode() * 5000 for key in told)
+    assert len(server.seen) == len(told)

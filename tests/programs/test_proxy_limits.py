@@ -1,4 +1,5 @@
 """Bad, large and slow requests get a quick refusal that says why."""
+import http.client
 import random
 import select
 import time
@@ -41,6 +42,8 @@ def test_an_ambiguous_request_gets_400_and_a_closed_connection(server, proxy, li
         b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
         b"HEAD / HTTP/1.1\r\nContent-Length: 1\r\n\r\nx",
         b"GET /a b HTTP/1.1\r\n\r\n",
+        b"GET /a\0b HTTP/1.1\r\n\r\n",
+        b"GET\0X / HTTP/1.1\r\nHost: a\r\n\r\n",
         b"G(T / HTTP/1.1\r\n\r\n",
         b"GET / HTTP/1.1\r\nno colon\r\n\r\n",
     ],
@@ -89,8 +92,12 @@ def test_two_heads_pass_until_they_fill_their_room_and_then_get_an_error(
         ("/", {f"X{n}": "" for n in range(1500)}),
         ("/?" + "a&" * 3000, {}),
         ("/", {"Cookie": "a;" * 3000}),
+        *(
+            ("/" + "a" * size + "?" + "a&" * count, {})
+            for size, count in [(16000, 250), (30000, 50)]
+        ),
     ],
-    ids=["target", "value", "fields", "parameters", "cookies"],
+    ids=["target", "value", "fields", "parameters", "cookies", "both", "both-longer"],
 )
 def test_a_head_too_large_to_parse_is_refused(server, proxy, target, headers):
     assert proxy().ask("GET", target, headers).status in (414, 431)
@@ -141,3 +148,13 @@ def test_a_full_spool_disk_refuses_that_request_only(server, proxy):
     assert front.ask("PUT", body=bytes(2 * MIB)).problem == "spool-failed"
     assert (front.ask("PUT", body=bytes(MIB)).status, len(server.seen)) == (200, 1)
     assert "cannot spool a body" in front.said()
+
+
+def test_a_reader_that_is_slow_but_steady_is_not_idle(server, proxy):
+    server.script(reply(200, bytes(16 * MIB)))
+    response = http.client.HTTPResponse(proxy("--idle-timeout", "2s").begin())
+    response.begin()
+    for _ in range(60):
+        response.read(16 << 10)
+        time.sleep(0.05)
+    assert len(response.read()) == 16 * MIB - 60 * (16 << 10)

@@ -130,3 +130,9 @@ def test_a_drain_has_an_end(server, proxy):
     with pytest.raises(ConnectionResetError):
         rest_of(stream)
     assert proxy("--store", "keys.db").post().problem == "key-in-doubt"
+
+
+def test_a_log_that_nobody_reads_does_not_stop_the_traffic(proxy):
+    front = proxy("--access-log", "-", stdout=subprocess.PIPE)
+    assert {front.ask("GET", "/" + "a" * 5000).status for _ in range(100)} == {200}
+    assert front.metrics()["log_lines_lost_total"] > 0

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from proxied import MIB, answer_on
-from scripted import ScriptedServer, close, hang, reply, reset
+from scripted import ScriptedServer, chunked, close, hang, reply, reset
 from servers import free_port
 from support import again, wait_until
 
@@ -133,3 +133,13 @@ def test_the_breaker_spares_a_dead_upstream(server, proxy):
     refused = front.ask()
     assert (advice(refused), refused.problem) == ((502, "0", None), "breaker-open")
     assert (len(server.seen), front.metrics()["breaker_open"]) == (5, 1)
+
+
+def test_a_stream_closes_the_breaker_as_soon_as_it_begins(server, proxy):
+    events = chunked([b"x"], {"Content-Type": "text/event-stream"}, ends=False)
+    server.script(*[reply(503)] * 5, lambda request: events(request) or hang(request))
+    front = proxy("--breaker")
+    front.ask()
+    time.sleep(10)
+    with front.begin() as probe:
+        assert probe.recv(12) == b"HTTP/1.1 200" and front.metrics()["breaker_open"] == 0

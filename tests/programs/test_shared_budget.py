@@ -1,5 +1,6 @@
 """`again --budget`."""
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,10 @@ def test_a_timeout_costs_more_and_a_stop_rule_earns():
     assert "after 1 attempt " in again(*budget, "false").stderr
     again(*budget, "--stop-on", "1", "false")
     assert "after 2 attempts" in again(*budget, "false").stderr
+
+
+def test_a_held_retry_without_a_delay_does_not_spin():
+    again("--budget", "./b", "-a", "2", "false")
+    time.sleep(0.5)
+    done = again("--budget", "./b", "-a", "unlimited", "--deadline", "500ms", "false")
+    assert 0 < done.stderr.count("retry held") < 30

@@ -3,6 +3,8 @@
 #include "json.h"
 
 #include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
 #include <string.h>
 
 const char *state_name(int state)
@@ -10,6 +12,14 @@ const char *state_name(int state)
     if (state == AGAIN_KEY_REPLAY)
         return "completed";
     return state == AGAIN_KEY_BUSY ? "busy" : "in-doubt";
+}
+
+static void put_base64(again_bytes bytes)
+{
+    unsigned char *text = allocated(malloc(bytes.size / 3 * 4 + 5));
+    EVP_EncodeBlock(text, bytes.data, (int)bytes.size);
+    printf(",\"result_base64\":\"%s\"", text);
+    free(text);
 }
 
 void show_as_json(const again_key_info *info, const again_bytes *result)
@@ -28,6 +38,8 @@ void show_as_json(const again_key_info *info, const again_bytes *result)
     if (result) {
         printf(",\"result\":");
         put_json_text(stdout, result->data, result->size);
+        if (!is_utf8(result->data, result->size))
+            put_base64(*result);
     }
     printf("}");
 }

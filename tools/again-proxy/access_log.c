@@ -2,14 +2,21 @@
 
 #include "complain.h"
 #include "json.h"
+#include "metrics.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+/* So that a line fits the room that a writable pipe is sure to have. */
+enum { LONGEST_MEMBER = PIPE_BUF / 4, PATIENCE_MS = 100 };
 
 static int log_file = -1;
 
@@ -34,7 +41,7 @@ bool access_log_open(void)
 static void put_member(FILE *out, const char *name, const char *text, size_t size)
 {
     fprintf(out, ",\"%s\":", name);
-    put_json_text(out, text, size);
+    put_json_text(out, text, size < LONGEST_MEMBER ? size : LONGEST_MEMBER);
 }
 
 static void put_member_if_any(FILE *out, const char *name, const char *text)
@@ -65,16 +72,31 @@ static void put_line(FILE *out, const exchange *done)
     fputs("}\n", out);
 }
 
+/* A reader that has stalled loses lines, as waiting for it would stop all traffic. */
+static bool write_line(const buffer *line)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static complaint failure;
+    static bool is_stalled;
+    pthread_mutex_lock(&lock);
+    struct pollfd room = {.fd = log_file, .events = POLLOUT};
+    is_stalled = poll(&room, 1, is_stalled ? 0 : PATIENCE_MS) == 0;
+    bool is_written = !is_stalled && write(log_file, line->data, line->size) >= 0;
+    if (!is_stalled && !is_written && is_due(&failure))
+        say("cannot write the access log: %s", strerror(errno));
+    pthread_mutex_unlock(&lock);
+    return is_written;
+}
+
 void access_log_write(const exchange *done)
 {
-    static complaint failure;
     if (log_file < 0)
         return;
     buffer line = {0};
     FILE *out = allocated(open_memstream(&line.data, &line.size));
     put_line(out, done);
     fclose(out);
-    if (write(log_file, line.data, line.size) < 0 && is_due(&failure))
-        say("cannot write the access log: %s", strerror(errno));
+    if (!write_line(&line))
+        metrics_count_lost_line();
     buffer_clear(&line);
 }

@@ -8,6 +8,9 @@
 
 /* A claim that has queued for this long fails untried, so that a silent store builds no backlog. */
 #define LONGEST_QUEUEING AGAIN_SECONDS(5)
+/* Nor does it queue at all behind a call that has hung for this long on a store that is down. */
+#define STUCK AGAIN_MS(500)
+#define CATCHING_UP AGAIN_SECONDS(2)
 #define PURGE_PAUSE AGAIN_SECONDS(1)
 /* A purge takes more rows than a batch can add, so it keeps up. */
 enum { LARGEST_BATCH = 256, PURGE_ROWS = 500 };
@@ -19,6 +22,7 @@ static struct {
     letters waiting;
     bool is_stopping;
     atomic_bool is_up;
+    _Atomic again_ns busy_since, caught_up_at;
     again_keys *keys; /* NULL until it could be opened */
 } clerk;
 
@@ -26,15 +30,19 @@ static void note_outcome(int outcome)
 {
     static complaint trouble;
     bool is_up = outcome >= 0 || outcome == -ESTALE;
-    if (is_up && !clerk.is_up)
+    if (is_up && !clerk.is_up) {
         say("the key store is back");
+        clerk.caught_up_at = again_now() + CATCHING_UP;
+    }
+    clerk.busy_since = AGAIN_UNLIMITED;
     if (!is_up && (is_due(&trouble) || clerk.is_up))
         say("the key store fails, so keyed requests get 503: %s", again_keys_error(clerk.keys));
     clerk.is_up = is_up;
 }
 
-static int ensure_open(void)
+static int begin_call(void)
 {
+    clerk.busy_since = again_now();
     return clerk.keys ? 0 : store_open(config->store, &config->keys, &clerk.keys);
 }
 
@@ -61,7 +69,7 @@ static void run_batch(letters *queue)
     }
     if (count == 0)
         return;
-    int error = ensure_open();
+    int error = begin_call();
     note_outcome(error ? error : again_keys_batch(clerk.keys, items, count));
     for (size_t i = 0; i < count; i++) {
         errands[i]->item = items[i];
@@ -72,7 +80,7 @@ static void run_batch(letters *queue)
 /* Returns when to do so again. It also shows whether an idle store is up. */
 static again_ns purge(void)
 {
-    int outcome = ensure_open();
+    int outcome = begin_call();
     if (!outcome)
         outcome = again_keys_purge(clerk.keys, PURGE_ROWS);
     note_outcome(outcome);
@@ -107,7 +115,7 @@ static void work(void *unused)
 
 void clerk_start(void)
 {
-    int error = ensure_open();
+    int error = begin_call();
     if (error && error != -EAGAIN &&
         !(store_is_postgres(config->store) && (error == -EIO || error == -ECONNRESET)))
         die("%s", again_keys_error(NULL));
@@ -122,6 +130,11 @@ void clerk_start(void)
 void clerk_send(errand *one)
 {
     one->sent = again_now();
+    if (one->item.action == AGAIN_KEYS_CLAIM && !clerk.is_up &&
+        one->sent - STUCK > clerk.busy_since) {
+        send_back(one, -EAGAIN);
+        return;
+    }
     uv_mutex_lock(&clerk.lock);
     STAILQ_INSERT_TAIL(&clerk.waiting, &one->letter, next);
     uv_mutex_unlock(&clerk.lock);
@@ -131,6 +144,11 @@ void clerk_send(errand *one)
 bool clerk_finds_store_up(void)
 {
     return clerk.is_up;
+}
+
+bool clerk_found_store_down_lately(void)
+{
+    return !clerk.is_up || again_now() < clerk.caught_up_at;
 }
 
 void clerk_stop(void)

@@ -17,6 +17,8 @@ typedef struct errand {
 void clerk_start(void);
 void clerk_send(errand *one);
 bool clerk_finds_store_up(void);
+/* So lately that the holder of a lapsed lease may not have caught up yet. */
+bool clerk_found_store_down_lately(void);
 /* After all errands are back. */
 void clerk_stop(void);
 

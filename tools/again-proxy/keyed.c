@@ -119,7 +119,8 @@ static void on_claim(keyed *self, int outcome)
         run(self);
     } else if (outcome == AGAIN_KEY_REPLAY) {
         replay(self);
-    } else if (outcome == AGAIN_KEY_BUSY) {
+    } else if (outcome == AGAIN_KEY_BUSY ||
+               (outcome == AGAIN_KEY_IN_DOUBT && clerk_found_store_down_lately())) {
         await_first_request(self);
     } else if (outcome == AGAIN_KEY_MISMATCH) {
         refuse(self, KEY_MISMATCH, KEY_STATE_MISMATCH);
@@ -175,10 +176,12 @@ static void on_return(letter *sent)
         on_take_over(self, item->outcome);
     else if (item->action != AGAIN_KEYS_RENEW)
         on_settlement(self, item->outcome);
-    else if (self->next_action == AGAIN_KEYS_RENEW)
-        renew_later(self); /* a lost lease does not stop a request that is running */
-    else
+    else if (self->next_action != AGAIN_KEYS_RENEW)
         ask_store(self);
+    else if (item->outcome == 0 || item->outcome == -ESTALE)
+        renew_later(self); /* a lost key does not stop a request that is running */
+    else
+        ask_again_soon(self, AGAIN_UNLIMITED);
 }
 
 void keyed_begin(exchange *owner)

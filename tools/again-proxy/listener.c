@@ -4,19 +4,22 @@
 #include "places.h"
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { PAUSE_MS = 100 };
+enum { PAUSE_MS = 100, MOST_UNSENT = 128 << 10 };
 
 int listen_on(const address *wanted, const char *flag)
 {
-    static const int on = 1;
+    static const int on = 1, most_unsent = MOST_UNSENT;
     const struct sockaddr *place = (const struct sockaddr *)&wanted->socket;
     int fd = socket(place->sa_family, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    /* Connections inherit the keep-alive, which finds the dead client of a silent stream. */
+    /* Connections inherit these. Keep-alive finds the dead client of a silent stream. With
+     * megabytes unsent, a slow reader would go a whole timeout without seeming to read. */
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on) != 0 ||
+        setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent) != 0 ||
         bind(fd, place, wanted->size) != 0 || listen(fd, SOMAXCONN) != 0) {
         const char *cause = strerror(errno);
         die("cannot listen on %s: %s; see --%s", host_and_port_text(place).text, cause, flag);

@@ -7,9 +7,13 @@
 #include "say.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 const char program_name[] = "again-proxy";
 const int program_failure = 2;
+
+/* After the drain, SIGALRM ends a process that is stuck on a disk or a pipe. */
+enum { LAST_RESORT_SECONDS = 25 };
 
 static listener door;
 static worker *workers;
@@ -37,6 +41,7 @@ static void on_signal(uv_signal_t *handle, int number)
     if (number == SIGHUP) {
         access_log_open();
     } else if (current == SERVING) {
+        alarm((unsigned)(config->drain_timeout / AGAIN_SECONDS(1)) + LAST_RESORT_SECONDS);
         say("draining, for up to %s", duration_text(config->drain_timeout).text);
         admin_report_draining();
         listener_stop(&door);

@@ -19,6 +19,7 @@ static const int latency_bounds_ms[] = {1,   5,    10,   25,   50,    100,   250
 typedef _Atomic uint64_t counter;
 static counter requests[STATUS_LIMIT], stops[REASONS], keys[KEY_STATES], problems[PROBLEM_KINDS];
 static counter attempts, retries, latencies[COUNT_OF(latency_bounds_ms) + 1], latency_sum_us;
+static counter lost_lines;
 static atomic_int connections;
 
 const char *key_state_name(key_state state)
@@ -52,6 +53,11 @@ void metrics_count_key(key_state state)
 void metrics_count_problem(problem kind)
 {
     problems[kind]++;
+}
+
+void metrics_count_lost_line(void)
+{
+    lost_lines++;
 }
 
 void metrics_add_connections(int change)
@@ -124,6 +130,9 @@ void metrics_write(FILE *out)
     if (config->guards.breaker)
         write_one(out, "breaker_open", "gauge", "Whether the breaker is open.",
                   again_breaker_is_open(config->guards.breaker));
+    if (config->access_log)
+        write_one(out, "log_lines_lost_total", "counter", "Lines that the access log did not take.",
+                  (double)lost_lines);
     if (config->store)
         write_one(out, "store_up", "gauge", "Whether the key store works.", clerk_finds_store_up());
 }

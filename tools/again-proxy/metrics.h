@@ -25,6 +25,7 @@ void metrics_count_request(int status, again_ns latency);
 void metrics_count_call(const again_status *ended);
 void metrics_count_key(key_state state);
 void metrics_count_problem(problem kind);
+void metrics_count_lost_line(void);
 void metrics_add_connections(int change);
 unsigned metrics_connections(void);
 

@@ -92,6 +92,9 @@ bool reply_head_fits(const reply *given, size_t room)
     size_t size = given->fields.size;
     for (field one = {0}; fields_next(&given->fields, &one);)
         size += strlen(" \r\n");
+    /* A replay has to fit wherever the first reply did. What is set aside for framing covers it. */
+    if (given->is_replay)
+        room += strlen("Idempotent-Replayed: true\r\n ");
     return size <= room;
 }
 

@@ -11,6 +11,7 @@
 typedef struct reply {
     int status;
     problem problem;
+    bool is_replay;
     buffer fields; /* end to end */
     buffer body;
     int64_t announced_length; /* of a body that is not here: streamed, or for HEAD. Or -1 */

@@ -11,10 +11,24 @@
 /* libmicrohttpd keeps a record of each field, cookie and query parameter, and a copy of Cookie. */
 enum { RECORD_SIZE = 64, STATUS_LINE_AND_FRAMING = 512 };
 
+/* Without room, libmicrohttpd hangs up without a word. It reads into half of its memory, and each
+ * time that runs short takes half of the rest. */
+static bool has_room_for_parameters(const char *target, size_t line_size)
+{
+    enum { SHORT_OF_ROOM = 2048 };
+    size_t parameters = 0, spare = config->max_headers / 2;
+    for (const char *at = strchr(target, '?'); at; at = strchr(at + 1, '&'))
+        parameters++;
+    while (spare > 0 && line_size + SHORT_OF_ROOM > config->max_headers - spare)
+        spare /= 2;
+    return parameters * RECORD_SIZE < spare;
+}
+
 /* A server has to accept a whole URL here. Its host could steer a shared upstream, so it goes. */
 problem request_set_target(request *into, const char *target)
 {
     buffer kept = {0};
+    into->target_size = strlen(target);
     if (strncasecmp(target, "http://", 7) == 0 || strncasecmp(target, "https://", 8) == 0) {
         target = strstr(target, "//") + 2;
         target += strcspn(target, "/?#");
@@ -22,11 +36,7 @@ problem request_set_target(request *into, const char *target)
     }
     buffer_add(&kept, target, strlen(target) + 1);
     into->target = kept.data;
-    /* libmicrohttpd hangs up without a word if their records outgrow the half that is free. */
-    size_t parameters = 1;
-    for (const char *at = strchr(target, '?'); at && (at = strchr(at + 1, '&'));)
-        parameters++;
-    return parameters * RECORD_SIZE >= config->max_headers / 2 ? HEAD_TOO_LARGE : NO_PROBLEM;
+    return has_room_for_parameters(target, into->target_size) ? NO_PROBLEM : HEAD_TOO_LARGE;
 }
 
 bool request_is(const request *asked, const char *method)
@@ -171,7 +181,9 @@ problem request_read_head(request *into, struct MHD_Connection *connection, cons
 {
     into->method = allocated(strdup(method));
     into->is_http_1_0 = strcmp(version, MHD_HTTP_VERSION_1_0) == 0;
-    head read = {.line_end = version + strlen(version)};
+    /* As if the three parts stood side by side, so that a NUL in one leaves a gap too. */
+    head read = {.line_end =
+                     method + strlen(method) + into->target_size + strlen(version) + strlen("  ")};
     MHD_get_connection_values(connection, MHD_HEADER_KIND, take_field, &read);
     size_t size =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;

@@ -11,6 +11,7 @@
 /* Zeroed, it is empty. It outlives the client's connection. */
 typedef struct request {
     char *method, *target;
+    size_t target_size; /* as it was sent */
     bool is_http_1_0;
     bool has_body; /* perhaps an empty one */
     size_t room_for_reply_head;

@@ -9,8 +9,9 @@ static const char version_1[] = "\0reply 1";
 
 buffer stored_reply_pack(const reply *given)
 {
-    /* A cookie is a credential. */
-    static const char *const left_out[] = {"Set-Cookie", "Idempotent-Replayed", NULL};
+    /* Credentials, and what a replay says for itself. */
+    static const char *const left_out[] = {"Set-Cookie", "Authorization", "X-API-Key",
+                                           "Idempotent-Replayed", NULL};
     buffer record = {0};
     buffer_add(&record, version_1, sizeof version_1);
     for (field one = {0}; fields_next(&given->fields, &one);)
@@ -53,6 +54,7 @@ reply stored_reply_unpack(int32_t code, again_bytes result)
         return reply_from_problem(REPLY_UNREADABLE, NULL);
     }
     fields_add(&made.fields, "Idempotent-Replayed", "true");
+    made.is_replay = true;
     made.announced_length = -1;
     return made;
 }

@@ -12,6 +12,9 @@
 
 /* Only our own children announce their end, so other descendants are looked for this often. */
 #define LOOK_AGAIN AGAIN_MS(20)
+/* A script that ends with `exec > >(tee log)` in force is gone before its output is. A pipe that
+ * stays open for longer than this is taken to be a daemon's. */
+#define LAST_WORDS AGAIN_MS(250)
 
 enum { STANDARD_STREAMS = 3, ABORT_ROUNDS = 1000 };
 
@@ -119,10 +122,16 @@ static int held_for_pipe(const output *out)
     return at_stake ? out->target.fd : -1;
 }
 
+static bool is_flowing(const output *out)
+{
+    return out->out.from >= 0 || out->err.from >= 0;
+}
+
 /* Moves bytes until `until`, or until something other than bytes happens. */
 static void move_bytes(const attempt *run, input *in, output *out, again_ns until)
 {
-    for (bool only_bytes = true; only_bytes && again_now() < until;) {
+    for (bool only_bytes = true;
+         only_bytes && (run->child || run->stopping || is_flowing(out)) && again_now() < until;) {
         struct pollfd watches[] = {{0},
                                    input_watch(in),
                                    stream_watch(&out->out),
@@ -139,6 +148,13 @@ static void move_bytes(const attempt *run, input *in, output *out, again_ns unti
     }
 }
 
+static void await_last_words(const attempt *run, input *in, output *out)
+{
+    again_ns until = again_now() + LAST_WORDS;
+    while (!run->stopping && !signals_ending() && is_flowing(out) && again_now() < until)
+        move_bytes(run, in, out, until);
+}
+
 ending attempt_run(const options *chosen, input *in, output *out, again_ns finish_by)
 {
     attempt *run = &current;
@@ -146,8 +162,10 @@ ending attempt_run(const options *chosen, input *in, output *out, again_ns finis
     int errors = start_command(run, in, out);
     do {
         move_bytes(run, in, out, run->stopping ? again_now() + LOOK_AGAIN : run->next_blow);
-        if (reap(run))
+        if (reap(run)) {
             check_start(run, errors);
+            await_last_words(run, in, out);
+        }
     } while (enforce(run));
     reap(run);
     run->running = false;

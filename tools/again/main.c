@@ -95,11 +95,25 @@ static bool lost_reader(void)
     return run.out.out.lost_reader || (run.last.signal == SIGPIPE && reader_is_gone(STDOUT_FILENO));
 }
 
+/* The shell's <(...) arrives as such a path. */
+static void warn_of_spent_pipes(void)
+{
+    struct stat about;
+    for (char **word = run.chosen.command; *word; word++) {
+        const char *path = strstr(*word, "/dev/fd/");
+        if (path && strtol(path + strlen("/dev/fd/"), NULL, 10) > STDERR_FILENO &&
+            stat(path, &about) == 0 && S_ISFIFO(about.st_mode))
+            say("%s is a pipe, so what was read from it is gone; use a file or stdin", path);
+    }
+}
+
 static void make_attempt(again_ns finish_by)
 {
     const again_status *status = again_status_of(&run.call);
     again_ns began = again_now();
     export_count("AGAIN_ATTEMPT", status->attempts);
+    if (status->attempts == 2)
+        warn_of_spent_pipes();
     run.last = attempt_run(&run.chosen, &run.in, &run.out, finish_by);
 
     /* None of the first three says anything about the service, so the budget does not hear. */

@@ -22,7 +22,8 @@ void output_open(output *both, stdout_mode mode, const char *path, const pattern
     struct stat about;
     bool is_shared = fstat(STDOUT_FILENO, &about) == 0 && is_same_file(STDERR_FILENO, &about);
     bool is_log = is_shared || isatty(STDOUT_FILENO);
-    bool holds = mode == STDOUT_HOLD || (mode == STDOUT_AUTO && !is_log);
+    bool is_dropped = stat("/dev/null", &about) == 0 && is_same_file(STDOUT_FILENO, &about);
+    bool holds = mode == STDOUT_HOLD || (mode == STDOUT_AUTO && !is_log && !is_dropped);
 
     destination_open(&both->target, path);
     open_stream(&both->out, STDOUT_FILENO, patterns, &both->found);

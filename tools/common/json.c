@@ -27,6 +27,17 @@ static bool is_control(uint32_t character)
     return character >= 0x7F && character < 0xA0;
 }
 
+bool is_utf8(const void *bytes, size_t size)
+{
+    for (size_t at = 0, length; at < size; at += length ? length : 1) {
+        uint32_t character;
+        length = printable_length((const unsigned char *)bytes + at, size - at, &character);
+        if (length == 0 && character >= ' ')
+            return false;
+    }
+    return true;
+}
+
 void put_json_text(FILE *out, const void *bytes, size_t size)
 {
     fputc('"', out);

@@ -14,6 +14,11 @@ static bool is_usable(PGconn *db)
            poll(&(struct pollfd){.fd = PQsocket(db), .events = POLLIN}, 1, 0) == 0;
 }
 
+static bool is_abstract_socket(const PQconninfoOption *one)
+{
+    return strcmp(one->keyword, "host") == 0 && one->val[0] == '@';
+}
+
 /* libpq's complaints quote the text, so it must not get to complain about a password. A '/' or '@'
  * in one moves its pieces into other fields, and leaves an '@' there. */
 static bool is_well_formed(const char *uri)
@@ -23,7 +28,7 @@ static bool is_well_formed(const char *uri)
     for (const PQconninfoOption *one = options; sound && one->keyword; one++)
         if (one->val && (!strcmp(one->keyword, "host") || !strcmp(one->keyword, "port") ||
                          !strcmp(one->keyword, "dbname")))
-            sound = !strchr(one->val, '@');
+            sound = !strchr(one->val + is_abstract_socket(one), '@');
     PQconninfoFree(options);
     return sound;
 }

@@ -68,7 +68,9 @@ static bool await_result(journey *way)
         again_ns left = way->deadline - again_now();
         struct pollfd watch = {PQsocket(db), (short)(POLLIN | (unsent > 0 ? POLLOUT : 0)), 0};
         if (left <= 0)
-            lose_connection(way, "the server did not answer in time");
+            lose_connection(way, way->store->uri
+                                     ? "the server did not answer in time"
+                                     : "the server did not answer in time; reset the connection");
         else if (unsent < 0 ||
                  (poll(&watch, 1, (int)(left / AGAIN_MS(1)) + 1) > 0 && !PQconsumeInput(db)))
             lose_connection(way, PQerrorMessage(db));

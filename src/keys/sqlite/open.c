@@ -73,7 +73,7 @@ static int migrate(sqlite_store *store)
 static again_outcome choose_journal(const again_call *call, void *store)
 {
     (void)call;
-    return again_from_errno(execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
+    return again_from_errno(execute(store, "PRAGMA journal_mode = WAL"));
 }
 
 static int set_up(again_keys *keys, int64_t version)
@@ -85,9 +85,12 @@ static int set_up(again_keys *keys, int64_t version)
                              .deadline = keys->settings.timeout};
     again_status status;
     sqlite_store *store = sqlite_store_of(keys);
-    if (store->is_ours && again_run(&patience, NULL, choose_journal, store, &status) != 0)
+    /* Whoever may not create the store is a guest, perhaps in an application's file. */
+    bool chooses = store->is_ours && !(keys->settings.flags & AGAIN_KEYS_NO_CREATE);
+    if (chooses && again_run(&patience, NULL, choose_journal, store, &status) != 0)
         return status.last.code ? status.last.code : -EAGAIN;
-    return version < SCHEMA_VERSION ? migrate(store) : 0;
+    int error = store->is_ours ? execute(store, "PRAGMA synchronous = FULL") : 0;
+    return !error && version < SCHEMA_VERSION ? migrate(store) : error;
 }
 
 static bool in_transaction(again_keys *keys)
