@@ -11,7 +11,7 @@ SOAK_SECONDS ?= 300
 VERSION := $(shell sed -n 's/^project.again VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
 SOURCES := $(filter-out build $(BUILD),$(wildcard *)) .ci .clang-format .clang-tidy .gitignore
 COMMAND_TESTS := command input output processes rules shared_budget terminal
-LIBRARY_TESTS := curl curl_nginx keys keys_tool
+LIBRARY_TESTS := curl curl_nginx faults keys keys_tool
 
 MAKEFLAGS += --no-print-directory
 

@@ -36,6 +36,15 @@ if(TARGET again-keys-sqlite AND TARGET again-keys-postgres)
   endif()
 endif()
 
+if(TARGET keys_driver AND TARGET again-curl)
+  add_executable(faults_driver faults/heap.c faults/main.c faults/stories.c)
+  target_link_libraries(faults_driver PRIVATE again-curl-static again-keys-sqlite-static
+                        again-keys-postgres-static)
+  foreach(name malloc calloc realloc free strdup asprintf __asprintf_chk)
+    target_link_options(faults_driver PRIVATE LINKER:--wrap=${name})
+  endforeach()
+endif()
+
 if(AGAIN_FUZZ)
   set(AGAIN_FUZZ_SECONDS 5 CACHE STRING "How long each fuzz target runs")
   function(again_fuzz name library)

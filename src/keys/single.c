@@ -69,8 +69,8 @@ static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
     int verdict = work(claim, &code, &result, arg);
     if (verdict == AGAIN_OK || verdict == AGAIN_PERMANENT) {
         int error = again_claim_complete(claim, code, result);
-        if (result.data || result.size == 0)
-            again_claim_keep(claim, code, &result);
+        if ((result.data || result.size == 0) && !again_claim_keep(claim, code, &result))
+            return keys_fail(claim->keys, -ENOMEM, "the work ran, but its result found no memory");
         if (error)
             return in_transaction || error == -ESTALE ? error : AGAIN_KEY_IN_DOUBT;
         return AGAIN_KEY_ACQUIRED;
