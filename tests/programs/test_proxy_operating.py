@@ -28,6 +28,7 @@ UPSTREAM = ["--upstream", "http://127.0.0.1:9"]
         ([*UPSTREAM, "--require-key"], "--store or --upstream-dedupes"),
         ([*UPSTREAM, "--store", "k", "--release-on", "5xx"], "statuses"),
         ([*UPSTREAM, "--store", "k", "--release-on", "201"], "statuses"),
+        ([*UPSTREAM, "--store", "k", "--release-on", ""], "statuses"),
         ([*UPSTREAM, "--store", "k", "--scope-header", "A, B"], "one header's name"),
         ([*UPSTREAM, "--store", "no/such/folder"], "No such file"),
         ([*UPSTREAM, "--store", "postgresql://me:sec@ret@127.0.0.1/x"], "malformed"),

@@ -186,15 +186,16 @@ static void choose_release_statuses(const char *list)
         list = chosen.upstream_dedupes ? "401,403,408,409,429,503" : "401,403,408,429,503";
     if (is_word(list, "none"))
         return;
-    for (const char *at = list + strspn(list, gaps); *at; at += strspn(at, gaps)) {
+    const char *at = list + strspn(list, gaps);
+    do {
         char *end;
         long status = strtol(at, &end, 10);
         if (status < 300 || status > 599 || !strchr(gaps, *end))
             die("--release-on needs statuses from 300 to 599, such as 429,503, or none; not \"%s\"",
                 list);
         chosen.releases_on[status] = true;
-        at = end;
-    }
+        at = end + strspn(end, gaps);
+    } while (*at);
 }
 
 static again_budget *choose_budget(const budget_choice *choice)
