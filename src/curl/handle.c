@@ -1,4 +1,5 @@
-/* The options of the easy handle that are ours. One list serves to set and to restore them. */
+/* The options of the easy handle that are ours. One list serves to set and to restore them, and
+ * what was set to its default is not restored, as these calls are most of a request's overhead. */
 #include "../core/arithmetic.h"
 #include "transfer.h"
 
@@ -19,17 +20,26 @@ static long timeout_ms(again_ns finish_by, again_ns now)
 /* `transfer` is NULL for the defaults. None of these options can fail. */
 static void set_callbacks(CURL *easy, again_curl_transfer *transfer)
 {
-    bool ticks = transfer && (transfer->cancel || transfer->request.progress);
     curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, transfer ? again_wire_before_send : NULL);
     curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
-    curl_easy_setopt(easy, CURLOPT_READFUNCTION, transfer ? again_wire_read : NULL);
-    curl_easy_setopt(easy, CURLOPT_READDATA, transfer ? (void *)transfer : stdin);
-    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, transfer ? again_wire_seek : NULL);
-    curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, transfer ? again_wire_header : NULL);
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, transfer ? again_wire_write : NULL);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer ? (void *)transfer : stdout);
+}
+
+static bool is_plain(const again_curl_transfer *transfer)
+{
+    return !transfer->request.source && !transfer->request.progress && !transfer->cancel;
+}
+
+static void set_rare_callbacks(CURL *easy, again_curl_transfer *transfer)
+{
+    bool ticks = transfer && (transfer->cancel || transfer->request.progress);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, transfer ? again_wire_read : NULL);
+    curl_easy_setopt(easy, CURLOPT_READDATA, transfer ? (void *)transfer : stdin);
+    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, transfer ? again_wire_seek : NULL);
+    curl_easy_setopt(easy, CURLOPT_SEEKDATA, transfer);
     curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, ticks ? again_wire_tick : NULL);
     curl_easy_setopt(easy, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(easy, CURLOPT_NOPROGRESS, (long)!ticks);
@@ -50,34 +60,63 @@ static CURLcode set_method(CURL *easy, const again_curl_request *request)
     return curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, is_implied ? NULL : request->method);
 }
 
-static CURLcode set_request(CURL *easy, const again_curl_request *request,
-                            const struct curl_slist *headers, long timeout, const char *protocols)
+static bool is_bare_get(const again_curl_request *request)
 {
-    curl_easy_setopt(easy, CURLOPT_CURLU, NULL);
+    return strcmp(request->method, "GET") == 0 && !request_has_body(request);
+}
+
+/* libcurl is slow to read a list. None is needed if the URL shows where the request ends up. */
+static const char *protocols_for(const again_curl_request *request)
+{
+    if (request->flags & AGAIN_CURL_HTTPS_ONLY)
+        return "https";
+    bool is_http = !strncmp(request->url, "http://", 7) || !strncmp(request->url, "https://", 8);
+    return is_http && !(request->flags & AGAIN_CURL_FOLLOW) ? NULL : "http,https";
+}
+
+static CURLcode set_reach(CURL *easy, bool follows, const char *protocols)
+{
+    curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, (long)follows);
+    return curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, protocols ? protocols : "all");
+}
+
+static CURLcode set_request(CURL *easy, const char *url, const struct curl_slist *headers,
+                            long timeout)
+{
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(easy, CURLOPT_HEADER, 0L);
-    curl_easy_setopt(easy, CURLOPT_FAILONERROR, 0L);
-    curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, request->flags & AGAIN_CURL_FOLLOW ? 1L : 0L);
-    curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, timeout);
-    CURLcode result = set_method(easy, request);
-    if (!result)
-        result = curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, protocols);
-    return result ? result : curl_easy_setopt(easy, CURLOPT_URL, request->url);
+    return curl_easy_setopt(easy, CURLOPT_URL, url);
 }
 
 CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now)
 {
+    CURL *easy = transfer->easy;
+    const again_curl_request *request = &transfer->request;
     again_ns finish_by = again_status_of(&transfer->call)->finish_by;
-    set_callbacks(transfer->easy, transfer);
-    return set_request(transfer->easy, &transfer->request, again_request_headers(transfer),
-                       transfer->request.commit ? 0 : timeout_ms(finish_by, now),
-                       transfer->request.flags & AGAIN_CURL_HTTPS_ONLY ? "https" : "http,https");
+    curl_easy_setopt(easy, CURLOPT_CURLU, NULL);
+    curl_easy_setopt(easy, CURLOPT_HEADER, 0L);
+    curl_easy_setopt(easy, CURLOPT_FAILONERROR, 0L);
+    curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    set_callbacks(easy, transfer);
+    set_rare_callbacks(easy, is_plain(transfer) ? NULL : transfer);
+    CURLcode result = set_method(easy, request);
+    if (!result)
+        result = set_reach(easy, request->flags & AGAIN_CURL_FOLLOW, protocols_for(request));
+    return result ? result
+                  : set_request(easy, request->url, again_request_headers(transfer),
+                                request->commit ? 0 : timeout_ms(finish_by, now));
 }
 
-void again_handle_restore(CURL *easy)
+void again_handle_restore(const again_curl_transfer *transfer)
 {
     static const again_curl_request blank = {.method = "GET"};
+    CURL *easy = transfer->easy;
     set_callbacks(easy, NULL);
-    set_request(easy, &blank, NULL, 0, "all");
+    set_request(easy, NULL, NULL, 0);
+    if (!is_plain(transfer))
+        set_rare_callbacks(easy, NULL);
+    if (!is_bare_get(&transfer->request))
+        set_method(easy, &blank);
+    if (!transfer->request.url || protocols_for(&transfer->request))
+        set_reach(easy, false, NULL);
 }

@@ -92,18 +92,30 @@ void again_curl_response_clear(again_curl_response *response)
     *response = again_reply_view(&(again_reply){0});
 }
 
-/* curl_strnequal, because strncasecmp follows the locale. */
+static int in_lower_case(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+/* By hand, because strncasecmp follows the locale and curl_strnequal is slow. */
+static const char *value_if_named(const char *line, const char *name)
+{
+    for (; *name; line++, name++)
+        if (*line != *name && in_lower_case(*line) != in_lower_case(*name))
+            return NULL;
+    if (*line != ':' && *line != ';') /* libcurl's way to send an empty one */
+        return NULL;
+    while (is_blank(*++line)) {
+    }
+    return line;
+}
+
 const char *again_header_in(const struct curl_slist *headers, const char *name)
 {
-    size_t length = strlen(name);
-    for (; headers; headers = headers->next) {
-        if ((*headers->data | ' ') != (*name | ' ') || !curl_strnequal(headers->data, name, length))
-            continue;
-        const char *value = headers->data + length;
-        if (*value == ':' || *value == ';') /* libcurl's way to send an empty one */
-            return value + 1 + strspn(value + 1, " \t");
-    }
-    return NULL;
+    const char *value = NULL;
+    for (; headers && !value; headers = headers->next)
+        value = value_if_named(headers->data, name);
+    return value;
 }
 
 const char *again_curl_header(const again_curl_response *response, const char *name)
@@ -128,26 +140,19 @@ bool again_reply_is_encoded(const again_reply *reply)
     return coding && *coding && !curl_strequal(coding, "identity");
 }
 
-uint64_t again_reply_length(const again_reply *reply)
+bool again_reply_read_length(again_reply *reply)
 {
-    uint64_t length;
-    const char *text = again_header_in(reply->headers, "Content-Length");
-    bool is_known = text && again_take_count(&text, &length) && !again_reply_is_encoded(reply) &&
-                    !again_header_in(reply->headers, "Transfer-Encoding");
-    return is_known ? length : 0;
-}
-
-bool again_reply_has_bad_length(const again_reply *reply)
-{
-    uint64_t length, agreed = UINT64_MAX;
+    if (again_header_in(reply->headers, "Transfer-Encoding"))
+        return true;
+    uint64_t length = 0, agreed = UINT64_MAX;
     for (const struct curl_slist *line = reply->headers; line; line = line->next) {
-        const char *text =
-            again_header_in(&(struct curl_slist){line->data, NULL}, "Content-Length");
+        const char *text = value_if_named(line->data, "Content-Length");
         for (; text && *text; text += strspn(text, ", \t")) {
             if (!again_take_count(&text, &length) || (agreed != UINT64_MAX && length != agreed))
-                return !again_header_in(reply->headers, "Transfer-Encoding");
+                return false;
             agreed = length;
         }
     }
-    return false;
+    reply->length = again_reply_is_encoded(reply) ? 0 : length;
+    return true;
 }

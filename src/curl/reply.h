@@ -9,6 +9,7 @@ typedef struct again_reply {
     int status;
     struct curl_slist *headers;
     struct curl_slist **last_header; /* the link that points to it */
+    uint64_t length; /* of the body as the caller will get it, or 0 if that is unknown */
     char *body;
     size_t body_size, body_room;
 } again_reply;
@@ -28,10 +29,8 @@ again_curl_response again_reply_view(const again_reply *reply);
 const char *again_header_in(const struct curl_slist *headers, const char *name);
 /* Reads digits and moves *text past them. */
 bool again_take_count(const char **text, uint64_t *out);
-/* The length of the body as the caller will get it, or 0 if that is unknown. */
-uint64_t again_reply_length(const again_reply *reply);
-/* libcurl takes the last of several lengths, and reads to the close if one overflows. */
-bool again_reply_has_bad_length(const again_reply *reply);
+/* Sets `length`. False if lengths conflict or overflow, where libcurl would just pick one. */
+bool again_reply_read_length(again_reply *reply);
 bool again_reply_is_encoded(const again_reply *reply);
 
 #endif

@@ -61,7 +61,7 @@ bool again_resume_accepts(again_download *download, again_wire *wire)
         return false;
 
     /* Without a total, nothing would show that the range reaches the end. */
-    uint64_t length = again_reply_length(reply);
+    uint64_t length = reply->length;
     if (first != download->delivered || last < first || last >= total ||
         (download->total && total != download->total) || (length && length != last - first + 1))
         return false;

@@ -149,7 +149,7 @@ static again_reason close_transfer(again_curl_transfer *transfer, again_curl_res
         response->retry.flags |= transfer->maybe_applied ? AGAIN_MAYBE_APPLIED : 0;
     }
     if (transfer->easy)
-        again_handle_restore(transfer->easy);
+        again_handle_restore(transfer);
     again_reply_clear(&transfer->wire.reply);
     again_reply_clear(&transfer->download.head);
     again_reply_clear(&transfer->last);

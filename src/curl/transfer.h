@@ -72,7 +72,7 @@ const struct curl_slist *again_request_headers(again_curl_transfer *transfer);
 
 /* handle.c */
 CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now);
-void again_handle_restore(CURL *easy);
+void again_handle_restore(const again_curl_transfer *transfer);
 
 /* wire.c: libcurl's callbacks */
 int again_wire_before_send(void *transfer, char *remote, char *local, int remote_port,

@@ -98,7 +98,7 @@ static bool offer_commit(again_curl_transfer *transfer)
     outcome.flags |= AGAIN_NO_RETRY;
     again_report(&transfer->call, outcome, INT64_MIN);
     transfer->wire.streams = transfer->download.has_begun = true;
-    transfer->download.total = again_reply_length(reply);
+    transfer->download.total = reply->length;
     bool is_taken = so_far.body_size == 0 || deliver_body(transfer, so_far.body, so_far.body_size);
     again_reply_drop_body(reply);
     return is_taken;
@@ -113,7 +113,7 @@ static bool begin_body(again_curl_transfer *transfer)
         wire->phase = WIRE_SENT;
         return true;
     }
-    if (again_reply_has_bad_length(&wire->reply)) {
+    if (!again_reply_read_length(&wire->reply)) {
         wire->fault = CURLE_WEIRD_SERVER_REPLY;
         return false;
     }
@@ -122,7 +122,7 @@ static bool begin_body(again_curl_transfer *transfer)
         return offer_commit(transfer);
     wire->streams = transfer->request.sink && is_success_status(wire->reply.status);
     if (wire->streams && !download->has_begun)
-        download->total = again_reply_length(&wire->reply);
+        download->total = wire->reply.length;
     else if (wire->streams && !again_resume_accepts(download, wire))
         return stop_attempt(wire, AGAIN_STOP_CHANGED);
     return true;
@@ -158,7 +158,7 @@ static bool keep_body(again_curl_transfer *transfer, const char *data, size_t si
 {
     again_reply *reply = &transfer->wire.reply;
     size_t limit = (size_t)transfer->request.max_response_size;
-    uint64_t length = transfer->request.commit ? 0 : again_reply_length(reply);
+    uint64_t length = transfer->request.commit ? 0 : reply->length;
     if (size > limit - reply->body_size || length > limit)
         return stop_attempt(&transfer->wire, AGAIN_STOP_TOO_LARGE);
     if (!again_reply_add_body(reply, data, size, limit))
