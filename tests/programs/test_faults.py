@@ -9,7 +9,7 @@ from support import BUILD, SANITIZERS, output_of, text_of
 
 FAULTS = BUILD / "tests/faults_driver"
 BODY, TAG = b"0123456789", {"ETag": '"v"'}
-# These do not fail as they are used, or give something up, so that a faked failure is itself a leak.
+# These cannot fail as they are used, or give something up, so a faked failure is itself a leak.
 CERTAIN = re.compile(
     r"(close|unlink|munmap|brk|futex|rt_sig\w+|get\w*id|clock_gettime)\(|.*F_UNLCK"
 )
