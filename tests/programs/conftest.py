@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,14 @@ from scripted import ScriptedServer  # noqa: E402
 from servers import Postgres  # noqa: E402
 from stores import PostgresStore, SqliteStore  # noqa: E402
 from support import BUILD, output_of  # noqa: E402
+
+
+@pytest.fixture(autouse=True, scope="session")
+def heeded_signals():
+    """A background job or nohup starts with some ignored, and `again` would keep them so."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)
