@@ -21,8 +21,7 @@ again_reason again_resume_prepare(again_curl_transfer *transfer)
     again_download *download = &transfer->download;
     const char *tag = strong_tag_of(&download->head);
     if (!tag || strcmp(request->method, "GET") != 0 || (request->flags & AGAIN_CURL_NO_RESUME) ||
-        request->commit || again_header_in(request->headers, "Range") ||
-        again_header_in(request->headers, "If-Range"))
+        again_header_in(request->headers, "Range") || again_header_in(request->headers, "If-Range"))
         return AGAIN_STOP_CHANGED;
     if (!download->if_range && asprintf(&download->if_range, "If-Range: %s", tag) < 0) {
         download->if_range = NULL;

@@ -98,8 +98,10 @@ static again_outcome judge_response(again_curl_transfer *transfer)
 static again_reason check_download(again_curl_transfer *transfer, again_outcome outcome,
                                    bool is_whole)
 {
+    if (is_committed(transfer))
+        return is_whole ? 0 : AGAIN_STOP_CHANGED;
     bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
-    if (!transfer->download.has_begun || (is_whole && (!is_retryable || is_committed(transfer))))
+    if (!transfer->download.has_begun || (is_whole && !is_retryable))
         return 0;
     return is_retryable && !is_whole ? again_resume_prepare(transfer) : AGAIN_STOP_CHANGED;
 }

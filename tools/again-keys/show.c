@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *state_name(int state)
+static const char *state_name(int state)
 {
     if (state == AGAIN_KEY_REPLAY)
         return "completed";

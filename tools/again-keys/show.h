@@ -4,7 +4,6 @@
 
 #include <again/keys.h>
 
-const char *state_name(int state);
 /* `result` may be NULL. */
 void show_as_json(const again_key_info *info, const again_bytes *result);
 void show_in_full(const again_key_info *info, const again_bytes *result);

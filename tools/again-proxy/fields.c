@@ -63,14 +63,17 @@ size_t fields_find(const buffer *fields, const char *name, const char **first)
     return count;
 }
 
+void list_add(buffer *list, const char *item)
+{
+    buffer_add_text(list, list->size ? ", " : "");
+    buffer_add_text(list, item);
+}
+
 void fields_join(const buffer *fields, const char *name, buffer *list)
 {
-    for (field one = {0}; fields_next(fields, &one);) {
-        if (field_is(one, name) && *one.value) {
-            buffer_add_text(list, list->size ? ", " : "");
-            buffer_add_text(list, one.value);
-        }
-    }
+    for (field one = {0}; fields_next(fields, &one);)
+        if (field_is(one, name) && *one.value)
+            list_add(list, one.value);
 }
 
 static bool list_has(const char *list, const char *name)

@@ -24,7 +24,8 @@ bool field_is(field one, const char *name);
 bool field_is_among(field one, const char *const *names);
 /* How many have this name. *first, unless that is NULL, is set to a value or NULL. */
 size_t fields_find(const buffer *fields, const char *name, const char **first);
-/* Appends the values for this name to a list with commas. */
+/* These append to a list with commas: one item, or the values for a name. */
+void list_add(buffer *list, const char *item);
 void fields_join(const buffer *fields, const char *name, buffer *list);
 /* Takes out the fields that are for one connection only, and those with these names. */
 void fields_drop_for_next_hop(buffer *fields, const char *const *names);

@@ -198,6 +198,11 @@ void keyed_begin(exchange *owner)
     ask_store(self);
 }
 
+static bool did_no_work(int status)
+{
+    return status < STATUS_LIMIT && config->releases_on[status];
+}
+
 static int32_t settlement_for(const again_curl_response *response)
 {
     bool streams = response->retry.reason == AGAIN_RUNNING;
@@ -206,7 +211,7 @@ static int32_t settlement_for(const again_curl_response *response)
     if (!streams && !is_answered)
         return response->retry.flags & AGAIN_MAYBE_APPLIED ? AGAIN_KEYS_ABANDON
                                                            : AGAIN_KEYS_RELEASE;
-    if (response->status < STATUS_LIMIT && config->releases_on[response->status])
+    if (did_no_work(response->status))
         return AGAIN_KEYS_RELEASE;
     return streams ? AGAIN_KEYS_COMPLETE_WITHOUT_RESULT : AGAIN_KEYS_COMPLETE;
 }
@@ -224,6 +229,5 @@ bool keyed_settle(keyed *self, const again_curl_response *response, const reply 
     self->tries = 0;
     if (!self->is_at_store)
         ask_store(self);
-    return action == AGAIN_KEYS_RELEASE ||
-           (given->status < STATUS_LIMIT && !given->problem && config->releases_on[given->status]);
+    return action == AGAIN_KEYS_RELEASE || (!given->problem && did_no_work(given->status));
 }

@@ -22,7 +22,7 @@ static void extend_via(buffer *fields)
     fields_join(fields, "Via", &list);
     if (list.size)
         fields_drop(fields, (const char *[]){"Via", NULL});
-    buffer_add_text(&list, list.size ? ", 1.1 " OUR_NAME_IN_VIA : "1.1 " OUR_NAME_IN_VIA);
+    list_add(&list, "1.1 " OUR_NAME_IN_VIA);
     fields_add(fields, "Via", list.data);
     buffer_clear(&list);
 }

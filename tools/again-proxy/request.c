@@ -130,8 +130,7 @@ static void add_extended_list(buffer *lines, const buffer *fields, const char *n
 {
     buffer list = {0};
     fields_join(fields, name, &list);
-    buffer_add_text(&list, list.size ? ", " : "");
-    buffer_add_text(&list, ours);
+    list_add(&list, ours);
     add_line(lines, name, list.data);
     buffer_clear(&list);
 }

@@ -22,8 +22,8 @@ void output_open(output *both, stdout_mode mode, const char *path, const pattern
     struct stat about;
     bool is_shared = fstat(STDOUT_FILENO, &about) == 0 && is_same_file(STDERR_FILENO, &about);
     bool is_log = is_shared || isatty(STDOUT_FILENO);
-    bool is_dropped = stat("/dev/null", &about) == 0 && is_same_file(STDOUT_FILENO, &about);
-    bool holds = mode == STDOUT_HOLD || (mode == STDOUT_AUTO && !is_log && !is_dropped);
+    bool holds = mode == STDOUT_HOLD || (mode == STDOUT_AUTO && !is_log &&
+                                         standard_stream_at("/dev/null") != STDOUT_FILENO);
 
     destination_open(&both->target, path);
     open_stream(&both->out, STDOUT_FILENO, patterns, &both->found);

@@ -63,8 +63,7 @@ int again_postgres_ensure_connection(postgres_store *store)
                                        "postgresql://user:password@host/database, percent-encoded");
     char seconds[16];
     (void)snprintf(seconds, sizeof seconds, "%d", (timeout_milliseconds(store) + 999) / 1000);
-    PQfinish(store->db);
-    store->is_prepared = false;
+    drop_connection(store);
     /* The URI comes last, so that what it says wins. */
     store->db = PQconnectdbParams(
         (const char *[]){"connect_timeout", "fallback_application_name", "dbname", NULL},
@@ -74,9 +73,7 @@ int again_postgres_ensure_connection(postgres_store *store)
             ? configure_session(store)
             : again_keys_private_fail(&store->keys, -EIO, "PostgreSQL: %s",
                                       store->db ? PQerrorMessage(store->db) : "out of memory");
-    if (error) {
-        PQfinish(store->db);
-        store->db = NULL;
-    }
+    if (error)
+        drop_connection(store);
     return error;
 }

@@ -118,10 +118,8 @@ static int ensure_prepared(postgres_store *store)
         return 0;
     int error = again_postgres_trip(store, &(again_trip){.send = send_preparations});
     store->is_prepared = !error;
-    if (error) { /* some may be left, and their names would clash */
-        PQfinish(store->db);
-        store->db = NULL;
-    }
+    if (error) /* some may be left, and their names would clash */
+        drop_connection(store);
     return error;
 }
 

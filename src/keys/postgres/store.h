@@ -17,6 +17,14 @@ static inline postgres_store *postgres_store_of(again_keys *keys)
     return (postgres_store *)(void *)keys;
 }
 
+/* Only our own. The next use connects anew. */
+static inline void drop_connection(postgres_store *store)
+{
+    PQfinish(store->db);
+    store->db = NULL;
+    store->is_prepared = false;
+}
+
 static inline int timeout_milliseconds(const postgres_store *store)
 {
     return (int)((store->keys.settings.timeout - 1) / AGAIN_MS(1)) + 1;

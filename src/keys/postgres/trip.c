@@ -114,8 +114,7 @@ int again_postgres_trip(postgres_store *store, again_trip *trip)
     collect_results(&way, count);
 
     if (way.is_lost && store->uri) {
-        PQfinish(db);
-        store->db = NULL;
+        drop_connection(store);
         return way.error;
     }
     PQexitPipelineMode(db);
