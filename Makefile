@@ -27,7 +27,7 @@ unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
 
 .PHONY: all install dist package amalgamation demo test test-threads test-musl test-32 \
-	test-latest test-in-conda test-release cross abi abi-record coverage soak lint fuzz bench clean
+	test-latest test-in-conda test-release cross coverage soak lint fuzz bench clean
 
 all:
 	$(call build,$(BUILD),-DAGAIN_TESTS=OFF)
@@ -102,12 +102,6 @@ test-release:
 cross:
 	@scripts/need-packages build
 	JOBS=$(JOBS) scripts/conda-env cross scripts/cross $(BUILD)/cross $(CROSS_TARGETS)
-
-abi abi-record:
-	@scripts/need-packages build abi
-	$(call build,$(BUILD)/abi,-DAGAIN_REQUIRE_ALL=ON -DAGAIN_TOOLS=OFF -DAGAIN_TESTS=OFF \
-		-DAGAIN_EXAMPLES=OFF -DCMAKE_C_COMPILER=gcc)
-	$(PYTHON) scripts/abi.py $(if $(filter abi,$@),check,record) $(BUILD)/abi
 
 coverage:
 	@scripts/need-packages build test coverage

@@ -74,5 +74,5 @@ if(LIBCRYPTO_FOUND AND LIBPQ_FOUND)
     REQUIRES libpq
     SOURCES keys/postgres/arrays.c keys/postgres/check.c keys/postgres/connect.c
             keys/postgres/open.c keys/postgres/pipeline.c keys/postgres/run.c
-            keys/postgres/upgrade.c)
+            keys/postgres/schema.c)
 endif()

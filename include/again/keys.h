@@ -19,7 +19,7 @@ extern "C" {
 /** @defgroup again-keys Do a piece of work once for each idempotency key
  *
  * A store is one database connection. Use it from one thread at a time and not across fork, and
- * expect its functions to block. Opening or attaching one creates or upgrades its tables, whose
+ * expect its functions to block. Opening or attaching one creates or migrates its tables, whose
  * names all begin with `again_`.
  *
  * A claim is what one caller knows about one key. Whoever acquires a key holds a lease on it,
@@ -32,7 +32,7 @@ extern "C" {
  * - -ESTALE: someone else has the key now.
  * - -EAGAIN: the database is busy and nothing changed; redo an open transaction.
  * - -ECONNRESET: the change may or may not have been committed; asking again is safe.
- * - -EPROTO: the schema is from a later release, or from another program.
+ * - -EPROTO: the schema is from a later release or another program, or may not be migrated.
  * - -ENOENT: there is no such store or key.
  * - -EIO: the database is down, full or damaged, and nothing changed.
  * - -ENOMEM: memory ran out.
@@ -63,7 +63,9 @@ typedef struct again_keys_settings {
     uint64_t max_result_size; /**< default 1 MiB; 512 MiB at most */
     again_ns timeout;         /**< for one database operation. Default 5 s */
     uint64_t flags;
-    uint64_t reserved[5];
+    /** How long a done key is remembered. Once its result has expired, a repeat still does no work.
+     * Default 30 days, or `retention` if that is set. */
+    again_ns keep_keys;
 } again_keys_settings;
 
 struct sqlite3;
@@ -116,6 +118,12 @@ const char *again_keys_error(const again_keys *keys);
  * @since 0.2 */
 const char *again_keys_warning(const again_keys *keys);
 
+/** Gives 32 random bytes that were made with the store, and are the same for all who open it. Use
+ * them as the key of an HMAC, so that a scope which is made from a password does not give it away.
+ * @return Bytes that the store owns.
+ * @since 0.3 */
+again_bytes again_keys_secret(const again_keys *keys);
+
 /** Tests whether `keys` could take a claim now, and changes no key.
  * @return 0 or an error.
  * @since 0.2 */
@@ -127,8 +135,8 @@ int again_keys_check(again_keys *keys);
  * @since 0.2 */
 int again_keys_backup(again_keys *keys, const char *path);
 
-/** Deletes up to `max_rows` results that are past their retention. Call it regularly, or the
- * store keeps growing.
+/** Deletes results that are past their retention and keys that are past `keep_keys`, up to
+ * `max_rows` in all. Call it regularly, or the store keeps growing.
  * @return The number deleted, or an error.
  * @since 0.1 */
 int again_keys_purge(again_keys *keys, int max_rows);
@@ -137,9 +145,10 @@ int again_keys_purge(again_keys *keys, int max_rows);
 
 #define AGAIN_KEY_MAX 255
 #define AGAIN_KEY_NOTE_MAX 2048
+#define AGAIN_KEY_HINT_MAX 1024
+#define AGAIN_KEY_CAUSE_MAX 63
 
-/** Optional facts about a claim. Since 0.2. A store that 0.1 made and that could not be upgraded
- * keeps no note or token, and refuses a claim that has credentials with -EPROTO. */
+/** Optional facts about a claim. */
 typedef struct again_key_details {
     const char *note; /**< for operators, such as "POST /orders"; cut at AGAIN_KEY_NOTE_MAX bytes */
     /** A repeat gets the result only with the same credentials. Only their SHA-256 is stored. */
@@ -149,18 +158,26 @@ typedef struct again_key_details {
     /** A random number that only this claimant knows, or 0. After -ECONNRESET, claim with it again:
      * if the first claim was committed, the key is acquired and not busy. */
     uint64_t token;
-    uint64_t reserved[8];
+    /** Tells apart the callers of a scope that many share. Each may use a key for a request of its
+     * own, but a request that one has made is AGAIN_KEY_USED for the others. Claims that have a
+     * caller never meet claims that have none. Only its SHA-256 is stored. */
+    again_bytes caller;
+    /** Stored as it is, and given to a claim that finds AGAIN_KEY_USED, so that it can tell how the
+     * two callers differ. At most AGAIN_KEY_HINT_MAX bytes. */
+    again_bytes hint;
+    /** The scope that this request had before its store was migrated from format 1, or NULL. While
+     * the store still has keys from then, the key is first looked for there, with no caller. */
+    const char *former_scope;
+    again_bytes former_credentials; /**< for a key that is found in `former_scope` */
 } again_key_details;
 
 typedef struct again_key {
-    const char *scope;   /**< the caller's identity, so that nobody can fetch another's result */
-    const char *key;     /**< like the scope, 1 to AGAIN_KEY_MAX bytes that must match exactly */
-    again_bytes request; /**< what a true repeat has in common; only its SHA-256 is stored */
-    union {
-        const again_key_details *details; /**< or NULL. Since 0.2 */
-        uint64_t details_padding;
-    };
-    uint64_t reserved[3];
+    const char *scope; /**< the caller's identity, so that nobody can fetch another's result */
+    const char *key;   /**< like the scope, 1 to AGAIN_KEY_MAX bytes that must match exactly */
+    /** What a true repeat has in common. Only its SHA-256 is stored. Its `data` must not be NULL:
+     * where the key alone identifies the work, pass "". */
+    again_bytes request;
+    const again_key_details *details; /**< or NULL */
 } again_key;
 
 /** Reads the value of an Idempotency-Key header, the `size` bytes at `text`, into `key`. A value
@@ -177,7 +194,8 @@ enum {
     AGAIN_KEY_BUSY,         /**< it is being done now */
     AGAIN_KEY_MISMATCH,     /**< it was used for another request */
     AGAIN_KEY_IN_DOUBT,     /**< its lease ran out, and the work may or may not have happened */
-    AGAIN_KEY_WITHHELD      /**< it was done before, for other credentials. Since 0.2 */
+    AGAIN_KEY_WITHHELD,     /**< it was done before, for other credentials */
+    AGAIN_KEY_USED          /**< another caller has made this request with it, done or not */
 };
 
 /* ---- In one call ---- */
@@ -245,7 +263,7 @@ int again_claim_abandon(again_claim *claim);
 int again_claim_renew(again_claim *claim);
 
 /** Acquires the key of a `claim` that is in doubt. The claim gets a new fence, so the old holder
- * can no longer change the key.
+ * can no longer change the key. If the claim has credentials, the result will go to those.
  * @return 0, -ESTALE if the key has changed hands, or another error.
  * @since 0.1 */
 int again_claim_take_over(again_claim *claim);
@@ -265,10 +283,15 @@ uint64_t again_claim_fence(const again_claim *claim);
 /** Reads the result of a `claim` that is a replay or came from again_keys_run(). The claim owns
  * the bytes in `*result`. `code` and `result` may be NULL.
  * @retval 0 Both are set.
- * @retval -AGAIN_ENODATA The key is done but its result was not stored, so only `*code` is set.
+ * @retval -AGAIN_ENODATA The key is done but its result is not kept, so only `*code` is set.
  * @retval -EINVAL The claim has no result.
  * @since 0.1 */
 int again_claim_result(const again_claim *claim, int32_t *code, again_bytes *result);
+
+/** Reads the hint that the other caller gave, for a `claim` that found AGAIN_KEY_USED.
+ * @return Bytes that the claim owns. They are empty in any other state.
+ * @since 0.3 */
+again_bytes again_claim_hint(const again_claim *claim);
 
 /** Frees the memory of `claim`, and leaves its key as it is. NULL is allowed.
  * @since 0.1 */
@@ -285,13 +308,13 @@ enum {
     AGAIN_KEYS_ABANDON,
     AGAIN_KEYS_RENEW,
     AGAIN_KEYS_TAKE_OVER,
-    AGAIN_KEYS_REOPEN, /**< since 0.2 */
-    /** Like a claim, but it writes nothing, and gives -ENOENT for a key that is free. Since 0.2 */
+    AGAIN_KEYS_REOPEN,
+    /** Like a claim, but it writes nothing, and gives -ENOENT for a key that is free. */
     AGAIN_KEYS_PEEK
 };
 
 /** The flag AGAIN_KEYS_ITEM_DAMAGED says that the item failed because its own record is damaged,
- * and that the store works. Since 0.2. */
+ * and that the store works. */
 enum { AGAIN_KEYS_ITEM_DAMAGED = 1 << 0 };
 
 typedef struct again_keys_item {
@@ -301,8 +324,10 @@ typedef struct again_keys_item {
     again_key key;      /**< to claim */
     again_claim *claim; /**< set by a claim, and given for all other actions */
     int32_t outcome;    /**< set to what the action's own function would return */
-    uint64_t flags;     /**< set with the outcome. Since 0.2 */
-    uint64_t reserved[3];
+    uint64_t flags;     /**< set with the outcome */
+    /** To abandon with: a word for operators, such as "timeout". It is cut at AGAIN_KEY_CAUSE_MAX
+     * bytes, and NULL stands for "abandoned". */
+    const char *cause;
 } again_keys_item;
 
 /** Carries out `count` lease-mode `items`, which share their commits. Each succeeds or fails by
@@ -315,9 +340,16 @@ int again_keys_batch(again_keys *keys, again_keys_item *items, size_t count);
 
 /** Looks up `key` in `scope`, whatever request it was for, and never acquires it.
  * @return AGAIN_KEY_REPLAY, AGAIN_KEY_BUSY or AGAIN_KEY_IN_DOUBT, with a claim that you own in
- *     `*out`; or -ENOENT or another error, without one.
+ *     `*out`; or without one -ENOENT, -EEXIST if several callers have the key, or another error.
  * @since 0.1 */
 int again_keys_find(again_keys *keys, const char *scope, const char *key, again_claim **out);
+
+/** Like again_keys_find(), but only for the record that has this `fence`, as a listing gives it.
+ * That tells apart the callers who share a scope and a key. A `fence` of 0 matches any.
+ * @return What again_keys_find() returns.
+ * @since 0.3 */
+int again_keys_find_fence(again_keys *keys, const char *scope, const char *key, uint64_t fence,
+                          again_claim **out);
 
 typedef struct again_key_info {
     const char *scope;
@@ -326,13 +358,12 @@ typedef struct again_key_info {
     int32_t code;
     uint64_t fence;
     again_ns claimed_at; /**< since 1970, on the database's clock */
-    again_ns expires_at; /**< the end of the lease, or once it is done of the retention */
+    again_ns expires_at; /**< the end of the lease, of the result's retention, or then of the key */
     int64_t result_size; /**< -1 if there is none */
-    union {
-        const char *note; /**< empty if there is none. Since 0.2 */
-        uint64_t note_padding;
-    };
-    uint64_t reserved[3];
+    const char *note;    /**< empty if there is none */
+    /** Why it is in doubt: what it was abandoned with, "lease" if its holder went silent, or
+     * "unknown" for a key from format 1. Empty in other states. */
+    const char *cause;
 } again_key_info;
 
 /** Sees one key of a listing, and returns false to end the listing. `info` and its strings are
@@ -340,7 +371,7 @@ typedef struct again_key_info {
 typedef bool again_keys_visitor(const again_key_info *info, void *user);
 
 /** Calls `visit` with `user` for each key that matches, in the order of scope and key. A NULL
- * `scope` or `key`, or a `state` of 0, matches any. Expired results are left out.
+ * `scope` or `key`, or a `state` of 0, matches any. Expired keys are left out.
  * @return 0 or an error.
  * @since 0.1 */
 int again_keys_list(again_keys *keys, const char *scope, const char *key, int state,
@@ -350,7 +381,6 @@ typedef struct again_keys_counts {
     int64_t completed, busy, in_doubt;
     int64_t expired; /**< waiting to be purged */
     int64_t result_bytes;
-    uint64_t reserved[3];
 } again_keys_counts;
 
 /** Fills `*out` with the number of keys in each state. It reads every key in the store.

@@ -6,9 +6,11 @@
 
 #include <again/keys.h>
 
-/* The version changes only when older releases could misread the store. Release 0.2 added columns
- * that 0.1 can ignore, so it looks for those columns instead: see `has_details`. */
-enum { SCHEMA_VERSION = 1, ERROR_TEXT_SIZE = 400 };
+enum { SCHEMA_VERSION = 2, SECRET_SIZE = 32, ERROR_TEXT_SIZE = 400 };
+
+#define MAY_NOT_MIGRATE                                                                            \
+    "the store needs tables that this user may not create or change; have its owner run: "         \
+    "again-keys create"
 
 typedef enum again_sql {
     SQL_INSERT,
@@ -17,8 +19,12 @@ typedef enum again_sql {
     SQL_TAKE_OVER,
     SQL_REOPEN,
     SQL_DELETE,
-    SQL_PURGE,
+    SQL_PURGE_KEYS,
+    SQL_PURGE_RESULTS,
     SQL_FETCH, /* from here on they only read */
+    SQL_FETCH_FOR_CALLER,
+    SQL_FETCH_BY_FENCE,
+    SQL_DESCRIBE_STORE,
     SQL_LIST,
     SQL_LIST_PENDING,
     SQL_COUNT,
@@ -32,9 +38,11 @@ enum {
     BLOB_SCOPE,
     BLOB_KEY,
     BLOB_DATA,
-    BLOB_ONLY_KEY,
-    BLOB_NOTE,
+    BLOB_VARIANT,
+    BLOB_TEXT,
     BLOB_CREDENTIALS,
+    BLOB_CALLER,
+    BLOB_HINT,
     PARAMETER_BLOBS
 };
 enum {
@@ -44,6 +52,7 @@ enum {
     GIVEN_STATE,
     GIVEN_CODE,
     GIVEN_TOKEN,
+    GIVEN_KEEP,
     PARAMETER_NUMBERS
 };
 enum {
@@ -54,12 +63,21 @@ enum {
     ROW_NOW,
     ROW_CODE,
     ROW_SIZE,
+    ROW_KEEP,
     ROW_TOKEN,
     ROW_NUMBERS
 };
 /* The blobs of a row depend on the statement that gave it. */
-enum { FETCHED_FINGERPRINT, FETCHED_RESULT, FETCHED_CREDENTIALS, ROW_BLOBS };
-enum { LISTED_SCOPE, LISTED_KEY, LISTED_NOTE };
+enum {
+    FETCHED_FINGERPRINT,
+    FETCHED_RESULT,
+    FETCHED_CREDENTIALS,
+    FETCHED_CALLER,
+    FETCHED_HINT,
+    FETCHED_VARIANT,
+    ROW_BLOBS
+};
+enum { LISTED_SCOPE, LISTED_KEY, LISTED_VARIANT, LISTED_NOTE, LISTED_CAUSE };
 
 typedef struct again_row {
     int64_t numbers[ROW_NUMBERS];
@@ -95,7 +113,8 @@ struct again_keys {
     const again_backend *backend;
     again_keys_settings settings; /* with the defaults filled in */
     struct evp_md_st *sha256;     /* OpenSSL's, kept because looking it up is slow */
-    bool has_details; /* again_keys has the columns note, credentials, token and token_set */
+    unsigned char secret[SECRET_SIZE];
+    bool has_former_keys; /* some that were claimed in format 1 are left */
     char error[ERROR_TEXT_SIZE];
     char warning[ERROR_TEXT_SIZE];
 };

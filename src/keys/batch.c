@@ -16,22 +16,37 @@ typedef struct batch {
 } batch;
 
 /* All batches lock their rows in the order of the keys, so they cannot deadlock. Items for the same
- * key stay in the caller's order. */
+ * key and caller stay in the order that they were given in. Looks at former scopes come first. */
 static int by_key(const void *one, const void *other)
 {
     const again_task *a = one, *b = other;
-    int order = strcmp(a->claim->scope, b->claim->scope);
+    const claim_owner *a_owner = a->claim->owner, *b_owner = b->claim->owner;
+    int order = again_task_reads_former_scope(b) - again_task_reads_former_scope(a);
+    if (order == 0)
+        order = strcmp(a_owner->scope, b_owner->scope);
     if (order == 0)
         order = strcmp(a->claim->key, b->claim->key);
+    if (order == 0)
+        order = memcmp(&a_owner->caller, &b_owner->caller, sizeof a_owner->caller);
     return order ? order : (a->item > b->item) - (a->item < b->item);
+}
+
+/* Looks at former scopes get a round of their own, which needs no commit. The claims that follow
+ * them then share one with the rest. */
+static size_t tasks_in_round(const batch *work)
+{
+    size_t count = 0;
+    while (count < work->count && again_task_reads_former_scope(&work->tasks[count]))
+        count++;
+    return count > 0 ? count : work->count;
 }
 
 /* Whether to run the round again without the statement that failed. If the whole table is locked,
  * each statement would time out in turn, so the batch has a time limit. */
-static bool can_retry_the_rest(const batch *work, int error)
+static bool can_retry_the_rest(const batch *work, size_t count, int error)
 {
     bool has_failure = false;
-    for (size_t i = 0; i < work->count; i++)
+    for (size_t i = 0; i < count; i++)
         has_failure |= work->statements[i].has_failed;
     return has_failure && error != -ECONNRESET && !work->in_transaction &&
            again_now() - work->began < 3 * work->keys->settings.timeout;
@@ -39,17 +54,19 @@ static bool can_retry_the_rest(const batch *work, int error)
 
 static void run_round(batch *work)
 {
-    for (size_t i = 0; i < work->count; i++)
+    qsort(work->tasks, work->count, sizeof(again_task), by_key);
+    size_t count = tasks_in_round(work);
+    for (size_t i = 0; i < count; i++)
         work->statements[i] = again_task_statement(&work->tasks[i]);
-    int error = work->keys->backend->run(work->keys, work->statements, work->count);
-    bool retries_rest = error && can_retry_the_rest(work, error);
+    int error = work->keys->backend->run(work->keys, work->statements, count);
+    bool retries_rest = error && can_retry_the_rest(work, count, error);
 
     size_t unfinished = 0;
     for (size_t i = 0; i < work->count; i++) {
         again_task *task = &work->tasks[i];
-        if (error && (!retries_rest || work->statements[i].has_failed))
+        if (i < count && error && (!retries_rest || work->statements[i].has_failed))
             again_task_fail(task, error);
-        else if (error || again_task_advance(task))
+        else if (i >= count || error || again_task_advance(task))
             work->tasks[unfinished++] = *task;
     }
     work->count = unfinished;
@@ -92,8 +109,6 @@ int again_keys_run_items(again_keys *keys, again_keys_item *items, size_t count,
                   .in_transaction = keys->backend->in_transaction(keys),
                   .began = again_now()};
     begin_tasks(&work, items, count, in_transaction);
-    if (work.count > 1)
-        qsort(work.tasks, work.count, sizeof(again_task), by_key);
     while (work.count > 0)
         run_round(&work);
     free(work.tasks);

@@ -1,5 +1,4 @@
 /* Looking at a store and tidying it, without knowing any request. */
-#include "../core/arithmetic.h"
 #include "claim.h"
 
 #include <errno.h>
@@ -13,57 +12,103 @@ static void count_row(void *count, const again_row *row)
     ++*(int *)count;
 }
 
+static int purge_step(again_keys *keys, again_sql sql, int max_rows)
+{
+    int purged = 0;
+    again_statement purge = {
+        .sql = sql,
+        .numbers = {[GIVEN_AMOUNT] = max_rows, [GIVEN_STATE] = STORED_DONE_WITHOUT_RESULT},
+        .on_row = count_row,
+        .subject = &purged};
+    int error = keys->backend->run(keys, &purge, 1);
+    return error ? error : purged;
+}
+
+/* The oldest expired rows are a mix of keys to delete and results to drop. A failure after some
+ * progress is left for the next purge to report. */
+static int purge_in_turns(again_keys *keys, int max_rows)
+{
+    int total = 0, keys_purged, results_purged;
+    do {
+        keys_purged = purge_step(keys, SQL_PURGE_KEYS, max_rows - total);
+        if (keys_purged < 0)
+            return total > 0 ? total : keys_purged;
+        total += keys_purged;
+        results_purged =
+            total < max_rows ? purge_step(keys, SQL_PURGE_RESULTS, max_rows - total) : 0;
+        if (results_purged < 0)
+            return total > 0 ? total : results_purged;
+        total += results_purged;
+    } while (total < max_rows && results_purged > 0);
+    return total;
+}
+
 int again_keys_purge(again_keys *keys, int max_rows)
 {
     if (!keys || max_rows < 0)
         return keys_fail(keys, -EINVAL, "purging needs a store, and a limit that is not negative");
-    int purged = 0;
-    again_statement purge = {.sql = SQL_PURGE,
-                             .numbers[GIVEN_AMOUNT] = max_rows,
-                             .on_row = count_row,
-                             .subject = &purged};
-    int error = keys->backend->run(keys, &purge, 1);
-    return error ? error : purged;
+    int purged = purge_in_turns(keys, max_rows);
+    /* Once the last former key has gone, claims need not look for any. A failure changes nothing.
+     */
+    if (purged >= 0 && max_rows > 0 && keys->has_former_keys)
+        (void)again_keys_describe(keys);
+    return purged;
 }
 
 typedef struct finding {
     again_claim *claim;
     int state;
+    int matches;
 } finding;
 
 static void note_found(void *subject, const again_row *row)
 {
     finding *found = subject;
-    found->state = again_claim_read_row(found->claim, row, true);
+    if (state_of_row(row) != KEY_EXPIRED && ++found->matches == 1)
+        found->state = again_claim_read_row(found->claim, row, true);
+}
+
+static int outcome_of_finding(again_keys *keys, const finding *found)
+{
+    if (found->matches == 0)
+        return keys_fail(keys, -ENOENT, "there is no such key");
+    if (found->matches > 1)
+        return keys_fail(keys, -EEXIST, "several callers have this key; choose one by its fence");
+    return found->state == KEY_DAMAGED ? fail_as_damaged(keys) : found->state;
+}
+
+int again_keys_find_fence(again_keys *keys, const char *scope, const char *key, uint64_t fence,
+                          again_claim **out)
+{
+    if (!keys || !out)
+        return -EINVAL;
+    finding found = {0};
+    again_key named = {.scope = scope, .key = key, .request.data = ""};
+    int error = again_claim_new(keys, &named, &found.claim);
+    if (error)
+        return error;
+    again_statement fetch = {.sql = SQL_FETCH_BY_FENCE,
+                             .blobs = {bytes_of(scope), bytes_of(key)},
+                             .numbers[GIVEN_FENCE] = (int64_t)fence,
+                             .on_row = note_found,
+                             .subject = &found};
+    error = keys->backend->run(keys, &fetch, 1);
+    int outcome = error ? error : outcome_of_finding(keys, &found);
+    if (outcome < 0)
+        again_claim_free(found.claim);
+    else
+        *out = found.claim;
+    return outcome;
 }
 
 int again_keys_find(again_keys *keys, const char *scope, const char *key, again_claim **out)
 {
-    if (!keys || !out)
-        return -EINVAL;
-    finding found = {.state = KEY_EXPIRED};
-    int error = again_claim_new(keys, &(again_key){.scope = scope, .key = key}, &found.claim);
-    if (error)
-        return error;
-    again_statement fetch = {.sql = SQL_FETCH,
-                             .blobs = {bytes_of(scope), bytes_of(key)},
-                             .on_row = note_found,
-                             .subject = &found};
-    error = keys->backend->run(keys, &fetch, 1);
-    if (!error && found.state == KEY_EXPIRED)
-        error = keys_fail(keys, -ENOENT, "there is no such key");
-    if (!error && found.state == KEY_DAMAGED)
-        error = fail_as_damaged(keys);
-    if (error || found.state < 0) {
-        again_claim_free(found.claim);
-        return error ? error : found.state;
-    }
-    *out = found.claim;
-    return found.state;
+    return again_keys_find_fence(keys, scope, key, 0, out);
 }
 
 typedef struct position {
     char scope[AGAIN_KEY_MAX + 1], key[AGAIN_KEY_MAX + 1];
+    row_variant variant;
 } position;
 
 typedef struct listing {
@@ -89,6 +134,12 @@ static again_ns from_microseconds(int64_t time)
     return saturating_multiply(max64(time, 0), 1000);
 }
 
+static void copy_text(char *text, size_t room, again_bytes stored, const char *if_empty)
+{
+    again_bytes chosen = stored.size > 0 ? stored : bytes_of(if_empty);
+    (void)snprintf(text, room, "%.*s", (int)chosen.size, (const char *)chosen.data);
+}
+
 static void list_row(void *subject, const again_row *row)
 {
     listing *list = subject;
@@ -96,24 +147,26 @@ static void list_row(void *subject, const again_row *row)
     list->rows++;
     /* Without a readable scope and key there is no place to go on from. */
     list->cannot_continue |= !copy_key_text(list->last.scope, row->blobs[LISTED_SCOPE]) ||
-                             !copy_key_text(list->last.key, row->blobs[LISTED_KEY]);
+                             !copy_key_text(list->last.key, row->blobs[LISTED_KEY]) ||
+                             !copy_variant(&list->last.variant, row->blobs[LISTED_VARIANT]);
     list->has_damaged |= list->cannot_continue || state == KEY_DAMAGED;
     if (list->stopped || list->cannot_continue || state == KEY_DAMAGED || state == KEY_EXPIRED ||
         (list->wanted_state && state != list->wanted_state))
         return;
-    char note[AGAIN_KEY_NOTE_MAX + 1];
-    snprintf(note, sizeof note, "%.*s", (int)row->blobs[LISTED_NOTE].size,
-             row->blobs[LISTED_NOTE].size ? (const char *)row->blobs[LISTED_NOTE].data : "");
-    again_key_info info = {
-        .note = note,
-        .scope = list->last.scope,
-        .key = list->last.key,
-        .state = state,
-        .code = (int32_t)row->numbers[ROW_CODE],
-        .fence = (uint64_t)row->numbers[ROW_FENCE],
-        .claimed_at = from_microseconds(row->numbers[ROW_CLAIMED]),
-        .expires_at = from_microseconds(row->numbers[ROW_EXPIRES]),
-        .result_size = row->numbers[ROW_STATE] == STORED_DONE ? row->numbers[ROW_SIZE] : -1};
+    char note[AGAIN_KEY_NOTE_MAX + 1], cause[AGAIN_KEY_CAUSE_MAX + 1];
+    copy_text(note, sizeof note, row->blobs[LISTED_NOTE], "");
+    copy_text(cause, sizeof cause, row->blobs[LISTED_CAUSE], "lease");
+    again_key_info info = {.note = note,
+                           .cause = state == AGAIN_KEY_IN_DOUBT ? cause : "",
+                           .scope = list->last.scope,
+                           .key = list->last.key,
+                           .state = state,
+                           .code = (int32_t)row->numbers[ROW_CODE],
+                           .fence = (uint64_t)row->numbers[ROW_FENCE],
+                           .claimed_at = from_microseconds(row->numbers[ROW_CLAIMED]),
+                           .expires_at = from_microseconds(
+                               row_has_result(row) ? row->numbers[ROW_EXPIRES] : end_of_row(row)),
+                           .result_size = row_has_result(row) ? row->numbers[ROW_SIZE] : -1};
     list->stopped = !list->visit(&info, list->user);
 }
 
@@ -130,7 +183,9 @@ int again_keys_list(again_keys *keys, const char *scope, const char *key, int st
         again_statement page = {
             .sql = state == AGAIN_KEY_BUSY || state == AGAIN_KEY_IN_DOUBT ? SQL_LIST_PENDING
                                                                           : SQL_LIST,
-            .blobs = {bytes_of(after.scope), bytes_of(after.key), bytes_of(scope), bytes_of(key)},
+            .blobs = {bytes_of(after.scope), bytes_of(after.key),
+                      bytes_of(scope), [BLOB_VARIANT] = {after.variant.bytes, after.variant.size},
+                      [BLOB_TEXT] = bytes_of(key)},
             .numbers[GIVEN_AMOUNT] = PAGE_ROWS,
             .on_row = list_row,
             .subject = &list};

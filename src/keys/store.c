@@ -12,6 +12,8 @@
 /* Both databases stop at about twice this. */
 #define LARGEST_RESULT (UINT64_C(512) << 20)
 
+#define DAY AGAIN_SECONDS(86400)
+
 static _Thread_local char open_error[ERROR_TEXT_SIZE];
 
 int again_keys_private_fail(again_keys *keys, int error, const char *format, ...)
@@ -37,12 +39,16 @@ const char *again_keys_warning(const again_keys *keys)
 
 static const char *store_settings_problem(const again_keys_settings *settings)
 {
-    if (!RESERVED_IS_CLEAR(settings) || (settings->flags & ~(uint64_t)AGAIN_KEYS_NO_CREATE))
-        return "a reserved field or flag is set; start from a zeroed again_keys_settings";
+    if (settings->flags & ~(uint64_t)AGAIN_KEYS_NO_CREATE)
+        return "an unknown flag is set; start from a zeroed again_keys_settings";
     if (!is_length_setting(settings->lease))
         return NOT_A_LIMIT("lease");
     if (!is_length_setting(settings->retention))
         return NOT_A_LIMIT("retention");
+    if (!is_length_setting(settings->keep_keys))
+        return NOT_A_LIMIT("keep_keys");
+    if (settings->keep_keys && settings->keep_keys < settings->retention)
+        return "keep_keys must be at least the retention, since a result needs its key";
     if (!is_length_setting(settings->timeout))
         return NOT_A_LIMIT("timeout");
     return settings->max_result_size > LARGEST_RESULT ? "max_result_size must be at most 512 MiB"
@@ -62,9 +68,11 @@ int again_keys_private_new(size_t size, const again_backend *backend,
         return keys_fail(NULL, -ENOMEM, "out of memory");
     }
     keys->backend = backend;
+    again_ns keep_keys = setting_or(given.keep_keys, setting_or(given.retention, 30 * DAY));
     keys->settings = (again_keys_settings){
         .lease = setting_or(given.lease, AGAIN_SECONDS(30)),
-        .retention = setting_or(given.retention, AGAIN_SECONDS(86400)),
+        .retention = setting_or(given.retention, min64(DAY, keep_keys)),
+        .keep_keys = keep_keys,
         .max_result_size = given.max_result_size ? given.max_result_size : 1 << 20,
         /* Both databases count it in an int of milliseconds. */
         .timeout = min64(setting_or(given.timeout, AGAIN_SECONDS(5)), AGAIN_MS(2000000000)),
@@ -86,6 +94,40 @@ int again_keys_private_check_version(again_keys *keys, int64_t version)
     return 0;
 }
 
+typedef struct description {
+    bool has_former_keys, has_secret;
+    unsigned char secret[SECRET_SIZE];
+} description;
+
+static void take_description(void *subject, const again_row *row)
+{
+    description *found = subject;
+    found->has_former_keys = row->numbers[0] != 0;
+    found->has_secret = row->blobs[0].size == SECRET_SIZE;
+    if (found->has_secret)
+        memcpy(found->secret, row->blobs[0].data, SECRET_SIZE);
+}
+
+int again_keys_describe(again_keys *keys)
+{
+    description found = {0};
+    again_statement ask = {
+        .sql = SQL_DESCRIBE_STORE, .on_row = take_description, .subject = &found};
+    int error = keys->backend->run(keys, &ask, 1);
+    if (error)
+        return error;
+    if (!found.has_secret)
+        return keys_fail(keys, -EPROTO, "the table again_store is damaged: it has no secret");
+    keys->has_former_keys = found.has_former_keys;
+    memcpy(keys->secret, found.secret, SECRET_SIZE);
+    return 0;
+}
+
+again_bytes again_keys_secret(const again_keys *keys)
+{
+    return (again_bytes){keys->secret, SECRET_SIZE};
+}
+
 int again_keys_private_finish(again_keys *keys, int error, again_keys **out)
 {
     int64_t version = 0;
@@ -94,9 +136,12 @@ int again_keys_private_finish(again_keys *keys, int error, again_keys **out)
     if (!error)
         error = again_keys_private_check_version(keys, version);
     if (!error && version < SCHEMA_VERSION && keys->backend->in_transaction(keys))
-        error = keys_fail(keys, -EINVAL, "tables must be created; attach outside a transaction");
+        error = keys_fail(keys, -EINVAL, "tables must be %s; attach outside a transaction",
+                          version == 0 ? "created" : "migrated");
     if (!error)
         error = keys->backend->set_up(keys, version);
+    if (!error)
+        error = again_keys_describe(keys);
     if (error) {
         keys_fail(NULL, error, "%s", keys->error);
         again_keys_close(keys);

@@ -6,18 +6,8 @@ from support import BUILD, ROOT
 
 
 @pytest.fixture(scope="session")
-def old_binaries(tmp_path_factory):
-    return Programs.built_for_0_1(tmp_path_factory.mktemp("old"))
-
-
-@pytest.fixture(scope="session")
-def recompiled(tmp_path_factory):
-    return Programs(tmp_path_factory.mktemp("recompiled"), ROOT / "include", BUILD / "lib")
-
-
-@pytest.fixture(params=["old_binaries", "recompiled"])
-def programs(request):
-    return request.getfixturevalue(request.param)
+def programs(tmp_path_factory):
+    return Programs(tmp_path_factory.mktemp("programs"), ROOT / "include", BUILD / "lib")
 
 
 @pytest.fixture

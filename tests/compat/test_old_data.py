@@ -14,8 +14,8 @@ little_endian = pytest.mark.skipif(
 )
 
 
-def test_keys_in_every_state_open(old_binaries, restore):
-    old_binaries.run("stored_keys", "read", restore("keys"))
+def test_keys_in_every_state_open(programs, restore):
+    programs.run("stored_keys", "read", restore("keys"))
 
 
 @pytest.mark.parametrize("flags", sorted({tuple(one.flags) for one in ANSWERED}), ids=" ".join)
@@ -59,9 +59,9 @@ def test_an_old_doubt_can_be_found_and_settled(server, proxy, restore):
 
 
 @little_endian
-def test_a_budget_file_keeps_its_settings_and_its_debt(old_binaries):
+def test_a_budget_file_keeps_its_settings_and_its_debt(programs):
     shutil.copyfile(FIXTURES / "library.budget", "budget")
-    old_binaries.run("stored_budget", "read", "budget")
+    programs.run("stored_budget", "read", "budget")
 
 
 @little_endian

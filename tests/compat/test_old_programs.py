@@ -1,9 +1,5 @@
-"""Programs written for 0.1 work on today's libraries, as they were built and when recompiled."""
-import re
-
-from old_programs import released_functions
+"""Programs written for 0.1 work on today's libraries."""
 from scripted import close, reply
-from support import output_of
 
 
 def test_a_libagain_program_works(programs):
@@ -24,10 +20,3 @@ def test_a_libagain_curl_program_works(programs, server):
 
 def test_a_keys_program_works(programs, store):
     programs.run("keys", store.place)
-
-
-def test_the_programs_ask_for_every_released_function_at_its_old_version(old_binaries):
-    paths = [old_binaries.path(name) for name in ("core", "curl", "keys")]
-    asked = set(re.findall(r" U (again_\S+)", output_of("nm", "-D", *paths)))
-    released = {f"{name}@AGAIN_0.1" for names in released_functions().values() for name in names}
-    assert asked == released and len(released) == 75

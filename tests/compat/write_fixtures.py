@@ -50,7 +50,7 @@ def dump(place):
 def main(into, scratch):
     assert output_of(AGAIN, "--version") == "again 0.1.0\n"
     into.mkdir()
-    programs = Programs.built_for_0_1(scratch)
+    programs = Programs(scratch, BUILD.parent / "include", BUILD / "lib")
     programs.run("stored_budget", "write", into / "library.budget")
     settings = ["--budget-policy", "percent=10,reserve=10,refill=unlimited,hold=off"]
     again("--budget", into / "command.budget", *settings, "--attempts", "7", "false")

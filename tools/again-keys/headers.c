@@ -36,7 +36,7 @@ void headers_add(headers *self, const char *line)
         die("--header '%s' is refused: %s", name, mistake);
     if (!self->stream) {
         self->stream = allocated(open_memstream(&self->record, &self->size));
-        reply_record_begin((record_writer){append, self->stream});
+        reply_record_begin((record_writer){append, self->stream}, true);
     }
     reply_record_add_field((record_writer){append, self->stream}, name, value);
     self->has_type |= is_word(name, "content-type");
@@ -50,7 +50,7 @@ again_bytes headers_finish(headers *self, again_bytes body)
     const char *type = reply_record_guess_type(body);
     if (type && !self->has_type)
         reply_record_add_field(out, "Content-Type", type);
-    reply_record_end_head(out);
+    reply_record_end_head(out, (again_bytes){0});
     append(self->stream, body.data, body.size);
     if (fclose(self->stream) != 0)
         die("out of memory");

@@ -2,12 +2,15 @@
 
 #include "say.h"
 
+#include <arpa/inet.h>
 #include <string.h>
 #include <strings.h>
 
 enum { STATUS_OK = 200, LAST_STATUS = 999 };
 
-static const char version_1[] = "\0reply 1";
+enum { BY_PROXY = 'p', BY_HAND = 'h', SIZE_BYTES = 4 };
+
+static const char version_1[] = "\0reply 1", version_2[] = "\0reply 2";
 
 bool reply_record_is_status(int32_t code)
 {
@@ -64,13 +67,14 @@ const char *reply_record_field_mistake(const char *name, const char *value)
         if ((*at < ' ' && *at != '\t') || *at == 0x7F)
             return "its value has a control character";
     if (is_credential(name))
-        return "credentials are never stored";
+        return "credentials are never stored in the clear";
     return is_framing(name) || is_replay_mark(name) ? "the proxy sets that field itself" : NULL;
 }
 
-void reply_record_begin(record_writer out)
+void reply_record_begin(record_writer out, bool is_settled_by_hand)
 {
-    out.append(out.to, version_1, sizeof version_1);
+    out.append(out.to, version_2, sizeof version_2);
+    out.append(out.to, &(char){is_settled_by_hand ? BY_HAND : BY_PROXY}, 1);
 }
 
 void reply_record_add_field(record_writer out, const char *name, const char *value)
@@ -81,42 +85,77 @@ void reply_record_add_field(record_writer out, const char *name, const char *val
     out.append(out.to, value, strlen(value) + 1);
 }
 
-void reply_record_end_head(record_writer out)
+void reply_record_end_head(record_writer out, again_bytes cookies)
 {
-    out.append(out.to, "", 1);
+    static const char ends_of_headers_and_trailers[2];
+    out.append(out.to, ends_of_headers_and_trailers, sizeof ends_of_headers_and_trailers);
+    out.append(out.to, &(uint32_t){htonl((uint32_t)cookies.size)}, SIZE_BYTES);
+    if (cookies.size > 0)
+        out.append(out.to, cookies.data, cookies.size);
 }
 
-/* What follows the next NUL, or NULL if there is none before `end`. */
-static const char *after_text(const char *at, const char *end)
+/* Each `take` cuts its part off the front of *rest, and gives NULL if that is not whole. */
+static const char *take(again_bytes *rest, size_t size)
 {
-    const char *nul = memchr(at, '\0', (size_t)(end - at));
-    return nul ? nul + 1 : NULL;
+    const char *start = rest->data;
+    if (size > rest->size)
+        return NULL;
+    *rest = (again_bytes){start + size, rest->size - size};
+    return start;
+}
+
+static const char *take_text(again_bytes *rest)
+{
+    return take(rest, strnlen(rest->data, rest->size) + 1);
+}
+
+static const char *take_fields(again_bytes *rest, bool *has_via)
+{
+    const char *start = rest->data;
+    for (const char *name; (name = take_text(rest));) {
+        if (!*name)
+            return start;
+        if (!take_text(rest))
+            return NULL;
+        *has_via |= strcasecmp(name, "Via") == 0;
+    }
+    return NULL;
+}
+
+static bool read_version_1(reply_record *out)
+{
+    bool has_via = false;
+    out->fields = take_fields(&out->body, &has_via);
+    out->is_settled_by_hand = !has_via;
+    return out->fields != NULL;
+}
+
+static bool read_version_2(reply_record *out)
+{
+    bool has_via = false;
+    const char *writer = take(&out->body, 1);
+    out->fields = writer ? take_fields(&out->body, &has_via) : NULL;
+    out->trailers = out->fields ? take_fields(&out->body, &has_via) : NULL;
+    const char *size_bytes = out->trailers ? take(&out->body, SIZE_BYTES) : NULL;
+    if (!size_bytes)
+        return false;
+    uint32_t size;
+    memcpy(&size, size_bytes, SIZE_BYTES);
+    out->cookies = (again_bytes){take(&out->body, ntohl(size)), ntohl(size)};
+    out->is_settled_by_hand = *writer == BY_HAND;
+    return out->cookies.data != NULL;
 }
 
 bool reply_record_read(again_bytes result, reply_record *out)
 {
-    const char *at = result.data;
-    *out = (reply_record){.fields = "", .body = result, .is_settled_by_hand = true};
-    out->is_bare = result.size == 0 || *at != '\0';
+    *out = (reply_record){.fields = "", .trailers = "", .body = result, .is_settled_by_hand = true};
+    out->is_bare = result.size == 0 || *(const char *)result.data != '\0';
     if (out->is_bare)
         return true;
-    if (result.size < sizeof version_1 || memcmp(at, version_1, sizeof version_1) != 0)
-        return false;
-    const char *end = at + result.size;
-    at += sizeof version_1;
-    out->fields = at;
-    while (at < end && *at) {
-        const char *name = at, *value = after_text(name, end);
-        at = value ? after_text(value, end) : NULL;
-        if (!at)
-            return false;
-        if (strcasecmp(name, "Via") == 0)
-            out->is_settled_by_hand = false;
-    }
-    if (at == end)
-        return false;
-    out->body = (again_bytes){at + 1, (size_t)(end - at - 1)};
-    return true;
+    const char *version = take(&out->body, sizeof version_2);
+    if (version && memcmp(version, version_1, sizeof version_1) == 0)
+        return read_version_1(out);
+    return version && memcmp(version, version_2, sizeof version_2) == 0 && read_version_2(out);
 }
 
 bool reply_record_next_field(reply_record *record, const char **name, const char **value)

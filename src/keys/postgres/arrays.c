@@ -19,18 +19,18 @@ enum { SHORTEST_ARRAY = 16, LONGEST_ARRAY = 512, LARGEST_DATA = 8192, LOCK_MILLI
 static const char *const array_texts[SQL_KINDS] = {
     [SQL_INSERT] =
         "INSERT INTO again_keys"
-        " (fence, scope, key, fingerprint, claimed, expires, note, credentials, token, token_set)"
-        " SELECT " NEXT_FENCE ", scope, key, data, now, now + lease, note, credentials, token, now"
-        " FROM unnest($1, $2, $3, $5, $6, $9, $12)"
-        " given (scope, key, data, note, credentials, lease, token), (SELECT " NOW ") clock (now)"
-        " ON CONFLICT (scope, key) DO NOTHING RETURNING fence, claimed, scope, key",
+        " (fence, scope, key, variant, fingerprint, claimed, expires, note, credentials, caller,"
+        " hint, token) SELECT " NEXT_FENCE ", scope, key, variant, data, now, now + lease, note,"
+        " credentials, caller, hint, token FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $11, $14)"
+        " given (scope, key, data, variant, note, credentials, caller, hint, lease, token),"
+        " (SELECT " NOW ") clock (now) ON CONFLICT DO NOTHING RETURNING fence, claimed, scope, key",
     [SQL_COMPLETE] =
         "UPDATE again_keys k SET state = given.state, code = given.code, result = data,"
-        " expires = (SELECT " NOW ") + retention"
-        " FROM unnest($1, $2, $3, $7, $8, $9, $10, $11)"
-        " given (scope, key, data, fence, claimed, retention, state, code)"
-        " WHERE k.scope = given.scope AND k.key = given.key AND k.fence = given.fence"
-        " AND k.claimed = given.claimed AND k.state + 0 = 0"
+        " expires = (SELECT " NOW ") + retention, keep = given.keep"
+        " FROM unnest($1, $2, $3, $4, $9, $10, $11, $12, $13, $15)"
+        " given (scope, key, data, variant, fence, claimed, retention, state, code, keep)"
+        " WHERE k.scope = given.scope AND k.key = given.key AND k.variant = given.variant"
+        " AND k.fence = given.fence AND k.claimed = given.claimed AND k.state + 0 = 0"
         " RETURNING k.fence, k.claimed, k.scope, k.key",
 };
 
@@ -71,8 +71,9 @@ static const char settings_text[] =
 static const char settings_name[] = "again_array_settings", insert_name[] = "again_array_insert";
 
 static const Oid array_types[PARAMETERS] = {BYTEA_ARRAY, BYTEA_ARRAY, BYTEA_ARRAY, BYTEA_ARRAY,
-                                            BYTEA_ARRAY, BYTEA_ARRAY, INT8_ARRAY,  INT8_ARRAY,
-                                            INT8_ARRAY,  INT8_ARRAY,  INT8_ARRAY,  INT8_ARRAY};
+                                            BYTEA_ARRAY, BYTEA_ARRAY, BYTEA_ARRAY, BYTEA_ARRAY,
+                                            INT8_ARRAY,  INT8_ARRAY,  INT8_ARRAY,  INT8_ARRAY,
+                                            INT8_ARRAY,  INT8_ARRAY,  INT8_ARRAY};
 
 bool again_postgres_prepare_arrays(postgres_store *store)
 {

@@ -2,22 +2,8 @@
 #include "store.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-
-void again_postgres_warn(postgres_store *store, const char *format, ...)
-{
-    char *warning = store->keys.warning;
-    size_t used = strlen(warning);
-    if (used > 0)
-        (void)snprintf(warning + used, ERROR_TEXT_SIZE - used, "; also, ");
-    used = strlen(warning);
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(warning + used, ERROR_TEXT_SIZE - used, format, arguments);
-    va_end(arguments);
-}
 
 /* Several stores in one database may be intended, so this is only a warning. */
 void again_postgres_warn_of_other_stores(postgres_store *store)
@@ -32,10 +18,10 @@ void again_postgres_warn_of_other_stores(postgres_store *store)
         " GROUP BY ours.relnamespace",
         schemas);
     if (!error && *schemas)
-        again_postgres_warn(store,
-                            "this role uses the key store in schema %s; a key can run once in each,"
-                            " so give all roles that share keys the same search_path",
-                            schemas);
+        (void)snprintf(store->keys.warning, ERROR_TEXT_SIZE,
+                       "this role uses the key store in schema %.250s; a key can run once in each,"
+                       " so give all roles that share keys the same search_path",
+                       schemas);
 }
 
 /* Either of two rights allows nextval, and rights on a table may be given by column. */

@@ -1,66 +1,17 @@
-/* Opening a PostgreSQL store, and its schema. */
+/* Opening a PostgreSQL store, or attaching to a connection. */
 #include "store.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* migrations[n] leads from version n to the next. One that was released never changes. */
-static const char *const *const migrations[SCHEMA_VERSION] = {
-    (const char *const[]){
-        "CREATE TABLE again_store (version bigint NOT NULL)",
-        "INSERT INTO again_store VALUES (1)",
-        "CREATE SEQUENCE again_fences",
-        ("CREATE TABLE again_keys (fence bigint NOT NULL, scope bytea, key bytea,"
-         " fingerprint bytea NOT NULL, claimed bigint NOT NULL, expires bigint NOT NULL,"
-         " state smallint NOT NULL DEFAULT 0, code integer NOT NULL DEFAULT 0,"
-         " result bytea NOT NULL DEFAULT '', PRIMARY KEY (scope, key))"),
-        "CREATE INDEX again_keys_by_expiry ON again_keys (expires) WHERE state <> 0",
-        NULL,
-    },
-};
-
-/* It reads pg_class, since to_regclass may answer from a cache that predates our wait for the lock.
- */
-static int read_version(again_keys *keys, int64_t *version)
-{
-    postgres_store *store = postgres_store_of(keys);
-    int error = again_postgres_query(
-        store,
-        "SELECT count(*) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace"
-        " WHERE relname = 'again_store' AND nspname = ANY (current_schemas(false))",
-        version);
-    if (error || *version == 0)
-        return error;
-    return again_postgres_explain(
-        store, again_postgres_query(store, "SELECT version FROM again_store", version));
-}
-
-/* The version is read again under the lock, as another process may have been quicker. */
-static int migrate(again_keys *keys)
-{
-    int64_t version = 0;
-    postgres_store *store = postgres_store_of(keys);
-    int error = again_postgres_query(store, "BEGIN ISOLATION LEVEL READ COMMITTED", NULL);
-    if (!error) /* the number spells "againkey" */
-        error = again_postgres_query(
-            store, "SELECT pg_advisory_xact_lock(x'616761696e6b6579'::bigint)", NULL);
-    if (!error)
-        error = read_version(keys, &version);
-    if (!error)
-        error = again_keys_private_check_version(keys, version);
-    for (; !error && (uint64_t)version < SCHEMA_VERSION; version++)
-        error = again_postgres_execute(store, migrations[version], NULL);
-    return again_postgres_end_transaction(store, error);
-}
-
 static int set_up(again_keys *keys, int64_t version)
 {
-    int error = version < SCHEMA_VERSION ? migrate(keys) : 0;
-    if (error)
-        return error;
-    again_postgres_warn_of_other_stores(postgres_store_of(keys));
-    return again_postgres_upgrade(postgres_store_of(keys));
+    postgres_store *store = postgres_store_of(keys);
+    int error = version < SCHEMA_VERSION ? again_postgres_migrate(store) : 0;
+    if (!error)
+        again_postgres_warn_of_other_stores(store);
+    return error;
 }
 
 static bool in_transaction(again_keys *keys)
@@ -79,7 +30,7 @@ static void close_store(again_keys *keys)
 
 static const again_backend backend = {.run = again_postgres_run,
                                       .in_transaction = in_transaction,
-                                      .read_version = read_version,
+                                      .read_version = again_postgres_read_version,
                                       .set_up = set_up,
                                       .close = close_store,
                                       .check = again_postgres_check_rights};

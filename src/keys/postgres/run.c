@@ -9,8 +9,9 @@
 
 #include "../statements.h"
 
-static const Oid parameter_types[PARAMETERS] = {BYTEA, BYTEA, BYTEA, BYTEA, BYTEA, BYTEA,
-                                                INT8,  INT8,  INT8,  INT8,  INT8,  INT8};
+static const Oid parameter_types[PARAMETERS] = {BYTEA, BYTEA, BYTEA, BYTEA, BYTEA,
+                                                BYTEA, BYTEA, BYTEA, INT8,  INT8,
+                                                INT8,  INT8,  INT8,  INT8,  INT8};
 
 /* What is sent as one: a statement, several as arrays, or with a count of 0 a change of settings.
  */
@@ -43,11 +44,9 @@ static int send_preparations(postgres_store *store, void *unused)
 {
     (void)unused;
     for (again_sql sql = 0; sql < SQL_KINDS; sql++)
-        if (!PQsendPrepare(store->db, name_of(sql).text, statement_text(&store->keys, sql),
-                           PARAMETERS, parameter_types))
+        if (!PQsendPrepare(store->db, name_of(sql).text, statement_texts[sql], PARAMETERS,
+                           parameter_types))
             return -1;
-    if (!store->keys.has_details)
-        return SQL_KINDS;
     return again_postgres_prepare_arrays(store) ? SQL_KINDS + ARRAY_PREPARATIONS : -1;
 }
 
@@ -65,7 +64,7 @@ static bool send_statement(postgres_store *store, const again_statement *stateme
     if (store->is_prepared)
         return PQsendQueryPrepared(store->db, name_of(statement->sql).text, PARAMETERS, values,
                                    sizes, formats, BINARY);
-    return PQsendQueryParams(store->db, statement_text(&store->keys, statement->sql), PARAMETERS,
+    return PQsendQueryParams(store->db, statement_texts[statement->sql], PARAMETERS,
                              parameter_types, values, sizes, formats, BINARY);
 }
 
@@ -202,9 +201,8 @@ static int make_attempt(postgres_store *store, attempt *work)
 int again_postgres_run(again_keys *keys, again_statement *statements, size_t count)
 {
     postgres_store *store = postgres_store_of(keys);
-    attempt first = {.statements = statements,
-                     .count = count,
-                     .may_use_arrays = store->uri && keys->has_details};
+    attempt first = {
+        .statements = statements, .count = count, .may_use_arrays = store->uri != NULL};
     int error = make_attempt(store, &first);
     if (error && store->uri && *store->refusal &&
         (first.has_used_arrays || was_refused_with(store, STATE_READ_ONLY)))

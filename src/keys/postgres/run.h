@@ -7,6 +7,12 @@
 /* This avoids now(), which stands still during the application's transaction. */
 #define NOW "(date_part('epoch', clock_timestamp()) * 1000000)::bigint"
 #define NEXT_FENCE "nextval('again_fences')"
+/* Claims run side by side here, so every row with a caller is in both unique indexes. */
+#define NEW_VARIANT "$4"
+#define FIRST_VARIANT "$4"
+#define HELD_VARIANT " AND variant = $4"
+#define ROW_ID "scope, key, variant"
+#define MOVES_ROW ""
 #define SKIP_LOCKED " FOR UPDATE SKIP LOCKED"
 #define OPTIONAL_RETURNING " RETURNING fence, claimed"
 
@@ -39,7 +45,7 @@ static inline again_bytes bytes_at(const PGresult *result, int row, int column)
 /* arrays.c */
 /* How many of the statements, from the first on, are best sent as one. At least 1. */
 size_t again_postgres_array_length(const again_statement *statements, size_t count);
-/* Queues ARRAY_PREPARATIONS commands. Arrays are only for a store that has details. */
+/* Queues ARRAY_PREPARATIONS commands. */
 enum { ARRAY_PREPARATIONS = 2 };
 bool again_postgres_prepare_arrays(postgres_store *store);
 /* Queues one command, which must come before a transaction's first arrays. */

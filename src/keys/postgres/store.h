@@ -76,17 +76,16 @@ int64_t again_postgres_number(const PGresult *result, int row, int column);
 /* connect.c: connects if the connection is ours and is gone. */
 int again_postgres_ensure_connection(postgres_store *store);
 
-/* upgrade.c: sets has_details, after adding the columns if it may. */
-int again_postgres_upgrade(postgres_store *store);
+/* schema.c */
+int again_postgres_read_version(again_keys *keys, int64_t *version);
+/* Creates the tables, or brings them to the present format. */
+int again_postgres_migrate(postgres_store *store);
 
 /* check.c */
 int again_postgres_check_rights(again_keys *keys);
 /* Returns `error`. If that was for lack of a right, its description now names the GRANT. */
 int again_postgres_explain(postgres_store *store, int error);
 void again_postgres_warn_of_other_stores(postgres_store *store);
-/* Adds to the store's warning. */
-__attribute__((format(printf, 2, 3))) void again_postgres_warn(postgres_store *store,
-                                                               const char *format, ...);
 
 /* run.c */
 int again_postgres_run(again_keys *keys, again_statement *statements, size_t count);

@@ -11,6 +11,21 @@
 #define NEXT_FENCE                                                                                 \
     "(SELECT 1 + max(fence_floor, coalesce((SELECT max(fence) FROM again_keys), 0))"               \
     " FROM again_store)"
+/* Writers take turns here, so a look before an insert cannot race. A key's first caller therefore
+ * gets a variant that the index of callers leaves out, which spares most claims a page. A claim
+ * that clashes with that row is given its variant too, so that it is not inserted. */
+#define FIRST_VARIANT "x'00'"
+#define NEW_VARIANT                                                                                \
+    "CASE WHEN length($4) = 0 THEN $4"                                                             \
+    " WHEN NOT EXISTS (SELECT 1 FROM again_keys" OF_KEY " AND variant >= " FIRST_VARIANT ")"       \
+    " OR EXISTS (SELECT 1 FROM again_keys" OF_KEY " AND variant = " FIRST_VARIANT                  \
+    " AND (fingerprint = $3 OR caller = $7)) THEN " FIRST_VARIANT " ELSE $4 END"
+/* The fence finds a row by itself. */
+#define HELD_VARIANT ""
+#define ROW_ID "fence"
+/* A row that shrinks in place leaves its page nearly empty. Setting its rowid makes SQLite delete
+ * and insert it, and pages that are left empty are then joined. */
+#define MOVES_ROW ", fence = fence"
 #define SKIP_LOCKED ""
 /* RETURNING builds a temporary table each time, so run_statement makes up the commonest rows. */
 #define OPTIONAL_RETURNING ""
@@ -73,8 +88,8 @@ static int pass_row(sqlite3_stmt *prepared, const again_statement *statement)
 
 static int run_statement(sqlite_store *store, again_statement *statement)
 {
-    int code = again_sqlite_prepare_step(store, (int)statement->sql,
-                                         statement_text(&store->keys, statement->sql));
+    int code =
+        again_sqlite_prepare_step(store, (int)statement->sql, statement_texts[statement->sql]);
     sqlite3_stmt *prepared = store->prepared[statement->sql];
     int64_t now = wall_microseconds();
     if (!code)
@@ -163,10 +178,10 @@ static int purge_in_steps(sqlite_store *store, again_statement *purge)
     int64_t wanted = purge->numbers[GIVEN_AMOUNT], total = 0, limit = PURGE_ROWS;
     for (;;) {
         int64_t asked = min64(limit, wanted - total), purged = 0;
-        again_statement step = {.sql = SQL_PURGE,
-                                .numbers[GIVEN_AMOUNT] = asked,
-                                .on_row = count_row,
-                                .subject = &purged};
+        again_statement step = *purge;
+        step.numbers[GIVEN_AMOUNT] = asked;
+        step.on_row = count_row;
+        step.subject = &purged;
         int error = run_and_commit(store, &step, 1);
         if (error == -EIO && again_sqlite_is_short_of_space(store) && limit > 1 && asked > 0) {
             limit = (asked + 1) / 2;
@@ -193,7 +208,7 @@ int again_sqlite_run(again_keys *keys, again_statement *statements, size_t count
         error = run_statements(store, statements, count);
     else if (!sqlite3_get_autocommit(store->db))
         error = (count == 1 ? run_statements : run_in_savepoint)(store, statements, count);
-    else if (count == 1 && statements->sql == SQL_PURGE)
+    else if (statements->sql == SQL_PURGE_KEYS || statements->sql == SQL_PURGE_RESULTS)
         error = purge_in_steps(store, statements);
     else
         error = run_and_commit(store, statements, count);

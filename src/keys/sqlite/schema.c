@@ -1,7 +1,8 @@
-/* The tables of a SQLite store, and how they are created and upgraded. */
+/* The tables of a SQLite store, and how they are created and migrated. */
 #include "store.h"
 
-#include <stdio.h>
+#include <again/again.h>
+#include <errno.h>
 
 /* migrations[n] leads from version n to the next. One that was released never changes. */
 static const char *const migrations[SCHEMA_VERSION] = {
@@ -16,16 +17,35 @@ static const char *const migrations[SCHEMA_VERSION] = {
     /* So that a fence is not given out again when its row has gone. */
     "CREATE TRIGGER again_keys_keep_fence AFTER DELETE ON again_keys BEGIN"
     " UPDATE again_store SET fence_floor = old.fence WHERE fence_floor < old.fence; END",
+
+    /* Adding a column rewrites no row, so the time goes into the indexes. */
+    "ALTER TABLE again_store ADD COLUMN secret BLOB;"
+    "UPDATE again_store SET version = 2, secret = randomblob(32);"
+    "ALTER TABLE again_keys ADD COLUMN variant BLOB NOT NULL DEFAULT x'';"
+    "ALTER TABLE again_keys ADD COLUMN caller BLOB;"
+    "ALTER TABLE again_keys ADD COLUMN hint BLOB;"
+    "ALTER TABLE again_keys ADD COLUMN cause BLOB;"
+    "ALTER TABLE again_keys ADD COLUMN keep INTEGER NOT NULL DEFAULT 0;"
+    "DROP INDEX IF EXISTS again_keys_pending;"
+    "DROP INDEX again_keys_by_key;"
+    "CREATE UNIQUE INDEX again_keys_by_key ON again_keys (scope, key, variant);"
+    "CREATE UNIQUE INDEX again_keys_by_caller ON again_keys (scope, key, caller)"
+    " WHERE length(variant) > 1;"
+    "CREATE INDEX again_keys_pending ON again_keys (scope, key, variant) WHERE state = 0;"
+    "CREATE INDEX again_keys_former ON again_keys (claimed) WHERE caller IS NULL;"
+    /* The column token_set stays unused, since dropping it would rewrite every row. */
+    "UPDATE again_keys SET cause = CAST('unknown' AS BLOB), token = NULL WHERE state = 0",
 };
 
-/* What 0.2 adds to version 1. The statements of 0.1 name their columns, so they work as before.
- * Adding a column rewrites no row, and the index holds only the few keys that are not done. */
-static const char details_upgrade[] =
+/* Format 1 has two shapes, and the migration starts from the one with these columns. */
+static const char later_columns_of_format_1[] =
     "ALTER TABLE again_keys ADD COLUMN note BLOB;"
     "ALTER TABLE again_keys ADD COLUMN credentials BLOB;"
     "ALTER TABLE again_keys ADD COLUMN token INTEGER;"
-    "ALTER TABLE again_keys ADD COLUMN token_set INTEGER;"
-    "CREATE INDEX again_keys_pending ON again_keys (scope, key) WHERE state = 0";
+    "ALTER TABLE again_keys ADD COLUMN token_set INTEGER";
+
+/* Whoever holds the lock may be migrating a large store. */
+#define MIGRATION_WAIT AGAIN_SECONDS(60)
 
 int again_sqlite_read_version(again_keys *keys, int64_t *version)
 {
@@ -37,19 +57,17 @@ int again_sqlite_read_version(again_keys *keys, int64_t *version)
     return again_sqlite_query_number(store, "SELECT version FROM again_store", version);
 }
 
-static int look_for_details(sqlite_store *store)
+static int complete_format_1(sqlite_store *store)
 {
-    int64_t found;
-    int error =
-        again_sqlite_query_number(store,
-                                  "SELECT count(*) FROM pragma_table_info('again_keys')"
-                                  " WHERE name IN ('note', 'credentials', 'token', 'token_set')",
-                                  &found);
-    store->keys.has_details = found == 4;
-    return error;
+    int64_t has_note;
+    int error = again_sqlite_query_number(
+        store, "SELECT count(*) FROM pragma_table_info('again_keys') WHERE name = 'note'",
+        &has_note);
+    return error || has_note ? error : again_sqlite_execute(store, later_columns_of_format_1);
 }
 
-/* The schema is read again under the lock, as another process may have been quicker. */
+/* It is one transaction, so a kill at any point leaves the old format whole. The version is read
+ * again under the lock, as another process may have been quicker. */
 static int migrate(sqlite_store *store)
 {
     int64_t version = 0;
@@ -58,43 +76,43 @@ static int migrate(sqlite_store *store)
         error = again_sqlite_read_version(&store->keys, &version);
     if (!error)
         error = again_keys_private_check_version(&store->keys, version);
-    for (; !error && (uint64_t)version < SCHEMA_VERSION; version++)
-        error = again_sqlite_execute(store, migrations[version]);
-    if (!error)
-        error = look_for_details(store);
-    if (!error && !store->keys.has_details)
-        error = again_sqlite_execute(store, details_upgrade);
+    for (; !error && (uint64_t)version < SCHEMA_VERSION; version++) {
+        error = version == 1 ? complete_format_1(store) : 0;
+        if (!error)
+            error = again_sqlite_execute(store, migrations[version]);
+    }
     if (!error)
         error = again_sqlite_execute(store, "COMMIT");
+    if ((sqlite3_errcode(store->db) & 0xFF) == SQLITE_READONLY)
+        error = again_keys_private_fail(&store->keys, -EPROTO, MAY_NOT_MIGRATE);
     if (error)
         again_sqlite_roll_back(store);
     else if (store->is_ours) /* the new pages take their space now, while there is some */
         sqlite3_wal_checkpoint(store->db, NULL);
-    store->keys.has_details = !error;
     return error;
 }
 
-/* The store works without details, so a failure to add them is only a warning. */
-static int upgrade(sqlite_store *store)
+static again_outcome try_to_migrate(const again_call *call, void *store)
 {
-    again_keys *keys = &store->keys;
-    int error = look_for_details(store);
-    if (error || keys->has_details || (keys->settings.flags & AGAIN_KEYS_NO_CREATE) ||
-        again_sqlite_in_transaction(keys))
-        return error;
-    /* Building the index reads every row while writers wait. Reading the rows first, without the
-     * lock, brings them into the system's cache. */
-    (void)again_sqlite_execute(store, "SELECT count(*) FROM again_keys WHERE state = 0");
-    /* Look once more after a failure: the lock may have been held by the same upgrade. */
-    if (migrate(store) != 0 && (look_for_details(store) != 0 || !keys->has_details))
-        (void)snprintf(keys->warning, sizeof keys->warning,
-                       "the store could not be upgraded, so it keeps no notes, credentials or "
-                       "tokens until it is opened again: %.250s",
-                       keys->error);
-    return 0;
+    (void)call;
+    int error = migrate(store);
+    return (again_outcome){.verdict = !error             ? AGAIN_OK
+                                      : error == -EAGAIN ? AGAIN_TRANSIENT
+                                                         : AGAIN_PERMANENT,
+                           .code = error};
 }
 
 int again_sqlite_set_up_schema(sqlite_store *store, int64_t version)
 {
-    return version < SCHEMA_VERSION ? migrate(store) : upgrade(store);
+    if (version == SCHEMA_VERSION)
+        return 0;
+    if (version == 0)
+        return migrate(store);
+    again_policy patience = {.attempts = AGAIN_UNLIMITED,
+                             .delay = AGAIN_MS(10),
+                             .max_delay = AGAIN_MS(100),
+                             .deadline = MIGRATION_WAIT};
+    again_status status;
+    again_run(&patience, NULL, try_to_migrate, store, &status);
+    return status.last.code;
 }

@@ -72,7 +72,7 @@ int again_sqlite_reserve_space(sqlite_store *store, int64_t committed_size);
 /* ---- schema.c ---- */
 
 int again_sqlite_read_version(again_keys *keys, int64_t *version);
-/* Creates or upgrades the tables. */
+/* Creates or migrates the tables. */
 int again_sqlite_set_up_schema(sqlite_store *store, int64_t version);
 
 /* ---- backup.c ---- */

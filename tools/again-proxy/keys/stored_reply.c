@@ -13,10 +13,10 @@ static bool pack_head(const fields *all, memory_total *memory, body *record)
 {
     buffer head = {0};
     record_writer out = {append, &head};
-    reply_record_begin(out);
+    reply_record_begin(out, false);
     for (field one = {0}; fields_next(all, &one);)
         reply_record_add_field(out, one.name, one.value);
-    reply_record_end_head(out);
+    reply_record_end_head(out, (again_bytes){0});
     bool is_packed = !all->records.has_failed && !head.has_failed &&
                      body_add(record, memory, buffer_span(&head), SIZE_MAX);
     buffer_clear(&head);
