@@ -6,7 +6,7 @@ from contextlib import closing
 import psycopg2
 from support import Driver
 
-ACQUIRED, REPLAY, BUSY, MISMATCH, IN_DOUBT = range(1, 6)
+ACQUIRED, REPLAY, BUSY, MISMATCH, IN_DOUBT, WITHHELD, USED = range(1, 8)
 
 
 class Store:

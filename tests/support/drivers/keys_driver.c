@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 
-enum { SLOTS = 32, LARGEST_BATCH = 16 };
+enum { SLOTS = 256 };
 
 static database db;
 static again_claim *claims[SLOTS];
@@ -31,25 +31,66 @@ static again_bytes ordered_result(void)
                         : text_bytes(item("result"));
 }
 
-static again_key ordered_key(const char *key)
+/* In a batch, the first value of a name serves the items that have none of their own. */
+static const char *item_for(const char *name, int slot)
 {
-    static again_key_details details;
-    details = (again_key_details){.note = item("note"),
-                                  .credentials = text_bytes(item("credentials")),
-                                  .other_request = text_bytes(item("other_request")),
-                                  .token = number("token")};
-    return (again_key){.details = &details,
+    const char *own = nth_item(name, slot);
+    return own ? own : item(name);
+}
+
+static again_key ordered_key(int slot)
+{
+    static again_key_details details[SLOTS];
+    details[slot] =
+        (again_key_details){.note = item("note"),
+                            .credentials = text_bytes(item_for("credentials", slot)),
+                            .other_request = text_bytes(item("other_request")),
+                            .token = number("token"),
+                            .caller = text_bytes(item_for("caller", slot)),
+                            .hint = text_bytes(item_for("hint", slot)),
+                            .former_scope = item("former_scope"),
+                            .former_credentials = text_bytes(item("former_credentials"))};
+    return (again_key){.details = &details[slot],
                        .scope = item("scope"),
-                       .key = key,
-                       .request = text_bytes(item("request"))};
+                       .key = item_for("key", slot),
+                       .request = text_bytes(item_for("request", slot))};
+}
+
+static void print_bytes(const char *name, again_bytes bytes)
+{
+    printf("\"%s\":", name);
+    print_json_text(bytes.data, bytes.size);
+    printf(",");
+}
+
+static bool print_listed(const again_key_info *info, void *count)
+{
+    printf("%s{", (*(int *)count)++ ? "," : "");
+    print_bytes("scope", text_bytes(info->scope));
+    print_bytes("key", text_bytes(info->key));
+    print_bytes("note", text_bytes(info->note));
+    print_bytes("cause", text_bytes(info->cause));
+    printf("\"state\":%d,\"fence\":%llu,\"size\":%lld}", info->state,
+           (unsigned long long)info->fence, (long long)info->result_size);
+    return true;
+}
+
+static int list_keys(void)
+{
+    int count = 0;
+    printf("\"listed\":[");
+    int error = again_keys_list(db.keys, item("scope"), item("key"), (int)number("state"),
+                                print_listed, &count);
+    printf("],");
+    return error;
 }
 
 static int work(again_claim *claim, int32_t *code, again_bytes *result, void *arg)
 {
     (void)claim, (void)arg;
     runs++;
-    if (item("sql"))
-        run_sql(&db, item("sql"));
+    for (int i = 0; nth_item("sql", i); i++)
+        run_sql(&db, nth_item("sql", i));
     *code = (int32_t)number("code");
     *result = ordered_result();
     return (int)number("verdict");
@@ -59,6 +100,7 @@ static int open_store(void)
 {
     again_keys_settings settings = {.lease = AGAIN_MS((int64_t)number("lease_ms")),
                                     .retention = AGAIN_MS((int64_t)number("retention_ms")),
+                                    .keep_keys = AGAIN_MS((int64_t)number("keep_keys_ms")),
                                     .timeout = AGAIN_MS((int64_t)number("timeout_ms")),
                                     .max_result_size = number("max_size"),
                                     .flags = number("flags")};
@@ -69,12 +111,13 @@ static int open_store(void)
 /* Item i is the action in the i-th `action`, on the i-th `key` and the claim in slot i. */
 static int run_batch(void)
 {
-    again_keys_item batch[LARGEST_BATCH];
+    again_keys_item batch[SLOTS];
     int count = 0;
-    for (; nth_item("action", count); count++) {
+    for (; count < SLOTS && nth_item("action", count); count++) {
         int32_t action = (int32_t)strtol(nth_item("action", count), NULL, 10);
         batch[count] = (again_keys_item){.action = action,
-                                         .key = ordered_key(nth_item("key", count)),
+                                         .key = ordered_key(count),
+                                         .cause = item("cause"),
                                          .claim = claims[count],
                                          .result = ordered_result()};
         if (action == AGAIN_KEYS_CLAIM || action == AGAIN_KEYS_PEEK)
@@ -98,6 +141,12 @@ static int obey(again_claim **claim)
         return run_sql(&db, item("sql")) ? 0 : -EIO;
     if (is("batch"))
         return run_batch();
+    if (is("list"))
+        return list_keys();
+    if (is("secret")) {
+        print_bytes("secret", again_keys_secret(db.keys));
+        return 0;
+    }
     if (is("purge"))
         return again_keys_purge(db.keys, (int)number("rows"));
     if (is("complete"))
@@ -109,9 +158,11 @@ static int obey(again_claim **claim)
     if (is("renew") || is("take_over"))
         return (is("renew") ? again_claim_renew : again_claim_take_over)(*claim);
 
-    again_key key = ordered_key(item("key"));
+    again_key key = ordered_key(0);
     again_claim_free(*claim);
     *claim = NULL;
+    if (is("find"))
+        return again_keys_find_fence(db.keys, key.scope, key.key, number("fence"), claim);
     if (is("run"))
         return again_keys_run(db.keys, &key, work, NULL, claim);
     return (is("claim") ? again_keys_claim : again_keys_claim_in_transaction)(db.keys, &key, claim);
@@ -124,6 +175,7 @@ int main(void)
         again_claim **claim = &claims[number("slot") % SLOTS];
         printf("{");
         int outcome = obey(claim);
+        print_bytes("hint", again_claim_hint(*claim));
         int32_t code = 0;
         again_bytes result = {0};
         int kept = again_claim_result(*claim, &code, &result);

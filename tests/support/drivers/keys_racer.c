@@ -55,8 +55,9 @@ static bool race_once(void)
         return false;
     snprintf(key, sizeof key, "%ld", labs((long)open_keys.st_size - 1 - random() % RACED_AT_ONCE));
     again_claim *claim = NULL;
-    int state = again_keys_run(db.keys, &(again_key){.scope = "race", .key = key}, take_effect,
-                               NULL, &claim);
+    int state =
+        again_keys_run(db.keys, &(again_key){.scope = "race", .key = key, .request.data = ""},
+                       take_effect, NULL, &claim);
     bool stands = state > 0 && (!in_transaction || run_sql(&db, "COMMIT"));
     again_bytes result;
     if (stands && state <= AGAIN_KEY_REPLAY && again_claim_result(claim, NULL, &result) == 0)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_ITEMS = 64 };
+enum { MOST_ITEMS = 2048 };
 
 static char *items[MOST_ITEMS];
 

@@ -98,7 +98,8 @@ static int run_once(again_keys *keys, const char *name, int *runs)
     again_claim *claim = NULL;
     again_bytes result;
     int32_t code;
-    int state = again_keys_run(keys, &(again_key){.scope = "s", .key = name}, charge, runs, &claim);
+    int state = again_keys_run(keys, &(again_key){.scope = "s", .key = name, .request.data = ""},
+                               charge, runs, &claim);
     CHECK(explained(keys, state) == (claim != NULL));
     if (state == AGAIN_KEY_ACQUIRED || state == AGAIN_KEY_REPLAY)
         CHECK(again_claim_result(claim, &code, &result) == 0 && code == 1 &&
