@@ -4,6 +4,7 @@
 const char program_name[] = "fuzz_stored_reply";
 const int program_failure = 1;
 
+static const digest cookie_key;
 static memory_total memory = {.limit = 1 << 30};
 
 static bool are_equal(span one, span other)
@@ -27,10 +28,11 @@ static void check(span stored)
 {
     reply first = {0}, second = {0};
     body record = {0};
-    if (stored_reply_unpack(200, stored, &memory, &first) == NO_PROBLEM) {
+    if (stored_reply_unpack(200, stored, &cookie_key, &memory, &first) == NO_PROBLEM) {
         require_safe_to_send(&first);
-        require(stored_reply_pack(&first, &memory, &record));
-        require(!stored_reply_unpack(200, buffer_span(&record.memory), &memory, &second));
+        require(stored_reply_pack(&first, &cookie_key, &memory, &record));
+        require(
+            !stored_reply_unpack(200, buffer_span(&record.memory), &cookie_key, &memory, &second));
         require(are_equal(buffer_span(&first.fields.records), buffer_span(&second.fields.records)));
         require(are_equal(buffer_span(&first.body.memory), buffer_span(&second.body.memory)));
     }
@@ -40,16 +42,22 @@ static void check(span stored)
     require(memory.used == 0);
 }
 
-/* The input is also tried behind a valid version, which chance would seldom find. */
+static void check_behind(const char version[sizeof "\0reply 1"], span rest)
+{
+    buffer stored = {0};
+    require(buffer_resize(&stored, sizeof "\0reply 1" + rest.size));
+    buffer_add(&stored, version, sizeof "\0reply 1");
+    buffer_add(&stored, rest.data, rest.size);
+    check(buffer_span(&stored));
+    buffer_clear(&stored);
+}
+
+/* The input is also tried behind each valid version, which chance would seldom find. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char version[] = "\0reply 1";
-    buffer stored = {0};
-    require(buffer_resize(&stored, sizeof version + size));
-    buffer_add(&stored, version, sizeof version);
-    buffer_add(&stored, data, size);
-    check(buffer_span(&stored));
-    check((span){(const char *)data, size});
-    buffer_clear(&stored);
+    span input = {(const char *)data, size};
+    check_behind("\0reply 1", input);
+    check_behind("\0reply 2", input);
+    check(input);
     return 0;
 }

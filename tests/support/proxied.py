@@ -1,4 +1,5 @@
 """Running again-proxy, and being its client."""
+import base64
 import http.client
 import json
 import os
@@ -81,6 +82,11 @@ def request_bytes(method="GET", target="/", headers=(), body=None, key=None):
     pairs += [("Content-Length", len(body))] if body is not None else []
     lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in pairs)]
     return "\r\n".join([*lines, "", ""]).encode("latin-1") + (body or b"")
+
+
+def bearer(**claims):
+    payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).rstrip(b"=").decode()
+    return {"Authorization": f"Bearer e30.{payload}.c2ln"}
 
 
 def shop_flags():

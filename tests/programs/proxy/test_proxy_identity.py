@@ -1,9 +1,8 @@
 """Whose key it is, and which request it was used for."""
-import base64
-import json
 from pathlib import Path
 
 import pytest
+from proxied import bearer
 from scripted import reply
 from support import output_of
 
@@ -12,11 +11,6 @@ from support import output_of
 def keyed(server, proxy, sqlite_store):
     server.script(reply(201, b"receipt"))
     return lambda *flags: proxy("--store", sqlite_store.place, *flags)
-
-
-def bearer(**claims):
-    payload = base64.urlsafe_b64encode(json.dumps(claims).encode()).rstrip(b"=").decode()
-    return {"Authorization": f"Bearer e30.{payload}.c2ln"}
 
 
 def replays(front, *callers):
@@ -42,15 +36,17 @@ def test_a_refreshed_token_neither_runs_again_nor_gets_the_reply(server, proxy, 
 
 def test_only_the_named_cookie_counts(keyed):
     cookies = ["sid=1; theme=dark", "theme=light;sid=1", "sid=2; theme=dark", "xsid=1", "SID=1"]
-    found = replays(keyed("--scope-cookie", "sid"), *({"Cookie": one} for one in cookies))
-    assert found == [False, True, False, False, False]
+    front = keyed("--scope-cookie", "sid")
+    assert replays(front, *({"Cookie": one} for one in cookies[:4])) == [False, True, False, False]
+    assert front.post(headers={"Cookie": cookies[4]}).problem == "key-used"
 
 
 @pytest.mark.parametrize("kind", ["header", "cookie", "claim"])
 def test_callers_without_the_named_source_stay_apart_with_one_warning(keyed, kind):
     front = keyed(f"--scope-{kind}", "user")
     callers = [{"Authorization": f"Bearer secret-{name}"} for name in "aba"]
-    assert replays(front, *callers) == [False, False, True]
+    assert replays(front, *callers[::2]) == [False, True]
+    assert front.post(headers=callers[1]).problem == "key-used"
     assert front.said().count(f"lacks the {kind} user") == 1 and "secret" not in front.said()
 
 
@@ -58,7 +54,7 @@ def test_callers_with_only_some_named_headers_never_share_a_reply(server, keyed)
     front = keyed("--scope-header", "X-Team", "--scope-header", "X-User")
     first = {"X-Team": "1", "Authorization": "a"}
     assert replays(front, first, first) == [False, True]
-    assert is_withheld(front.post(headers={**first, "Authorization": "b"}))
+    assert front.post(headers={**first, "Authorization": "b"}).problem == "key-used"
     assert len(server.seen) == 1 and "lacks the header x-user" in front.said()
 
 

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include "keys/credentials.h"
 #include "keys/identity.h"
 #include "keys/jwt.h"
 
@@ -26,11 +27,36 @@ static problem begin(const char *line, const char *const *texts, const route *ru
 #define KEY "Idempotency-Key", "k"
 #define POST "POST /pay?a=1 HTTP/1.1"
 
-static void assert_scope(const route *rules, const char *const *texts, const char *expected)
+static void finish(identity *who, const char *const *texts)
+{
+    fields all = {0};
+    for (; *texts; texts += 2)
+        fields_add(&all, texts[0], texts[1]);
+    hash_secret *secret = hash_secret_new((span){"secret", strlen("secret")});
+    assert_true(identity_finish(who, &all, false, secret));
+    hash_secret_free(secret);
+    fields_clear(&all);
+}
+
+static identity *finished(const route *rules, const char *const *texts)
 {
     identity *who = NULL;
     assert_int_equal(begin(POST, texts, rules, true, &who), NO_PROBLEM);
-    assert_string_equal(who->scope, expected);
+    finish(who, texts);
+    return who;
+}
+
+static void assert_scope(const route *rules, const char *const *texts, const char *expected)
+{
+    identity *who = finished(rules, texts);
+    assert_string_equal(who->for_store.scope, expected);
+    identity_free(who);
+}
+
+static void assert_former_scope(const route *rules, const char *const *texts, const char *expected)
+{
+    identity *who = finished(rules, texts);
+    assert_string_equal(who->details.former_scope, expected);
     identity_free(who);
 }
 
@@ -43,34 +69,34 @@ static void assert_no_identity(const char *line, const char *const *texts, const
 }
 
 /* The hashes in this file are frozen. Each is sha256sum's, of the bytes in the comment above it. */
-TEST(the_scope_is_a_hash_of_the_credentials_in_a_fixed_order)
+TEST(the_former_scope_is_a_hash_of_the_credentials_in_a_fixed_order)
 {
     /* authorization\0Bearer 1\0x-api-key\0a\0x-api-key\0b\0 */
-    assert_scope(&usual,
-                 FIELDS("X-API-Key", "a", KEY, "Cookie", "c=1", "AUTHORIZATION", " Bearer 1 ",
-                        "x-api-key", "b"),
-                 "72839ba7b3f2e22127f6d420380e851f");
+    assert_former_scope(&usual,
+                        FIELDS("X-API-Key", "a", KEY, "Cookie", "c=1", "AUTHORIZATION",
+                               " Bearer 1 ", "x-api-key", "b"),
+                        "72839ba7b3f2e22127f6d420380e851f");
 }
 
-TEST(cookies_count_only_without_other_credentials)
+TEST(the_former_scope_has_cookies_only_without_other_credentials)
 {
     /* cookie\0c=1\0 */
-    assert_scope(&usual, FIELDS(KEY, "Authorization", "", "Cookie", "c=1"),
-                 "d35cfa99fdc9564f969d787bec1c4af7");
-    assert_scope(&usual, FIELDS(KEY, "Cookie", ""), "anonymous");
+    assert_former_scope(&usual, FIELDS(KEY, "Authorization", "", "Cookie", "c=1"),
+                        "d35cfa99fdc9564f969d787bec1c4af7");
+    assert_former_scope(&usual, FIELDS(KEY, "Cookie", ""), "anonymous");
 }
 
 TEST(chosen_headers_replace_the_usual_ones)
 {
     route rules = {DEFAULTS, .scope_headers = {"x-team", "x-user"}};
     /* x-team\0 2\0 x-user\0 1\0, without the blanks */
-    assert_scope(&rules, FIELDS(KEY, "X-User", "1", "Authorization", "a", "X-Team", "2"),
-                 "b2e868c66bedb987eff00a8e4073f9c6");
+    assert_former_scope(&rules, FIELDS(KEY, "X-User", "1", "Authorization", "a", "X-Team", "2"),
+                        "b2e868c66bedb987eff00a8e4073f9c6");
     /* x-team\0 2\0 */
-    assert_scope(&rules, FIELDS(KEY, "Authorization", "a", "X-Team", "2"),
-                 "d0e91ae66ac8b2925b14f88383928549");
+    assert_former_scope(&rules, FIELDS(KEY, "Authorization", "a", "X-Team", "2"),
+                        "d0e91ae66ac8b2925b14f88383928549");
     /* cookie\0c=1\0 */
-    assert_scope(&rules, FIELDS(KEY, "Cookie", "c=1"), "d35cfa99fdc9564f969d787bec1c4af7");
+    assert_former_scope(&rules, FIELDS(KEY, "Cookie", "c=1"), "d35cfa99fdc9564f969d787bec1c4af7");
 }
 
 TEST(the_fingerprint_covers_method_target_and_body_however_the_body_is_cut)
@@ -83,8 +109,8 @@ TEST(the_fingerprint_covers_method_target_and_body_however_the_body_is_cut)
               &who);
         identity_add_body(who, (span){text, cut});
         identity_add_body(who, (span){text + cut, strlen(text) - cut});
-        again_key key;
-        assert_true(identity_finish(who, &key));
+        finish(who, FIELDS(KEY));
+        again_key key = who->for_store;
         char hex[2 * SHA256_DIGEST_LENGTH + 1];
         assert_int_equal(key.request.size, SHA256_DIGEST_LENGTH);
         for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++)
@@ -104,14 +130,58 @@ TEST(a_cookie_and_a_claim_have_scopes_of_their_own)
 {
     route rules = {DEFAULTS, .scope_cookie = "c"};
     /* cookie=\0 c\0 1=\0 */
-    assert_scope(&rules, FIELDS(KEY, "Cookie", "cc=2;; c", "Cookie", "a=c=3; c = 1= ;c="),
-                 "743fc8f9101b958926815003629fa562");
+    assert_former_scope(&rules, FIELDS(KEY, "Cookie", "cc=2;; c", "Cookie", "a=c=3; c = 1= ;c="),
+                        "743fc8f9101b958926815003629fa562");
     rules.scope_claim = "sub";
     /* claim=\0 sub\0 i\0 7\0 */
-    assert_scope(&rules, FIELDS(KEY, TOKEN), "jwt-d4ef8247c542c46385d808fd1194a6b5");
+    assert_former_scope(&rules, FIELDS(KEY, TOKEN), "jwt-d4ef8247c542c46385d808fd1194a6b5");
     /* The two above, one after the other. */
-    assert_scope(&rules, FIELDS(KEY, TOKEN, "Cookie", "c=1="),
-                 "jwt-9af2ce4dd6640ef004a44c64ab73e751");
+    assert_former_scope(&rules, FIELDS(KEY, TOKEN, "Cookie", "c=1="),
+                        "jwt-9af2ce4dd6640ef004a44c64ab73e751");
+}
+
+/* An HMAC here has the key "secret", and covers a label, a NUL and the bytes that are named. */
+TEST(a_scope_is_an_hmac_under_the_stores_secret)
+{
+    route rules = {DEFAULTS, .scope_headers = {"x-team", "x-user"}};
+    /* "scope", of the hashes in the tests above */
+    assert_scope(&rules, FIELDS(KEY, "X-User", "1", "X-Team", "2"),
+                 "4b33133d8466a3824df9a3698ba5f223");
+    assert_scope(&usual, FIELDS(KEY, TOKEN), "jwt-a5498273f21c6528717f5aa187a312fc");
+    assert_scope(&usual, FIELDS(KEY, "Authorization", "Basic YTpi"), "anonymous");
+}
+
+TEST(credentials_are_an_hmac_of_the_headers_and_cookies_in_order_of_name)
+{
+    /* "credentials", of the "header" HMACs of api-key\0 \0 a\0 \0 b\0 and cookie\0 a\0 1\0 b\0 2\0
+     */
+    identity *who = finished(&usual, FIELDS("Cookie", "b=2; _ga=9", "API-Key", "a", KEY, "Date",
+                                            "x", "cookie", "a = 1", "api-key", "b"));
+    char hex[2 * SHA256_DIGEST_LENGTH + 1];
+    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++)
+        snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)who->details.caller.data)[i]);
+    assert_string_equal(hex, "bc65a276aec457cc34b4b2743f755ce7e5722a52a2c322fed818f04ba043ce93");
+    identity_free(who);
+}
+
+TEST(a_hint_of_many_headers_is_bounded_and_names_only_true_differences)
+{
+    enum { HEADERS = 300 };
+    static char names[HEADERS][8];
+    const char *texts[2 * HEADERS + 3] = {KEY};
+    for (size_t i = 0; i < HEADERS; i++) {
+        snprintf(names[i], sizeof names[i], "h%03zu", i);
+        texts[2 * i + 2] = texts[2 * i + 3] = names[i];
+    }
+    identity *first = finished(&usual, texts);
+    texts[2] = "User-Agent"; /* in place of h000, so that this hint reaches one name further */
+    identity *second = finished(&usual, texts);
+    assert_in_range(first->hint.size, AGAIN_KEY_HINT_MAX / 2, AGAIN_KEY_HINT_MAX);
+    identity_compare(second, buffer_span(&first->hint));
+    assert_int_equal(second->differing_headers.size, sizeof "h000");
+    assert_string_equal(second->differing_headers.data, "h000");
+    identity_free(first);
+    identity_free(second);
 }
 
 static void assert_claim(const char *claims, const char *expected)
@@ -158,13 +228,13 @@ TEST(a_claim_is_a_string_or_an_integer_in_a_token_of_bounded_size)
 TEST(the_note_has_the_path_and_the_id_in_visible_ascii_and_cut_short)
 {
     identity *who = NULL;
-    begin(POST, FIELDS(KEY, "x-request-id", "a b\xFF"), &usual, true, &who);
-    assert_string_equal(who->details.note, "POST /pay a%20b%FF");
+    begin(POST, FIELDS(KEY, "x-request-id", "a= b\xFF"), &usual, true, &who);
+    assert_string_equal(who->note.data, "POST /pay a%3D%20b%FF");
     identity_free(who);
     char line[4000];
     snprintf(line, sizeof line, "POST /%03000d HTTP/1.1", 0);
     begin(line, FIELDS(KEY, "X-Request-Id", line + 6), &usual, true, &who);
-    assert_int_equal(strlen(who->details.note), strlen("POST ") + 512 + 1 + 128);
+    assert_int_equal(strlen(who->note.data), strlen("POST ") + 512 + 1 + 128);
     identity_free(who);
 }
 
@@ -177,8 +247,8 @@ static bool has_forms_fingerprint(const char *type, const char *text, size_t pie
     begin(POST, FIELDS(KEY, "Content-Type", type), &usual, true, &who);
     for (span rest = {text, strlen(text)}; rest.size > 0;)
         identity_add_body(who, span_take(&rest, piece < rest.size ? piece : rest.size));
-    again_key key;
-    assert_true(identity_finish(who, &key));
+    finish(who, FIELDS(KEY));
+    again_key key = who->for_store;
     char hex[2 * SHA256_DIGEST_LENGTH + 1];
     for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++)
         snprintf(hex + 2 * i, 3, "%02x", ((const unsigned char *)key.request.data)[i]);
@@ -204,7 +274,7 @@ TEST(a_boundary_is_no_part_of_the_fingerprint_however_the_body_is_cut)
     }
 }
 
-TEST(only_a_post_or_patch_with_a_key_and_a_store_runs_once)
+TEST(only_a_listed_method_with_a_key_and_a_store_runs_once)
 {
     identity *who = NULL;
     assert_int_equal(begin("PATCH / HTTP/1.1", FIELDS(KEY), &usual, true, &who), NO_PROBLEM);
@@ -227,15 +297,18 @@ TEST(a_missing_or_bad_key_is_named)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_scope_is_a_hash_of_the_credentials_in_a_fixed_order),
-        cmocka_unit_test(cookies_count_only_without_other_credentials),
+        cmocka_unit_test(the_former_scope_is_a_hash_of_the_credentials_in_a_fixed_order),
+        cmocka_unit_test(the_former_scope_has_cookies_only_without_other_credentials),
         cmocka_unit_test(chosen_headers_replace_the_usual_ones),
         cmocka_unit_test(the_fingerprint_covers_method_target_and_body_however_the_body_is_cut),
         cmocka_unit_test(a_cookie_and_a_claim_have_scopes_of_their_own),
+        cmocka_unit_test(a_scope_is_an_hmac_under_the_stores_secret),
+        cmocka_unit_test(credentials_are_an_hmac_of_the_headers_and_cookies_in_order_of_name),
+        cmocka_unit_test(a_hint_of_many_headers_is_bounded_and_names_only_true_differences),
         cmocka_unit_test(a_claim_is_a_string_or_an_integer_in_a_token_of_bounded_size),
         cmocka_unit_test(the_note_has_the_path_and_the_id_in_visible_ascii_and_cut_short),
         cmocka_unit_test(a_boundary_is_no_part_of_the_fingerprint_however_the_body_is_cut),
-        cmocka_unit_test(only_a_post_or_patch_with_a_key_and_a_store_runs_once),
+        cmocka_unit_test(only_a_listed_method_with_a_key_and_a_store_runs_once),
         cmocka_unit_test(a_missing_or_bad_key_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -305,7 +305,7 @@ static void on_run(void *owner)
 {
     racer *self = owner;
     self->runs++;
-    keyed_settle(self->keyed, KEY_ANSWERED, self->upstreams);
+    keyed_settle(self->keyed, KEY_ANSWERED, self->upstreams, NULL);
     keyed_abort(self->keyed, CLIENT_LEFT);
 }
 
@@ -338,7 +338,8 @@ static void start_racer(racer *self, store_thread *store, int number)
     fields_add(&asked.fields, "Idempotency-Key", key);
     assert_int_equal(identity_begin(&asked, &rules, true, &self->who), NO_PROBLEM);
     fields_clear(&asked.fields);
-    self->keyed = keyed_begin(self->on, store, &rules, self->who, true, &events, self);
+    assert_true(identity_finish(self->who, &asked.fields, false, store_thread_secret(store)));
+    self->keyed = keyed_begin(self->on, store, self->who, true, &events, self);
     assert_non_null(self->keyed);
 }
 

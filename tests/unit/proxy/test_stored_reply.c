@@ -7,8 +7,10 @@ const int program_failure = 1;
 
 #define BYTES(text) ((span){text, sizeof(text) - 1})
 #define VERSION_1 "\0reply 1\0"
+#define VERSION_2 "\0reply 2\0"
 #define MARK "Idempotent-Replayed: true|"
 
+static const digest cookie_key = {"right"};
 static memory_total plenty = {.limit = 64 << 20};
 
 static buffer whole(const body *from)
@@ -35,7 +37,7 @@ static void assert_replay(span record, const char *head, span text)
 {
     reply replay = {0};
     buffer seen = {0};
-    assert_int_equal(stored_reply_unpack(201, record, &plenty, &replay), NO_PROBLEM);
+    assert_int_equal(stored_reply_unpack(201, record, &cookie_key, &plenty, &replay), NO_PROBLEM);
     for (field one = {0}; fields_next(&replay.fields, &one);)
         buffer_printf(&seen, "%s: %s|", one.name, one.value);
     assert_string_equal(seen.data, head);
@@ -46,20 +48,45 @@ static void assert_replay(span record, const char *head, span text)
     reply_clear(&replay);
 }
 
-TEST(a_record_is_version_1_without_credentials)
+TEST(a_record_is_version_2_without_credentials)
 {
     static const char *const names[] = {
-        "B", "set-cookie", "Authorization", "a", "X-Api-Key", "Idempotent-Replayed", "B"};
+        "B", "authorization", "Authorization", "a", "X-Api-Key", "Idempotent-Replayed", "B"};
     reply given = {.status = 201};
     body record = {0};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         fields_add(&given.fields, names[i], i == 3 ? "" : "v");
     body_add(&given.body, &plenty, BYTES("x\0y"), SIZE_MAX);
-    assert_true(stored_reply_pack(&given, &plenty, &record));
-    assert_holds(&record, BYTES(VERSION_1 "B\0v\0a\0\0B\0v\0\0x\0y"));
+    assert_true(stored_reply_pack(&given, &cookie_key, &plenty, &record));
+    assert_holds(&record, BYTES(VERSION_2 "pB\0v\0a\0\0B\0v\0\0\0\0\0\0\0x\0y"));
     assert_replay(buffer_span(&record.memory), "B: v|a: |B: v|" MARK, BYTES("x\0y"));
     body_clear(&record);
     reply_clear(&given);
+}
+
+TEST(cookies_are_encrypted_and_come_back_only_with_their_key)
+{
+    reply given = {.status = 201}, replay = {0};
+    body record = {0};
+    fields_add(&given.fields, "set-cookie", "session=hush; HttpOnly");
+    fields_add(&given.fields, "Set-Cookie", "b=2");
+    assert_true(stored_reply_pack(&given, &cookie_key, &plenty, &record));
+    span stored = buffer_span(&record.memory);
+    assert_null(memmem(stored.data, stored.size, "hush", strlen("hush")));
+    assert_replay(stored, "Set-Cookie: session=hush; HttpOnly|Set-Cookie: b=2|" MARK, BYTES(""));
+    assert_int_equal(stored_reply_unpack(201, stored, &(digest){"wrong"}, &plenty, &replay), 0);
+    assert_null(fields_find(&replay.fields, "Set-Cookie", 0));
+    reply_clear(&replay);
+    for (stored.size--; stored.size > 0; stored.size--)
+        assert_int_equal(stored_reply_unpack(201, stored, &cookie_key, &plenty, &replay),
+                         REPLY_UNREADABLE);
+    body_clear(&record);
+    reply_clear(&given);
+}
+
+TEST(trailers_in_a_record_are_no_part_of_its_head_or_body)
+{
+    assert_replay(BYTES(VERSION_2 "pA\0b\0\0T\0t\0\0\0\0\0\0x"), "A: b|" MARK, BYTES("x"));
 }
 
 TEST(a_bare_body_gets_a_type)
@@ -74,7 +101,8 @@ TEST(a_code_that_is_no_final_status_becomes_200)
     static const int32_t codes[] = {-1, 0, 101, 199, 1000};
     for (size_t i = 0; i < COUNT_OF(codes); i++) {
         reply replay = {0};
-        assert_int_equal(stored_reply_unpack(codes[i], BYTES(""), &plenty, &replay), NO_PROBLEM);
+        assert_int_equal(stored_reply_unpack(codes[i], BYTES(""), &cookie_key, &plenty, &replay),
+                         NO_PROBLEM);
         assert_int_equal(replay.status, 200);
         reply_clear(&replay);
     }
@@ -85,11 +113,13 @@ TEST(a_cut_head_or_a_later_version_is_unreadable)
     span record = BYTES(VERSION_1 "A\0b\0\0");
     reply replay = {0};
     for (record.size--; record.size > 0; record.size--) {
-        assert_int_equal(stored_reply_unpack(200, record, &plenty, &replay), REPLY_UNREADABLE);
+        assert_int_equal(stored_reply_unpack(200, record, &cookie_key, &plenty, &replay),
+                         REPLY_UNREADABLE);
         assert_int_equal(replay.status, 0);
     }
-    assert_int_equal(stored_reply_unpack(200, BYTES("\0reply 2\0\0"), &plenty, &replay),
-                     REPLY_UNREADABLE);
+    assert_int_equal(
+        stored_reply_unpack(200, BYTES("\0reply 3\0\0"), &cookie_key, &plenty, &replay),
+        REPLY_UNREADABLE);
 }
 
 TEST(invalid_fields_and_framing_never_reach_a_client)
@@ -117,10 +147,11 @@ TEST(records_and_replays_are_charged_to_the_total_or_else_spooled)
         reply given = {0}, replay = {0};
         body record = {0};
         assert_true(body_add(&given.body, &memory, (span){text, sizeof text}, SIZE_MAX));
-        assert_true(stored_reply_pack(&given, &memory, &record));
+        assert_true(stored_reply_pack(&given, &cookie_key, &memory, &record));
         reply_clear(&given);
         buffer stored = whole(&record);
-        assert_int_equal(stored_reply_unpack(200, buffer_span(&stored), &memory, &replay), 0);
+        assert_int_equal(
+            stored_reply_unpack(200, buffer_span(&stored), &cookie_key, &memory, &replay), 0);
         assert_holds(&replay.body, (span){text, sizeof text});
         assert_int_equal(record.is_on_disk, is_short);
         assert_int_equal(replay.body.is_on_disk, is_short);
@@ -136,14 +167,16 @@ TEST(a_reply_that_lost_fields_for_want_of_memory_is_not_packed)
 {
     reply given = {.fields.records.has_failed = true};
     body record = {0};
-    assert_false(stored_reply_pack(&given, &plenty, &record));
+    assert_false(stored_reply_pack(&given, &cookie_key, &plenty, &record));
     assert_int_equal(record.size, 0);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_record_is_version_1_without_credentials),
+        cmocka_unit_test(a_record_is_version_2_without_credentials),
+        cmocka_unit_test(cookies_are_encrypted_and_come_back_only_with_their_key),
+        cmocka_unit_test(trailers_in_a_record_are_no_part_of_its_head_or_body),
         cmocka_unit_test(a_bare_body_gets_a_type),
         cmocka_unit_test(a_code_that_is_no_final_status_becomes_200),
         cmocka_unit_test(a_cut_head_or_a_later_version_is_unreadable),

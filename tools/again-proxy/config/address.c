@@ -280,3 +280,19 @@ bool origin_list_has_tls(const origin_list *self)
             return true;
     return false;
 }
+
+bool address_is_named_by(const address *self, const char *host)
+{
+    if (self->any.sa_family == AF_UNIX)
+        return false;
+    address_text ip = address_host(self);
+    bool is_bracketed = *host == '[';
+    size_t size = strcspn(host + is_bracketed, is_bracketed ? "]" : ":");
+    const char *name = host + is_bracketed, *port = strchr(name + size, ':');
+    bool is_loopback = strcmp(ip.text, "127.0.0.1") == 0 || strcmp(ip.text, "::1") == 0;
+    const char *own_name = is_loopback && isalpha((unsigned char)*host) ? "localhost" : ip.text;
+    long own_port = ntohs(self->any.sa_family == AF_INET6 ? self->v6.sin6_port : self->v4.sin_port);
+    return size == strlen(own_name) && strncasecmp(name, own_name, size) == 0 &&
+           (port ? strtol(port + 1, NULL, 10) == own_port
+                 : own_port == HTTP_PORT || own_port == HTTPS_PORT);
+}

@@ -52,6 +52,8 @@ typedef struct address_text {
 address_text address_host(const address *self);
 /* HOST:PORT, [HOST]:PORT or unix:PATH. */
 address_text address_format(const address *self);
+/* Whether the value of a Host header is this IP address and port, or localhost for loopback. */
+bool address_is_named_by(const address *self, const char *host);
 
 typedef struct origin_text {
     char text[sizeof "https://" + sizeof((origin *)0)->authority + sizeof((origin *)0)->base_path];

@@ -138,7 +138,24 @@ static bool read_key_method(const assignment *given, char *word)
 
 bool parse_key_methods(const assignment *given)
 {
+    given->rules->has_key_methods = true;
     return read_words(given, read_key_method);
+}
+
+static bool read_ignored_header(const assignment *given, char *word)
+{
+    for (char *at = word; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    const char *star = strchr(word, '*');
+    return (is_token((span){word, strlen(word)}) && (!star || (star > word && !star[1]))) ||
+           refuse_value(given->why,
+                        "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
+                        given->row->name);
+}
+
+bool parse_ignore_headers(const assignment *given)
+{
+    return read_words(given, read_ignored_header);
 }
 
 static bool read_cors_origin(const assignment *given, char *word)

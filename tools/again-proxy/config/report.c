@@ -2,6 +2,7 @@
 
 #include "config/table.h"
 #include "flags.h"
+#include "http/status.h"
 #include "store.h"
 
 #include <assert.h>
@@ -203,6 +204,13 @@ static void show_statuses(const shown *value)
         put(value, "none");
 }
 
+static void show_release_on(const shown *value)
+{
+    show_statuses(value);
+    if (!value->rules->has_release_on && !status_set_has(value->field, STATUS_UNAVAILABLE))
+        put(value, "  # and a 503 that asks for a retry");
+}
+
 static void show_retry_on(const shown *value)
 {
     const retry_choice *choice = value->field;
@@ -242,12 +250,13 @@ static const struct {
     {parse_rate, show_rate},
     {parse_queue_timeout, show_duration},
     {parse_scope_header, show_scope_headers},
+    {parse_ignore_headers, show_words},
     {parse_scope_cookie, show_text},
     {parse_scope_claim, show_text},
     {parse_key_header, show_text},
     {parse_key_methods, show_words},
     {parse_cors_origins, show_words},
-    {parse_release_on, show_statuses},
+    {parse_release_on, show_release_on},
     {parse_resend_on, show_statuses},
     {parse_retry_on, show_retry_on},
 };

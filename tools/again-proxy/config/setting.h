@@ -83,6 +83,7 @@ setting_parser parse_scope_cookie;   /* const char * */
 setting_parser parse_scope_claim;    /* const char * */
 setting_parser parse_key_header;     /* const char * */
 setting_parser parse_key_methods;    /* the array key_methods */
+setting_parser parse_ignore_headers; /* the array ignore_headers */
 setting_parser parse_cors_origins;   /* the array cors_origins */
 setting_parser parse_release_on;     /* status_set */
 setting_parser parse_resend_on;      /* status_set */

@@ -6,6 +6,7 @@
 #include "store.h"
 
 #include <again/fleet.h>
+#include <again/http.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +17,11 @@ typedef struct owned_block {
     max_align_t data[];
 } owned_block;
 
+#define DAY AGAIN_SECONDS(86400)
+
 static const char default_listen[] = "127.0.0.1:8080";
 static const settings defaults = {
     .keys = {.lease = AGAIN_SECONDS(30),
-             .retention = AGAIN_SECONDS(86400),
              .max_result_size = LARGEST_BUFFERED_REPLY + 2 * MOST_MAX_HEADERS},
     .workers = 1,
     .max_memory = 256 << 20,
@@ -35,7 +37,7 @@ static const settings defaults = {
                       .queue_timeout = AGAIN_SECONDS(30),
                       .stream = STREAM_AUTO,
                       .key_header = "Idempotency-Key",
-                      .key_methods = {"POST", "PATCH"},
+                      .key_methods = {"POST", "PATCH", "PUT", "DELETE"},
                       .max_body = 64 << 20,
                       .key_wait = AGAIN_SECONDS(10)},
 };
@@ -46,6 +48,14 @@ bool route_takes_keys(const route *rules, const char *method)
         if (strcmp(*listed, method) == 0)
             return rules->key_header[0] != '\0';
     return false;
+}
+
+/* PUT and DELETE are safe to repeat without a key, so they need one only if the operator says so.
+ */
+bool route_requires_key(const route *rules, const char *method)
+{
+    return rules->require_key && route_takes_keys(rules, method) &&
+           (rules->has_key_methods || !again_http_is_idempotent(method));
 }
 
 settings *settings_new(void)
@@ -168,9 +178,24 @@ static bool finish_tls(settings *self, char *why)
     return true;
 }
 
+/* The store would fill these in by itself, but --check shows them. */
+static bool finish_retention(settings *self, char *why)
+{
+    again_keys_settings *keys = &self->keys;
+    if (keys->keep_keys && keys->keep_keys < keys->retention)
+        return refuse_value(
+            note_fault(self, "keep-keys", why),
+            "--keep-keys must be at least --retention, since a reply needs its key");
+    if (!keys->keep_keys)
+        keys->keep_keys = keys->retention ? keys->retention : 30 * DAY;
+    if (!keys->retention)
+        keys->retention = keys->keep_keys < DAY ? keys->keep_keys : DAY;
+    return true;
+}
+
 static void release_on_default_statuses(route *rules)
 {
-    static const int statuses[] = {401, 403, 408, 429, 503};
+    static const int statuses[] = {401, 403, 429};
     rules->release_on = (status_set){0};
     for (size_t i = 0; i < COUNT_OF(statuses); i++)
         status_set_add(&rules->release_on, statuses[i]);
@@ -243,7 +268,7 @@ bool settings_finish(settings *self, char *why)
 {
     bool is_valid = settings_fill_in(self, why) && check_locations(self, why) &&
                     check_fleet(self, why) && finish_tls(self, why) &&
-                    finish_route(self, &self->default_route, why);
+                    finish_retention(self, why) && finish_route(self, &self->default_route, why);
     for (size_t i = 0; is_valid && i < self->route_count; i++)
         is_valid = finish_route(self, &self->routes[i], why);
     return is_valid;

@@ -9,7 +9,7 @@
 #include <again/keys.h>
 
 enum { MOST_SCOPE_HEADERS = 16, MOST_CORS_ORIGINS = 32, FIRST_STATUS = 100, LAST_STATUS = 599 };
-enum { MOST_KEY_METHODS = 16 };
+enum { MOST_KEY_METHODS = 16, MOST_IGNORED_HEADERS = 32 };
 enum { LEAST_MAX_HEADERS = 8 << 10, MOST_MAX_HEADERS = 256 << 10 };
 
 typedef struct status_set {
@@ -63,16 +63,19 @@ typedef struct route {
     bool require_key;
     const char *key_header;                        /* empty if keys are off */
     const char *key_methods[MOST_KEY_METHODS + 1]; /* in upper case, and up to a NULL */
+    bool has_key_methods;                          /* they were given */
     bool has_release_on; /* if not, settings_finish fills in the default */
     status_set release_on;
     const char *scope_headers[MOST_SCOPE_HEADERS + 1]; /* in lower case, sorted, and up to a NULL */
     const char *scope_cookie, *scope_claim;            /* or NULL */
+    const char *ignore_headers[MOST_IGNORED_HEADERS + 1]; /* in lower case, and up to a NULL */
     again_ns key_wait;
     const char *needs_store; /* the name of a given setting that needs a store, or NULL */
 } route;
 
 /* Whether a key on a request with this method counts. */
 bool route_takes_keys(const route *rules, const char *method);
+bool route_requires_key(const route *rules, const char *method);
 
 /* The limits on a listener's clients. */
 typedef struct client_limits {

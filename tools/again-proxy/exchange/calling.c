@@ -15,6 +15,7 @@
 #include "exchange/sending.h"
 #include "http/status.h"
 #include "http/streaming.h"
+#include "keys/effect.h"
 
 #include <assert.h>
 
@@ -78,6 +79,10 @@ static void fail_attempt(exchange *self, int32_t kind)
     if (kind == AGAIN_HTTP_TIMED_OUT)
         place_give_up(&self->place);
     hedging_cancel_other(self);
+    /* An earlier attempt's refusal would hide from the client that this write may have run. */
+    if (failed->stage != AGAIN_HTTP_UNSENT && !request_is(&self->request, "GET") &&
+        !request_is(&self->request, "HEAD"))
+        reply_clear(&self->reply);
     again_outcome outcome = judging_note_failure(self);
     if (kind == AGAIN_HTTP_CANCELLED)
         again_finish(&self->call, outcome, AGAIN_STOP_CANCELLED, now);
@@ -182,11 +187,12 @@ static void begin_stream(exchange *self, span data, bool is_last)
     timer_set(&self->timer, self->is_orphan ? exchange_orphan_deadline(self) : AGAIN_UNLIMITED);
     self->rest = REST_COMING;
     self->is_from_call = true;
-    self->invites_retry = self->keyed && concluding_frees_key(self);
+    key_result effect = self->keyed ? effect_of_reply(&self->reply, self->rules) : KEY_ANSWERED;
+    self->invites_retry = effect == KEY_NOT_RUN;
     bool fits_store = self->reply.body.size + data.size <= LARGEST_BUFFERED_REPLY &&
                       self->reply.length <= LARGEST_BUFFERED_REPLY;
-    if (self->keyed && (self->invites_retry || !fits_store)) {
-        sending_settle(self, self->invites_retry ? KEY_NOT_RUN : KEY_ANSWER_NOT_KEPT);
+    if (self->keyed && (effect != KEY_ANSWERED || !fits_store)) {
+        sending_settle(self, effect != KEY_ANSWERED ? effect : KEY_ANSWER_NOT_KEPT);
     } else {
         self->is_recording = self->keyed != NULL;
         sending_begin(self);

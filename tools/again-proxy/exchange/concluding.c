@@ -2,6 +2,16 @@
 
 #include "exchange/queueing.h"
 #include "exchange/sending.h"
+#include "keys/effect.h"
+
+static reply reply_for_timeout(bool was_sent)
+{
+    reply made = reply_from_problem(UPSTREAM_TIMEOUT, was_sent ? "the request may have taken effect"
+                                                               : "the request was never sent");
+    if (!was_sent)
+        problem_mark_timeout_unsent(&made.fields);
+    return made;
+}
 
 static reply reply_for_failure(const exchange *self)
 {
@@ -21,14 +31,17 @@ static reply reply_for_failure(const exchange *self)
     if (failure->is_head_too_large)
         return reply_from_problem(REPLY_HEAD_TOO_LARGE, NULL);
     if (failure->kind == AGAIN_HTTP_TIMED_OUT || status->attempts == 0)
-        return reply_from_problem(UPSTREAM_TIMEOUT, was_sent ? "the request may have taken effect"
-                                                             : "the request was never sent");
+        return reply_for_timeout(was_sent);
     return reply_from_problem(was_sent ? UPSTREAM_FAILED : UPSTREAM_UNREACHABLE, failure->cause);
 }
 
-bool concluding_frees_key(const exchange *self)
+/* "Shutting down" would say that the request was not passed on. */
+static reply reply_for_abort(const exchange *self)
 {
-    return !self->reply.problem && status_set_has(&self->rules->release_on, self->reply.status);
+    bool was_sent = again_status_of(&self->call)->flags & AGAIN_MAYBE_APPLIED;
+    if (was_sent && self->abort_reason == SHUTTING_DOWN)
+        return reply_from_problem(UPSTREAM_FAILED, "the proxy is stopping");
+    return reply_from_problem(self->abort_reason, NULL);
 }
 
 static key_result key_result_of(const exchange *self, bool was_answered)
@@ -36,7 +49,7 @@ static key_result key_result_of(const exchange *self, bool was_answered)
     if (self->awaits_late_reply)
         return KEY_TIMED_OUT;
     if (was_answered)
-        return concluding_frees_key(self) ? KEY_NOT_RUN : KEY_ANSWERED;
+        return effect_of_reply(&self->reply, self->rules);
     return again_status_of(&self->call)->flags & AGAIN_MAYBE_APPLIED ? KEY_MAYBE_RUN : KEY_NOT_RUN;
 }
 
@@ -45,8 +58,7 @@ void concluding_end_call(exchange *self)
     bool was_aborted = again_status_of(&self->call)->reason == AGAIN_STOP_CANCELLED;
     bool was_answered = self->reply.status && !self->attempt->failure.kind && !was_aborted;
     if (was_aborted || !self->reply.status) {
-        reply own =
-            was_aborted ? reply_from_problem(self->abort_reason, NULL) : reply_for_failure(self);
+        reply own = was_aborted ? reply_for_abort(self) : reply_for_failure(self);
         reply_move(&self->reply, &own);
     }
     if (!self->awaits_late_reply) {
@@ -59,6 +71,6 @@ void concluding_end_call(exchange *self)
         return;
     }
     key_result result = key_result_of(self, was_answered);
-    self->invites_retry = result == KEY_NOT_RUN || concluding_frees_key(self);
+    self->invites_retry = result == KEY_NOT_RUN;
     sending_settle(self, result);
 }

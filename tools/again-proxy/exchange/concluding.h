@@ -6,7 +6,5 @@
 
 /* The client gets the last whole reply, or else why there is none. */
 void concluding_end_call(exchange *self);
-/* Whether the reply's status says that no work was done. */
-bool concluding_frees_key(const exchange *self);
 
 #endif

@@ -1,6 +1,7 @@
 #include "exchange/late_reply.h"
 
 #include "exchange/queueing.h"
+#include "keys/effect.h"
 
 #include <assert.h>
 
@@ -35,7 +36,7 @@ static void settle(exchange *self, key_result result)
     attempt_close(self->attempt);
     queueing_leave(self, result != KEY_MAYBE_RUN);
     if (self->keyed)
-        keyed_settle(self->keyed, result, &self->attempt->reply);
+        keyed_settle(self->keyed, result, &self->attempt->reply, NULL);
     reply_clear(&self->attempt->reply);
     if (!self->keyed && self->state == EXCHANGE_DONE)
         exchange_finish(self);
@@ -44,8 +45,9 @@ static void settle(exchange *self, key_result result)
 void late_reply_add(exchange *self, span data, bool is_last)
 {
     reply *late = &self->attempt->reply;
-    if (self->keyed && status_set_has(&self->rules->release_on, late->status))
-        settle(self, KEY_NOT_RUN);
+    key_result effect = self->keyed ? effect_of_reply(late, self->rules) : KEY_ANSWERED;
+    if (effect != KEY_ANSWERED)
+        settle(self, effect);
     else if (!self->keyed || late->body.size + data.size > LARGEST_BUFFERED_REPLY ||
              late->fields.records.has_failed ||
              !body_add(&late->body, exchange_memory(self), data, LARGEST_BUFFERED_REPLY))

@@ -9,6 +9,7 @@
 #include "http/cors.h"
 #include "http/status.h"
 #include "http/streaming.h"
+#include "observe/labels.h"
 #include "server/response.h"
 
 #include <assert.h>
@@ -154,7 +155,9 @@ void sending_settle(exchange *self, key_result result)
     self->state = EXCHANGE_SETTLING;
     self->is_recording = false;
     attempt_pause(self->attempt, !self->awaits_late_reply);
-    keyed_settle(self->keyed, result, &self->reply);
+    label_text cause = cause_label(self->last_failure ? self->last_failure : self->reply.status);
+    bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
+    keyed_settle(self->keyed, result, &self->reply, is_done ? NULL : cause.text);
 }
 
 static void keep_for_later(exchange *self, span data)
@@ -199,6 +202,7 @@ void sending_cut(exchange *self, again_reason reason, again_outcome outcome)
 {
     assert(self->rest == REST_COMING);
     end_call_early(self, reason, outcome);
+    self->last_failure = reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
     /* An event stream has no defined end, so its head counts as the answer. Any other reply that is
      * cut short leaves the key in doubt. */
     if (self->is_recording)

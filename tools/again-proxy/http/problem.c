@@ -1,6 +1,23 @@
 #include "http/problem.h"
 
-typedef enum advice { NO_ADVICE, RETRY_SOON, NEVER_RETRY } advice;
+#include <stdio.h>
+
+/* Retry-After says that nothing ran, so a problem that may have run has ASK_AGAIN instead. */
+typedef enum advice { NO_ADVICE, RETRY_SOON, ASK_AGAIN, NEVER_RETRY } advice;
+
+/* The error type in Proxy-Status (RFC 9209). It tells an outer proxy whether the request was sent.
+ * A problem that is not listed is a refusal, which was not: "proxy_internal_response". */
+static const char *const proxy_errors[PROBLEM_KINDS] = {
+    [UPSTREAM_UNREACHABLE] = "destination_unavailable",
+    [BREAKER_OPEN] = "destination_unavailable",
+    /* These may have run. */
+    [CLIENT_LEFT] = "proxy_internal_error",
+    [UPSTREAM_FAILED] = "http_response_incomplete",
+    [UPSTREAM_TIMEOUT] = "http_response_timeout",
+    [REPLY_HEAD_TOO_LARGE] = "http_response_header_section_size",
+    [KEY_TAKEN_OVER] = "proxy_internal_error",
+    [REPLY_NOT_RECORDED] = "proxy_internal_error",
+};
 
 /* clang-format off */
 static const struct {
@@ -34,7 +51,7 @@ static const struct {
     [OUT_OF_MEMORY] = {"out-of-memory", 503, RETRY_SOON, "Out of memory",
         "The proxy is short of memory, and did not pass the request on"},
     [SHUTTING_DOWN] = {"shutting-down", 503, RETRY_SOON, "Shutting down",
-        "The proxy is stopping"},
+        "The proxy is stopping, and did not pass the request on"},
     [UPSTREAM_UNREACHABLE] = {"upstream-unreachable", 502, NO_ADVICE, "Upstream unreachable",
         "The request was never sent"},
     [UPSTREAM_FAILED] = {"upstream-failed", 502, NO_ADVICE, "No answer from the upstream",
@@ -51,17 +68,19 @@ static const struct {
         "Send one Idempotency-Key of 1 to 255 bytes, bare or as a quoted string"},
     [KEY_MISMATCH] = {"key-mismatch", 422, NO_ADVICE, "Idempotency-Key is already used",
         "This key was used with another method, target or body"},
+    [KEY_USED] = {"key-used", 409, NEVER_RETRY, "Idempotency-Key was used with other credentials",
+        "Nothing was run, because this key and request came before with other credentials. To repeat that request, send the same headers; for a new one, choose a new key"},
     [KEY_BUSY] = {"key-busy", 409, RETRY_SOON, "The first request is still running",
         "Ask again with the same key to get its reply"},
     [KEY_IN_DOUBT] = {"key-in-doubt", 409, NEVER_RETRY, "The outcome is unknown",
         "The first request with this key may have taken effect; an operator has to settle it"},
-    [KEY_TAKEN_OVER] = {"key-taken-over", 409, NEVER_RETRY, "The key changed hands",
+    [KEY_TAKEN_OVER] = {"key-taken-over", 502, NEVER_RETRY, "The key changed hands",
         "The request ran, but its lease lapsed and someone else has settled the key"},
     [ALREADY_DONE] = {"already-done", 409, NEVER_RETRY, "Done, for other credentials",
         "The request with this key has run, and its reply goes only to the credentials that first asked"},
     [REPLY_NOT_KEPT] = {"reply-not-kept", 409, NEVER_RETRY, "Done, but the reply was not kept",
         "The request with this key has run, and its reply cannot be given again"},
-    [REPLY_NOT_RECORDED] = {"reply-not-recorded", 503, RETRY_SOON, "The reply is not recorded yet",
+    [REPLY_NOT_RECORDED] = {"reply-not-recorded", 502, ASK_AGAIN, "The reply is not recorded yet",
         "The request ran, but the key store is down; ask again with the same key"},
     [REPLY_UNREADABLE] = {"reply-unreadable", 500, NEVER_RETRY, "The stored reply cannot be read",
         "The request has run, but its record is damaged or from a later release"},
@@ -107,8 +126,24 @@ void problem_write_json(problem kind, const char *cause, buffer *out)
     buffer_add_text(out, "}}\n");
 }
 
-void problem_add_advice(problem kind, fields *to)
+static void set_proxy_status(problem kind, const char *error, fields *to)
 {
+    char status[128];
+    (void)snprintf(status, sizeof status, "again-proxy; error=%s; details=\"%s\"", error,
+                   problems[kind].name);
+    fields_set(to, "Proxy-Status", status);
+}
+
+void problem_mark_timeout_unsent(fields *to)
+{
+    set_proxy_status(UPSTREAM_TIMEOUT, "connection_timeout", to);
+}
+
+void problem_add_fields(problem kind, fields *to)
+{
+    set_proxy_status(kind, proxy_errors[kind] ? proxy_errors[kind] : "proxy_internal_response", to);
+    if (problems[kind].advice == ASK_AGAIN)
+        fields_add(to, "X-Should-Retry", "true");
     if (problems[kind].advice == RETRY_SOON)
         fields_add(to, "Retry-After", "1");
     if (problems[kind].advice == NEVER_RETRY)

@@ -27,6 +27,7 @@ typedef enum problem {
     KEY_MISSING,
     KEY_INVALID,
     KEY_MISMATCH,
+    KEY_USED,
     KEY_BUSY,
     KEY_IN_DOUBT,
     KEY_TAKEN_OVER,
@@ -44,7 +45,9 @@ int problem_status(problem kind);
 const char *problem_name(problem kind);
 /* `cause`, if not NULL, is added to the detail. It is the proxy's own text, never a client's. */
 void problem_write_json(problem kind, const char *cause, buffer *out);
-/* Retry-After or X-Should-Retry, if the problem has one. */
-void problem_add_advice(problem kind, fields *to);
+/* Proxy-Status, and Retry-After or X-Should-Retry if the problem has one. */
+void problem_add_fields(problem kind, fields *to);
+/* Changes the Proxy-Status of an UPSTREAM_TIMEOUT to say that the request was never sent. */
+void problem_mark_timeout_unsent(fields *to);
 
 #endif

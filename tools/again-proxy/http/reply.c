@@ -15,7 +15,7 @@ reply reply_from_problem(problem kind, const char *cause)
     problem_write_json(kind, cause, &json);
     reply made = reply_from_text(problem_status(kind), "application/problem+json", &json);
     made.problem = kind;
-    problem_add_advice(kind, &made.fields);
+    problem_add_fields(kind, &made.fields);
     return made;
 }
 

@@ -1,5 +1,6 @@
 #include "keys/hash.h"
 
+#include <openssl/core_names.h>
 #include <stdatomic.h>
 
 /* Looking the algorithm up costs more than hashing a small request, so it is done once. NULL if
@@ -48,4 +49,48 @@ void hash_clear(hash *self)
 {
     EVP_MD_CTX_free(self->context);
     *self = (hash){0};
+}
+
+hash_secret *hash_secret_new(span key)
+{
+    OSSL_PARAM choice[] = {
+        OSSL_PARAM_utf8_string(OSSL_MAC_PARAM_DIGEST, (char[]){"SHA256"}, strlen("SHA256")),
+        OSSL_PARAM_END};
+    EVP_MAC *algorithm = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    EVP_MAC_CTX *made = algorithm ? EVP_MAC_CTX_new(algorithm) : NULL;
+    EVP_MAC_free(algorithm);
+    if (made && EVP_MAC_init(made, (const unsigned char *)key.data, key.size, choice) == 1)
+        return made;
+    EVP_MAC_CTX_free(made);
+    return NULL;
+}
+
+void hash_secret_free(hash_secret *self)
+{
+    EVP_MAC_CTX_free(self);
+}
+
+keyed_hash keyed_hash_new(const hash_secret *secret)
+{
+    EVP_MAC_CTX *copy = EVP_MAC_CTX_dup(secret);
+    return (keyed_hash){copy, !copy};
+}
+
+/* Given no key, EVP_MAC_init starts over with the one that it has. */
+digest keyed_hash_of(keyed_hash *self, const char *label, span data)
+{
+    digest result = {0};
+    size_t size;
+    self->has_failed =
+        self->has_failed || EVP_MAC_init(self->context, NULL, 0, NULL) != 1 ||
+        EVP_MAC_update(self->context, (const unsigned char *)label, strlen(label) + 1) != 1 ||
+        EVP_MAC_update(self->context, (const unsigned char *)data.data, data.size) != 1 ||
+        EVP_MAC_final(self->context, result.bytes, &size, sizeof result.bytes) != 1;
+    return result;
+}
+
+void keyed_hash_clear(keyed_hash *self)
+{
+    EVP_MAC_CTX_free(self->context);
+    self->context = NULL;
 }

@@ -1,4 +1,5 @@
-/* SHA-256 that remembers a failure, so that its user needs to check only once, at the end. */
+/* SHA-256 and its HMAC. Both remember a failure, so that their user checks only once, at the end.
+ */
 #ifndef PROXY_HASH_H
 #define PROXY_HASH_H
 
@@ -24,5 +25,27 @@ void hash_add(hash *self, span data);
 void hash_add_text(hash *self, const char *text);
 digest hash_end(hash *self);
 void hash_clear(hash *self);
+
+/* An HMAC with its key, from which any thread may make a `keyed_hash`. */
+typedef EVP_MAC_CTX hash_secret;
+
+/* NULL if memory runs out. */
+hash_secret *hash_secret_new(span key);
+void hash_secret_free(hash_secret *self);
+
+typedef struct keyed_hash {
+    EVP_MAC_CTX *context;
+    bool has_failed;
+} keyed_hash;
+
+keyed_hash keyed_hash_new(const hash_secret *secret);
+/* The label keeps hashes for different purposes apart. */
+digest keyed_hash_of(keyed_hash *self, const char *label, span data);
+void keyed_hash_clear(keyed_hash *self);
+
+static inline span digest_span(const digest *self)
+{
+    return (span){(const char *)self->bytes, sizeof self->bytes};
+}
 
 #endif

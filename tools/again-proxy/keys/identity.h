@@ -1,6 +1,6 @@
-/* What identifies a keyed request: its key, its scope (a hash of who sent it) and its fingerprint
- * (a hash of its method, target and body). Both hashes end up in the store, so how they are made is
- * part of the stored format. */
+/* What identifies a keyed request: its key, its scope (scope.h), its credentials (credentials.h)
+ * and its fingerprint, which is a hash of its method, target and body. All end up in the store, so
+ * how they are made is part of the stored format. */
 #ifndef PROXY_IDENTITY_H
 #define PROXY_IDENTITY_H
 
@@ -11,24 +11,37 @@
 #include "keys/scope.h"
 
 typedef struct identity {
+    const route *rules;
     char key[AGAIN_KEY_MAX + 1];
-    caller who;
-    const char *scope;         /* points into `who` */
-    bool lacks_named_scope;    /* a header, cookie or claim that the route names is missing */
-    again_key_details details; /* the key from identity_finish points here */
+    scope_sources sources;
     buffer note;
     hash hashing; /* of the method, the target and the body as it came */
     bool is_multipart;
     multipart parts; /* the same without the boundary */
-    digest raw_fingerprint, parts_fingerprint;
+
+    /* identity_finish sets the rest. */
+    again_key for_store; /* it points to the fields around it */
+    again_key_details details;
+    scope_text scope;
+    digest raw_fingerprint, parts_fingerprint, credentials, jwt;
+    buffer hint;
+    digest cookie_key; /* only those who may read the reply can make it, and it is never stored */
+
+    buffer differing_headers; /* see identity_compare */
 } identity;
 
 /* Give it the head as the client sent it. *out stays NULL unless the request has a key that the
  * store will hold. */
 problem identity_begin(const request *asked, const route *rules, bool has_store, identity **out);
 void identity_add_body(identity *self, span data);
-/* Once, after the body. *out points into the identity. False if hashing has failed. */
-bool identity_finish(identity *self, again_key *out);
+/* Once, after the body, with the request's end-to-end fields and the store's secret. False if
+ * memory runs out. */
+bool identity_finish(identity *self, const fields *all, bool host_is_own_address,
+                     const hash_secret *secret);
+/* Given another caller's hint, it names the headers that differ, each with a NUL. */
+void identity_compare(identity *self, span other_hint);
+/* Tells the operator, at a bounded rate, that this key is now in doubt. */
+void identity_announce_doubt(const identity *self, const char *cause);
 /* Takes NULL too. */
 void identity_free(identity *self);
 

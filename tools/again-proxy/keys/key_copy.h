@@ -4,8 +4,8 @@
 
 #include <again/keys.h>
 
-/* The copy is one block, for `free`, and has no note. NULL if memory runs out. The key must have
- * details. */
-again_key *key_copy(const again_key *key);
+/* The copy is one block, for `free`. It has the given token, and no note or hint. NULL if memory
+ * runs out. The key must be an identity's. */
+again_key *key_copy(const again_key *key, uint64_t token);
 
 #endif

@@ -5,13 +5,14 @@
 #include "keys/life_cycle.h"
 #include "keys/stored_reply.h"
 
-#include <openssl/rand.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct keyed {
     life_cycle cycle;
     timer timer;
     store_thread *store;
+    identity *who;
     store_operation operation; /* one at a time; its item has the key and the claim */
     const keyed_events *events;
     void *owner;
@@ -20,6 +21,8 @@ struct keyed {
      * because the store thread may be using that for a renewal. */
     int32_t status;
     body record;
+    char cause[AGAIN_KEY_CAUSE_MAX + 1]; /* for abandoning the key. It is written only once */
+    bool has_announced_doubt;
 };
 
 static store_operation *prepare(keyed *self, int32_t action)
@@ -27,6 +30,7 @@ static store_operation *prepare(keyed *self, int32_t action)
     again_keys_item *item = &self->operation.item;
     item->action = action;
     item->code = self->status;
+    item->cause = self->cause;
     if (item_looks_up(item)) {
         again_claim_free(item->claim);
         item->claim = NULL;
@@ -57,10 +61,19 @@ static void finish(keyed *self, key_state end)
     self->events->done(self->owner, end);
 }
 
+static void announce_doubt(keyed *self)
+{
+    if (!self->has_announced_doubt)
+        identity_announce_doubt(self->who, *self->cause ? self->cause : "not recorded");
+    self->has_announced_doubt = true;
+}
+
 /* The callbacks come last, because the owner may settle or abort from within them. */
 static void carry_out(keyed *self, key_actions next)
 {
     timer_set(&self->timer, self->cycle.due);
+    if (next.operation == AGAIN_KEYS_ABANDON || next.end == KEY_STATE_LEFT_IN_DOUBT)
+        announce_doubt(self);
     if (next.operation)
         store_thread_send(self->store, prepare(self, next.operation));
     if (next.watch)
@@ -88,34 +101,29 @@ static void on_due(timer *due)
 static void on_operation_done(store_operation *done)
 {
     keyed *self = CONTAINER_OF(done, keyed, operation);
+    if (done->item.outcome == AGAIN_KEY_USED) {
+        again_bytes hint = again_claim_hint(done->item.claim);
+        identity_compare(self->who, (span){hint.data, hint.size});
+    }
     again_ns now = again_now();
     bool was_down = store_thread_was_down_recently(self->store, now);
     carry_out(self, life_cycle_store_replied(&self->cycle, done->item.outcome, was_down, now));
 }
 
-/* The claim gets a random token. If the store's answer is lost, unsent.c uses the token to tell
- * this claim from all others. */
-static bool make_key(identity *who, again_key *key)
-{
-    uint64_t *token = &who->details.token;
-    if (!identity_finish(who, key) || RAND_bytes((unsigned char *)token, sizeof *token) != 1)
-        return false;
-    *token |= 1; /* 0 stands for none */
-    key->details = &who->details;
-    return true;
-}
-
-keyed *keyed_begin(loop *on, store_thread *store, const route *rules, identity *who, bool has_place,
+keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
                    const keyed_events *events, void *owner)
 {
-    again_key key;
-    keyed *self = make_key(who, &key) ? malloc(sizeof *self) : NULL;
+    keyed *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (keyed){.store = store, .events = events, .owner = owner};
-    self->operation = (store_operation){
-        .sender = on, .on_done = on_operation_done, .item.key = key, .record = &self->record};
+    *self = (keyed){.store = store, .who = who, .events = events, .owner = owner};
+    self->operation = (store_operation){.sender = on,
+                                        .on_done = on_operation_done,
+                                        .item.key = who->for_store,
+                                        .record = &self->record,
+                                        .cookie_key = &who->cookie_key};
     timer_init(&self->timer, on, on_due);
+    const route *rules = who->rules;
     key_rules chosen = {.lease = store_thread_lease(store),
                         .wait = rules->key_wait,
                         .takes_over = rules->upstream_dedupes,
@@ -130,10 +138,12 @@ void keyed_admit(keyed *self)
     carry_out(self, life_cycle_admit(&self->cycle));
 }
 
-void keyed_settle(keyed *self, key_result result, const reply *given)
+void keyed_settle(keyed *self, key_result result, const reply *given, const char *cause)
 {
-    if (result == KEY_ANSWERED &&
-        !stored_reply_pack(given, self->operation.sender->memory, &self->record))
+    if (!*self->cause && cause)
+        (void)snprintf(self->cause, sizeof self->cause, "%s", cause);
+    if (result == KEY_ANSWERED && !stored_reply_pack(given, &self->who->cookie_key,
+                                                     self->operation.sender->memory, &self->record))
         result = KEY_ANSWER_NOT_KEPT;
     self->status = given ? given->status : 0;
     carry_out(self, life_cycle_settle(&self->cycle, result, again_now()));

@@ -25,18 +25,19 @@ typedef struct keyed_events {
     void (*done)(void *owner, key_state state);
 } keyed_events;
 
-/* After the whole body has gone into `who`. The pointers must last until `done`. NULL if memory
+/* After identity_finish. The pointers must last until `done`. NULL if memory
  * runs out. */
-keyed *keyed_begin(loop *on, store_thread *store, const route *rules, identity *who, bool has_place,
+keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
                    const keyed_events *events, void *owner);
 void keyed_admit(keyed *self);
-/* Copies what it needs of `given`, which may be NULL unless there was an answer.
+/* Copies what it needs of `given`, which may be NULL unless there was an answer. `cause` is a
+ * word for operators, in case the key is left in doubt.
  *
  * KEY_TIMED_OUT puts the key in doubt and leads to `answer`, as KEY_MAYBE_RUN does. But `done` then
  * waits for a second call with any other result, which may come at any moment, even before
  * `answer`. That call settles the key unless it has changed hands, and leads to no second answer.
  */
-void keyed_settle(keyed *self, key_result result, const reply *given);
+void keyed_settle(keyed *self, key_result result, const reply *given, const char *cause);
 /* For CLIENT_LEFT, OVERLOADED or SHUTTING_DOWN: a request that waits for its key stops, and is
  * answered with that problem. After SHUTTING_DOWN a settlement that fails is not tried again. */
 void keyed_abort(keyed *self, problem reason);

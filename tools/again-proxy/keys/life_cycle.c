@@ -111,6 +111,8 @@ static key_actions after_claim(life_cycle *self, int outcome, bool store_was_dow
         return await_first_request(self, now);
     case AGAIN_KEY_MISMATCH:
         return refuse(self, KEY_MISMATCH, KEY_STATE_MISMATCH);
+    case AGAIN_KEY_USED:
+        return refuse(self, KEY_USED, KEY_STATE_USED);
     case AGAIN_KEY_IN_DOUBT:
         /* The lease may have lapsed only because its holder could not reach the store. */
         if (store_was_down)
@@ -141,12 +143,12 @@ static key_actions after_peek(life_cycle *self, int outcome, bool store_was_down
     return may_be_free ? claim(self) : after_claim(self, outcome, store_was_down, now);
 }
 
-/* A watch's poll may have begun before this request joined it. So a key that seems free, in doubt
- * or mismatched is checked again, with a claim of the request's own. */
+/* A watch's poll may have begun before this request joined it. So a key that seems free, in doubt,
+ * mismatched or another caller's is checked again, with a claim of the request's own. */
 static key_actions after_watch(life_cycle *self, int outcome, bool store_was_down, again_ns now)
 {
     if (outcome != -ENOENT && outcome != AGAIN_KEY_IN_DOUBT && outcome != AGAIN_KEY_MISMATCH &&
-        outcome != AGAIN_KEY_ACQUIRED)
+        outcome != AGAIN_KEY_USED)
         return after_claim(self, outcome, store_was_down, now);
     return self->abort_reason ? await_first_request(self, now) : claim(self);
 }

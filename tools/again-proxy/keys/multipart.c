@@ -63,7 +63,7 @@ static void add_delimiter(multipart *self)
     digest before = hash_end(&self->hashing);
     hash_begin(&self->hashing);
     hash_add_text(&self->hashing, "");
-    hash_add(&self->hashing, (span){(const char *)before.bytes, sizeof before.bytes});
+    hash_add(&self->hashing, digest_span(&before));
     self->has_parts = true;
     self->matched = 0;
 }

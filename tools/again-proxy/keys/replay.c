@@ -7,15 +7,17 @@
 /* The copies of one body may take this much together. Past it, they are one spool file. */
 enum { MOST_COPIED = 1 << 20 };
 
-static problem unpack(const again_keys_item *item, memory_total *memory, reply *replay)
+static problem unpack(store_operation *self, memory_total *memory)
 {
+    const again_keys_item *item = &self->item;
     int32_t code;
     again_bytes result;
     if (item->outcome != AGAIN_KEY_REPLAY)
         return REPLY_UNREADABLE;
     if (again_claim_result(item->claim, &code, &result) != 0)
         return REPLY_NOT_KEPT;
-    return stored_reply_unpack(code, (span){result.data, result.size}, memory, replay);
+    return stored_reply_unpack(code, (span){result.data, result.size}, self->cookie_key, memory,
+                               &self->replay);
 }
 
 /* The claim's copy of the result is not charged to the total, so it is freed at once. */
@@ -24,7 +26,7 @@ void replay_take(store_operation *self, memory_total *memory)
     again_keys_item *item = &self->item;
     if (item->outcome != AGAIN_KEY_REPLAY && !(item->flags & AGAIN_KEYS_ITEM_DAMAGED))
         return;
-    problem found = unpack(item, memory, &self->replay);
+    problem found = unpack(self, memory);
     again_claim_free(item->claim);
     item->claim = NULL;
     item->outcome = found == OUT_OF_MEMORY ? -ENOMEM : AGAIN_KEY_REPLAY;

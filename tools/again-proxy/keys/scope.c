@@ -1,16 +1,44 @@
-/* A scope is the first half of a SHA-256 hash, in hexadecimal. Its sources are what --scope-header,
- * --scope-cookie and --scope-claim name. The hash covers those that the request has, in that order.
- * If it has none, the hash covers the usual credentials. Each value follows its source's name, so
- * that it cannot pass for another source's.
+/* A scope's sources are what --scope-header, --scope-cookie and --scope-claim name, or for a
+ * request that has none of those, the subject of its bearer JWT. They are hashed in that order.
+ * Each value follows its source's name, so that it cannot pass for another source's. The scope is
+ * the first half of an HMAC of that hash, in hexadecimal.
  *
  * Some scopes do not prove who the caller is. A JWT's claim can be forged, and a request that has
- * only some of the sources, such as a tenant without a user, shares its scope with others. Such a
- * scope still prevents a second run, but the reply goes only to the credentials that first
- * asked. */
+ * only some of the sources, such as a tenant without a user, shares its scope with others. In such
+ * a scope the credentials decide who may read a reply.
+ *
+ * Format 1 of the store had no secret, and took the hash itself. Its default sources were
+ * Authorization and X-API-Key, or else Cookie. */
 #include "keys/scope.h"
 
+#include "http/cookies.h"
 #include "keys/jwt.h"
 #include "runtime/warning.h"
+
+static const scope_text shared_scope = {"anonymous"};
+
+/* ---- The readable name ---- */
+
+static void add_to_name(buffer *name, const char *part)
+{
+    if (!part || !*part)
+        return;
+    buffer_add_text(name, name->size > 0 ? "," : "");
+    buffer_add_text(name, part);
+}
+
+/* Any header may be a credential. Only one with a name such as X-Tenant-Id is taken to be none. */
+static bool is_safe_to_show(const char *header)
+{
+    static const char subjects[] =
+        "account,customer,org,organization,project,team,tenant,user,workspace";
+    span word = {header, strlen(header)};
+    if (word.size > strlen("-id") && strcmp(header + word.size - strlen("-id"), "-id") == 0)
+        word.size -= strlen("-id");
+    const char *dash = memrchr(word.data, '-', word.size);
+    span_take(&word, dash ? (size_t)(dash + 1 - header) : 0);
+    return list_has_word(subjects, word);
+}
 
 /* ---- Sources. Each function returns whether the request has its source. ---- */
 
@@ -27,26 +55,6 @@ static bool add_header(hash *work, const fields *all, const char *name)
     return is_found;
 }
 
-static bool add_usual_credentials(hash *work, const fields *all)
-{
-    bool has_authorization = add_header(work, all, "authorization");
-    bool has_api_key = add_header(work, all, "x-api-key");
-    return has_authorization || has_api_key || add_header(work, all, "cookie");
-}
-
-/* The value in "name=value", or nothing if the pair has another name. */
-static span cookie_value(span pair, const char *name)
-{
-    const char *equals = memchr(pair.data, '=', pair.size);
-    if (!equals)
-        return (span){0};
-    span own_name = span_trimmed(span_take(&pair, (size_t)(equals - pair.data)));
-    span_take(&pair, 1);
-    bool is_named =
-        own_name.size == strlen(name) && memcmp(own_name.data, name, own_name.size) == 0;
-    return is_named ? span_trimmed(pair) : (span){0};
-}
-
 /* Servers differ in which of several cookies of one name they use, so all of them count. The label
  * has an equals sign, which no header's name has. */
 static bool add_cookie(hash *work, const fields *all, const char *name)
@@ -55,14 +63,14 @@ static bool add_cookie(hash *work, const fields *all, const char *name)
     for (field one = {0}; fields_next(all, &one);) {
         if (!field_is(&one, "cookie"))
             continue;
-        for (const char *at = one.value; *at; at += strspn(at, ";")) {
-            span pair = {at, strcspn(at, ";")}, value = cookie_value(pair, name);
-            at += pair.size;
-            if (value.size == 0)
+        const char *rest = one.value;
+        for (cookie next; cookie_next(&rest, &next);) {
+            if (next.value.size == 0 || next.name.size != strlen(name) ||
+                memcmp(next.name.data, name, next.name.size) != 0)
                 continue;
             hash_add_text(work, "cookie=");
             hash_add_text(work, name);
-            hash_add(work, value);
+            hash_add(work, next.value);
             hash_add_text(work, "");
             is_found = true;
         }
@@ -71,7 +79,7 @@ static bool add_cookie(hash *work, const fields *all, const char *name)
 }
 
 /* The issuer counts too, since two issuers may give one subject to different people. */
-static bool add_claim(hash *work, const fields *all, const char *name)
+static bool add_claim(hash *work, const fields *all, const char *name, buffer *readable_name)
 {
     const char *authorization = fields_find(all, "authorization", 0);
     if (!authorization || fields_find(all, "authorization", 1))
@@ -83,6 +91,10 @@ static bool add_claim(hash *work, const fields *all, const char *name)
         hash_add_text(work, "claim=");
         hash_add_text(work, name);
         hash_add(work, buffer_span(&issuer_and_value));
+    }
+    if (is_found && !issuer_and_value.has_failed) {
+        add_to_name(readable_name, issuer_and_value.data);
+        add_to_name(readable_name, issuer_and_value.data + strlen(issuer_and_value.data) + 1);
     }
     buffer_clear(&issuer_and_value);
     return is_found;
@@ -105,16 +117,20 @@ static void note_source(named_sources *self, const char *kind, const char *name,
     }
 }
 
-static named_sources add_named_sources(hash *work, const fields *all, const route *rules)
+static named_sources add_named_sources(hash *work, const fields *all, const route *rules,
+                                       buffer *readable_name)
 {
     named_sources found = {0};
-    for (const char *const *name = rules->scope_headers; *name; name++)
+    for (const char *const *name = rules->scope_headers; *name; name++) {
         note_source(&found, "header", *name, add_header(work, all, *name));
+        if (is_safe_to_show(*name))
+            add_to_name(readable_name, fields_find(all, *name, 0));
+    }
     if (rules->scope_cookie)
         note_source(&found, "cookie", rules->scope_cookie,
                     add_cookie(work, all, rules->scope_cookie));
     if (rules->scope_claim) {
-        found.has_claim = add_claim(work, all, rules->scope_claim);
+        found.has_claim = add_claim(work, all, rules->scope_claim, readable_name);
         note_source(&found, "claim", rules->scope_claim, found.has_claim);
     }
     return found;
@@ -130,32 +146,63 @@ static void warn_of_missing_source(const named_sources *found, const route *rule
                            : "the default scope applies");
 }
 
-static void write_scope(caller *self, const char *prefix, digest hashed)
+static scope_text write_scope(bool has_jwt, digest hashed)
 {
     static const char digits[] = "0123456789abcdef";
-    char *at = stpcpy(self->scope, prefix);
+    scope_text scope;
+    char *at = stpcpy(scope.text, has_jwt ? CLAIM_SCOPE_PREFIX : "");
     for (size_t i = 0; i < SCOPE_DIGITS / 2; i++) {
         *at++ = digits[hashed.bytes[i] >> 4];
         *at++ = digits[hashed.bytes[i] & 0xF];
     }
     *at = '\0';
+    return scope;
 }
 
-caller scope_choose(const fields *all, const route *rules, hash *work)
+/* So far *found has only the sources that the route names. */
+static void find_former_scope(scope_sources *found, const fields *all, hash *work)
 {
     hash_begin(work);
-    named_sources found = add_named_sources(work, all, rules);
-    caller who = {.scope = "anonymous", .lacks_named_source = found.missing_name != NULL};
-    if (who.lacks_named_source && !work->has_failed)
-        warn_of_missing_source(&found, rules);
-    if (found.has_any || add_usual_credentials(work, all))
-        write_scope(&who, found.has_claim ? CLAIM_SCOPE_PREFIX : "", hash_end(work));
+    bool has_authorization = add_header(work, all, "authorization");
+    bool has_api_key = add_header(work, all, "x-api-key");
+    bool has_credentials = has_authorization || has_api_key || add_header(work, all, "cookie");
+    found->former_credentials = hash_end(work);
+    found->has_former_credentials = found->has_any && !found->is_vouched_for;
+    if (found->has_any)
+        found->former = write_scope(found->has_jwt, found->values);
+    else
+        found->former =
+            has_credentials ? write_scope(false, found->former_credentials) : shared_scope;
+}
 
-    who.needs_credentials = found.has_claim || (found.has_any && who.lacks_named_source);
-    if (who.needs_credentials) {
+scope_sources scope_find_sources(const fields *all, const route *rules, hash *work)
+{
+    scope_sources found = {0};
+    hash_begin(work);
+    named_sources named = add_named_sources(work, all, rules, &found.readable_name);
+    found.has_any = named.has_any;
+    found.has_jwt = named.has_claim;
+    found.lacks_named_source = named.missing_name != NULL;
+    found.is_vouched_for = named.has_any && !named.has_claim && !found.lacks_named_source;
+    if (found.lacks_named_source && !work->has_failed)
+        warn_of_missing_source(&named, rules);
+    if (found.has_any)
+        found.values = hash_end(work);
+    find_former_scope(&found, all, work);
+
+    if (!found.has_any && fields_find(all, "authorization", 0)) {
         hash_begin(work);
-        add_usual_credentials(work, all);
-        who.credentials = hash_end(work);
+        found.has_any = found.has_jwt = add_claim(work, all, "sub", &found.readable_name);
+        found.values = hash_end(work);
     }
-    return who;
+    return found;
+}
+
+scope_text scope_derive(const scope_sources *sources, keyed_hash *work, digest *whole)
+{
+    *whole = (digest){0};
+    if (!sources->has_any)
+        return shared_scope;
+    *whole = keyed_hash_of(work, "scope", digest_span(&sources->values));
+    return write_scope(sources->has_jwt, *whole);
 }

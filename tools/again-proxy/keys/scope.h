@@ -1,5 +1,6 @@
-/* A scope says whose key it is, so that two callers can use the same key. Scopes end up in the
- * store, so how they are made is part of the stored format. */
+/* A scope separates callers for good, so that each may choose any key. It never holds anything that
+ * may change between two tries. Scopes end up in the store, so how they are made is part of the
+ * stored format. */
 #ifndef PROXY_SCOPE_H
 #define PROXY_SCOPE_H
 
@@ -10,14 +11,28 @@
 #define CLAIM_SCOPE_PREFIX "jwt-"
 enum { SCOPE_DIGITS = 32 };
 
-typedef struct caller {
-    char scope[sizeof CLAIM_SCOPE_PREFIX + SCOPE_DIGITS];
-    bool lacks_named_source; /* a header, cookie or claim that the route names */
-    bool needs_credentials;  /* the scope alone does not entitle a caller to the reply */
-    digest credentials;      /* in that case, a hash of the usual credentials */
-} caller;
+typedef struct scope_text {
+    char text[sizeof CLAIM_SCOPE_PREFIX + SCOPE_DIGITS];
+} scope_text;
 
-/* It uses `work` for its hashing, and a failure shows there. */
-caller scope_choose(const fields *all, const route *rules, hash *work);
+/* What a request's headers say about its scope. */
+typedef struct scope_sources {
+    bool has_any;            /* if not, it has the scope that everyone shares */
+    bool has_jwt;            /* a claim of its bearer token is among them */
+    bool is_vouched_for;     /* by the operator, so the whole scope may read a reply */
+    bool lacks_named_source; /* a header, cookie or claim that the route names */
+    digest values;           /* not under the secret, so it must be neither stored nor logged */
+    buffer readable_name;    /* from those sources that are sure to be no credentials */
+
+    /* The same request in format 1 of the store. */
+    scope_text former;
+    bool has_former_credentials;
+    digest former_credentials;
+} scope_sources;
+
+/* It uses `work` for its hashing, and a failure shows there. Clear the name afterwards. */
+scope_sources scope_find_sources(const fields *all, const route *rules, hash *work);
+/* The scope is made from the first half of *whole. The second half stays a secret. */
+scope_text scope_derive(const scope_sources *sources, keyed_hash *work, digest *whole);
 
 #endif

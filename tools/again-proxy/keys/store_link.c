@@ -10,6 +10,7 @@
 #define SLOW_CALL AGAIN_MS(500)
 #define RENEWAL_GRACE AGAIN_SECONDS(2)
 #define CHECK_PAUSE AGAIN_SECONDS(1)
+#define OPENING_PAUSE AGAIN_MS(250)
 #define SHORT_CHECK_PAUSE AGAIN_MS(50) /* once a store that is down has answered a call */
 #define QUIET_AFTER_FAILED_WRITE AGAIN_SECONDS(10)
 
@@ -18,7 +19,12 @@
 static int begin_call(store_link *self)
 {
     self->busy_since = again_now();
-    return self->keys ? 0 : store_open(self->location, &self->settings, &self->keys);
+    int error = self->keys ? 0 : store_open(self->location, &self->settings, &self->keys);
+    if (error || self->secret)
+        return error;
+    again_bytes secret = again_keys_secret(self->keys);
+    self->secret = hash_secret_new((span){secret.data, secret.size});
+    return self->secret ? 0 : -ENOMEM;
 }
 
 static void end_call(store_link *self, bool has_failed)
@@ -76,6 +82,7 @@ void store_link_open(store_link *self, const char *location, const again_keys_se
 void store_link_close(store_link *self)
 {
     again_keys_close(self->keys);
+    hash_secret_free(self->secret);
 }
 
 static bool is_failure_of_store(const again_keys_item *item)
@@ -117,7 +124,8 @@ void store_link_check(store_link *self)
         error = again_keys_check(self->keys);
     end_call(self, error);
     again_ns now = again_now();
-    self->check_due = now + CHECK_PAUSE;
+    /* No keyed request reaches a store that was never opened, so only a check can find it up. */
+    self->check_due = now + (self->secret ? CHECK_PAUSE : OPENING_PAUSE);
     if (error == -ENOMEM) /* this says nothing about the store */
         return;
     if (error) {

@@ -3,6 +3,7 @@
 #ifndef PROXY_STORE_LINK_H
 #define PROXY_STORE_LINK_H
 
+#include "keys/hash.h"
 #include "runtime/warning.h"
 
 #include <again/keys.h>
@@ -14,6 +15,7 @@ typedef struct store_link {
     again_keys_settings settings;
     again_keys *keys; /* NULL until it could be opened */
 
+    hash_secret *_Atomic secret; /* NULL until then too */
     atomic_bool is_up;
     _Atomic again_ns busy_since, grace_ends_at;
     again_ns check_due;

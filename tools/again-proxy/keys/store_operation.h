@@ -3,6 +3,7 @@
 #define PROXY_STORE_OPERATION_H
 
 #include "http/reply.h"
+#include "keys/hash.h"
 #include "runtime/loop.h"
 
 #include <again/keys.h>
@@ -11,9 +12,10 @@
 typedef struct store_operation {
     loop *sender;
     void (*on_done)(struct store_operation *self);
-    again_keys_item item; /* its `result` is unused; the sender frees its `claim` */
-    const body *record;   /* for AGAIN_KEYS_COMPLETE */
-    reply replay;         /* after AGAIN_KEY_REPLAY; a problem if the reply cannot be given */
+    again_keys_item item;     /* its `result` is unused; the sender frees its `claim` */
+    const body *record;       /* for AGAIN_KEYS_COMPLETE */
+    const digest *cookie_key; /* for a replay */
+    reply replay;             /* after AGAIN_KEY_REPLAY; a problem if the reply cannot be given */
 
     /* The store thread's own. */
     again_ns sent;

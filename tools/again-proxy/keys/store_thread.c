@@ -81,8 +81,8 @@ static again_keys_item item_for(const store_operation *one, buffer *loaded)
 static bool needs_second_try(store_thread *self, const store_operation *one)
 {
     int outcome = one->item.outcome;
-    bool is_held =
-        outcome == AGAIN_KEY_BUSY || outcome == AGAIN_KEY_IN_DOUBT || outcome == AGAIN_KEY_MISMATCH;
+    bool is_held = outcome == AGAIN_KEY_BUSY || outcome == AGAIN_KEY_IN_DOUBT ||
+                   outcome == AGAIN_KEY_MISMATCH || outcome == AGAIN_KEY_USED;
     return is_held && !one->is_second_try && unsent_prioritize(&self->unsent, &one->item.key);
 }
 
@@ -284,6 +284,11 @@ void store_thread_watch(store_thread *self, store_operation *operation)
 void store_thread_stop_watching(store_thread *self, store_operation *operation)
 {
     watches_leave(&self->watches, operation);
+}
+
+const hash_secret *store_thread_secret(const store_thread *self)
+{
+    return self->link.secret;
 }
 
 again_ns store_thread_lease(const store_thread *self)

@@ -19,6 +19,8 @@ void store_thread_send(store_thread *self, store_operation *operation);
 void store_thread_watch(store_thread *self, store_operation *operation);
 /* Makes a watch come back now. It does nothing to one that is on its way back. */
 void store_thread_stop_watching(store_thread *self, store_operation *operation);
+/* NULL until the store has been opened for the first time. */
+const hash_secret *store_thread_secret(const store_thread *self);
 again_ns store_thread_lease(const store_thread *self);
 bool store_thread_is_up(const store_thread *self);
 /* Whether the store is down, or has only just come back. After an outage a live holder may not have

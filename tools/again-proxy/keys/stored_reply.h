@@ -3,10 +3,14 @@
 #define PROXY_STORED_REPLY_H
 
 #include "http/reply.h"
+#include "keys/hash.h"
 
 /* Fills an empty *record. False, with it empty still, if memory and the disk both fail. */
-bool stored_reply_pack(const reply *given, memory_total *memory, body *record);
-/* Fills an empty *replay, or leaves it empty and returns REPLY_UNREADABLE or OUT_OF_MEMORY. */
-problem stored_reply_unpack(int32_t code, span record, memory_total *memory, reply *replay);
+bool stored_reply_pack(const reply *given, const digest *cookie_key, memory_total *memory,
+                       body *record);
+/* Fills an empty *replay, or leaves it empty and returns REPLY_UNREADABLE or OUT_OF_MEMORY. Cookies
+ * that were stored under another key are left out. */
+problem stored_reply_unpack(int32_t code, span record, const digest *cookie_key,
+                            memory_total *memory, reply *replay);
 
 #endif

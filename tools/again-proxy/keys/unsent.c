@@ -51,7 +51,7 @@ static void forget_older_than(unsent *self, again_ns before)
 void unsent_add(unsent *self, const again_keys_item *item)
 {
     unsent_claim *one = self->count < MOST_CLAIMS ? malloc(sizeof *one) : NULL;
-    again_key *key = one ? key_copy(&item->key) : NULL;
+    again_key *key = one ? key_copy(&item->key, item->key.details->token) : NULL;
     if (!key) {
         free(one);
         if (warning_is_due(&self->overflow))

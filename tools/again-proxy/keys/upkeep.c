@@ -6,6 +6,8 @@
 
 #include "runtime/loop.h"
 
+#include <inttypes.h>
+
 #define PURGE_PAUSE AGAIN_SECONDS(1)
 #define COUNT_PAUSE AGAIN_SECONDS(2)
 #define IDLE_AFTER AGAIN_MS(100)
@@ -44,10 +46,22 @@ static void purge(upkeep *self)
         self->purge_due = now + (now - began) * (PURGE_SHARE - 1);
 }
 
+/* A request announces its own doubt, but not if its proxy died or has just announced another. */
+static void announce_doubt(upkeep *self, int64_t in_doubt)
+{
+    bool has_risen = in_doubt > self->announced_in_doubt;
+    if (in_doubt < 0 || (has_risen && !warning_is_due(&self->doubt_warning)))
+        return;
+    if (has_risen)
+        say("keys in doubt: %" PRId64 "; see them with again-keys list --in-doubt", in_doubt);
+    self->announced_in_doubt = in_doubt;
+}
+
 static void count(upkeep *self)
 {
     again_ns began = again_now();
     self->keys_in_doubt = store_link_count_in_doubt(self->link);
+    announce_doubt(self, self->keys_in_doubt);
     again_ns now = again_now(), pause = (now - began) * (COUNT_SHARE - 1);
     /* A slow count more likely met a stall than a great many keys, so the pause has an upper
      * limit. */

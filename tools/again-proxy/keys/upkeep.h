@@ -9,7 +9,9 @@ typedef struct upkeep {
     store_link *link;
     again_ns purge_due, count_due;
     again_ns last_batch;
-    int64_t keys_added;            /* that no purge has made up for yet */
+    int64_t keys_added; /* that no purge has made up for yet */
+    int64_t announced_in_doubt;
+    warning doubt_warning;
     _Atomic int64_t keys_in_doubt; /* or -1; any thread may read it */
 } upkeep;
 

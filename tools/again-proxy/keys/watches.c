@@ -38,7 +38,14 @@ static int compare_watches(const void *one, const void *other)
         order = strcmp(a->scope, b->scope);
     if (order == 0)
         order = compare_bytes(a->request, b->request);
-    return order ? order : compare_bytes(a->details->credentials, b->details->credentials);
+    if (order == 0)
+        order = compare_bytes(a->details->caller, b->details->caller);
+    if (order == 0)
+        order = compare_bytes(a->details->credentials, b->details->credentials);
+    if (order == 0)
+        order = strcmp(a->details->former_scope, b->details->former_scope);
+    return order ? order
+                 : compare_bytes(a->details->former_credentials, b->details->former_credentials);
 }
 
 void watches_init(watches *self, store_link *link, memory_total *memory)
@@ -55,7 +62,8 @@ static watch *watch_for(watches *self, again_key *key)
     watch *made = found ? NULL : malloc(sizeof *made);
     if (!made)
         return found ? *found : NULL;
-    *made = (watch){.key = key_copy(key), .due = again_now() + backoff.delay};
+    /* With a waiter's token, each poll would find the key acquired once that waiter has it. */
+    *made = (watch){.key = key_copy(key, 0), .due = again_now() + backoff.delay};
     if (!made->key || !tsearch(made, &self->by_key, compare_watches)) {
         free(made->key);
         free(made);

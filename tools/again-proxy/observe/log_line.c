@@ -1,5 +1,6 @@
 #include "observe/log_line.h"
 
+#include "http/trace.h"
 #include "json.h"
 #include "observe/labels.h"
 
@@ -73,37 +74,15 @@ static void add_seconds(buffer *out, again_ns duration)
         buffer_add_number(out, (uint64_t)(duration / unit % 10));
 }
 
-/* Takes a field of `size` hex digits off the front of *text, and the dash after it if there is one.
- * The span is empty if the field is anything else. */
-static span take_hex_field(const char **text, size_t size)
+/* The names are tokens, so they need no escapes. */
+static void add_names_if_any(buffer *out, const char *name, span names)
 {
-    span digits = {*text, strspn(*text, "0123456789abcdef")};
-    char next = digits.data[digits.size];
-    if (digits.size != size || (next != '-' && next != '\0'))
-        return (span){"", 0};
-    *text += size + (next == '-');
-    return digits;
-}
-
-static bool is_valid_id(span id)
-{
-    return strspn(id.data, "0") < id.size;
-}
-
-/* W3C Trace Context: VERSION-TRACE-PARENT-FLAGS. Only versions after 00 may have more fields. */
-static void add_trace_id_if_valid(buffer *out, const char *traceparent)
-{
-    const char *rest = traceparent ? traceparent : "";
-    span version = take_hex_field(&rest, 2);
-    if (!version.size || strncmp(version.data, "ff", 2) == 0)
+    if (names.size == 0)
         return;
-    span trace = take_hex_field(&rest, 32);
-    span parent = take_hex_field(&rest, 16);
-    span flags = take_hex_field(&rest, 2);
-    bool may_have_more = strncmp(version.data, "00", 2) != 0;
-    if (is_valid_id(trace) && is_valid_id(parent) && flags.size &&
-        (may_have_more || flags.data[flags.size] == '\0'))
-        add_span(out, "trace_id", trace);
+    add_name(out, name);
+    for (const char *at = names.data; at < names.data + names.size; at += strlen(at) + 1)
+        buffer_printf(out, "%c\"%s\"", at == names.data ? '[' : ',', at);
+    buffer_add_text(out, "]");
 }
 
 static void add_failures_if_any(buffer *out, const int16_t *failures, size_t count)
@@ -138,10 +117,13 @@ void log_line_write(const request_record *ended, buffer *out)
     add_text_if_any(out, "scope", ended->scope);
     add_text_if_any(out, "key", ended->key);
     add_text_if_any(out, "key_state", key_state_name(ended->key_state));
+    add_names_if_any(out, "differing_headers", ended->differing_headers);
     add_text_if_any(out, "route", ended->route);
     add_text_if_any(out, "endpoint", ended->endpoint);
     add_text_if_any(out, "request_id", ended->request_id);
-    add_trace_id_if_valid(out, ended->traceparent);
+    span trace_id = trace_id_of(ended->traceparent);
+    if (trace_id.size > 0)
+        add_span(out, "trace_id", trace_id);
     add_failures_if_any(out, ended->failures, ended->failure_count);
     buffer_add_text(out, "}\n");
 }

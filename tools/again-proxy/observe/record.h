@@ -32,6 +32,7 @@ typedef struct request_record {
     const char *scope, *key;
     key_state key_state;
     bool lacks_named_scope;
+    span differing_headers; /* for key-used: their names, each with a NUL */
     const char *route;
     const char *endpoint; /* the one that replied, or else the last that the request was sent to */
     const char *request_id, *traceparent; /* the headers' values, as the client sent them */
@@ -49,6 +50,7 @@ static inline const char *key_state_name(key_state state)
         [KEY_STATE_REPLAYED] = "replayed",
         [KEY_STATE_BUSY] = "busy",
         [KEY_STATE_MISMATCH] = "mismatch",
+        [KEY_STATE_USED] = "used",
         [KEY_STATE_IN_DOUBT] = "in-doubt",
         [KEY_STATE_STORE_DOWN] = "store-down",
         [KEY_STATE_REFUSED] = "refused",

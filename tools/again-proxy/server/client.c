@@ -451,3 +451,10 @@ void client_pause(client *self, bool is_paused)
     self->is_paused = is_paused;
     resume_input(self);
 }
+
+bool client_came_to(const client *self, const char *host)
+{
+    address own = {.size = sizeof own.local};
+    return host && getsockname(self->stream.socket, &own.any, &own.size) == 0 &&
+           address_is_named_by(&own, host);
+}

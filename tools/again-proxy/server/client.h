@@ -91,6 +91,8 @@ void client_attach(client *self, const client_events *events, void *owner);
 void client_read_body(client *self);
 /* Stops or resumes a tunnel's input. */
 void client_pause(client *self, bool is_paused);
+/* Whether `host`, which may be NULL, is just the address and port that the client connected to. */
+bool client_came_to(const client *self, const char *host);
 /* Whether it has closed its sending side. This may be known before the `left` event. */
 static inline bool client_has_hung_up(const client *self)
 {

@@ -1,0 +1,12 @@
+/* What the head of a reply shows about whether its request ran. */
+#ifndef PROXY_EFFECT_H
+#define PROXY_EFFECT_H
+
+#include "config/settings.h"
+#include "http/reply.h"
+#include "keys/key_state.h"
+
+/* KEY_NOT_RUN, KEY_MAYBE_RUN or KEY_ANSWERED. */
+key_result effect_of_reply(const reply *head, const route *rules);
+
+#endif
