@@ -41,12 +41,14 @@ again_program(again-sim SOURCES ${sim_sources} LINK m)
 target_include_directories(again-sim-program PRIVATE again-sim)
 
 if(TARGET again-keys-sqlite AND TARGET again-keys-postgres)
-  add_library(tools-store STATIC common/json.c common/reply_record.c common/store.c)
+  add_library(tools-store STATIC common/json.c common/reply_record.c common/secret_arguments.c
+                                 common/store.c)
   target_link_libraries(tools-store PUBLIC tools-common again-keys-sqlite-static
                         again-keys-postgres-static)
   again_program(again-keys LINK tools-store
-    SOURCES again-keys/commands.c again-keys/headers.c again-keys/key_lines.c again-keys/locate.c
-            again-keys/main.c again-keys/request_note.c again-keys/settle.c again-keys/show.c)
+    SOURCES again-keys/audit.c again-keys/commands.c again-keys/filter.c again-keys/headers.c
+            again-keys/key_lines.c again-keys/locate.c again-keys/main.c again-keys/moment.c
+            again-keys/request_note.c again-keys/settle.c again-keys/show.c)
 endif()
 
 if(TARGET tools-store AND CMAKE_SYSTEM_NAME STREQUAL Linux)

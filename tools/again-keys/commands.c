@@ -24,6 +24,8 @@ typedef struct listed {
 static bool list_one(const again_key_info *info, void *user)
 {
     listed *list = user;
+    if (!filter_passes(&list->given->filter, info))
+        return true;
     if (list->given->as_json) {
         printf("%s\n", list->count ? "," : "");
         show_as_json(info, NULL);
@@ -40,8 +42,9 @@ void command_list(const invocation *given)
 {
     listed list = {given, 0};
     printf("%s", given->as_json ? "[" : "");
-    checked(given, again_keys_list(given->keys, given->scope, NULL,
-                                   given->in_doubt_only ? AGAIN_KEY_IN_DOUBT : 0, list_one, &list));
+    checked(given,
+            again_keys_list(given->keys, given->scope, NULL,
+                            given->filter.in_doubt_only ? AGAIN_KEY_IN_DOUBT : 0, list_one, &list));
     if (given->as_json)
         printf("%s]\n", list.count ? "\n" : "");
 }
@@ -49,13 +52,14 @@ void command_list(const invocation *given)
 void command_show(const invocation *given)
 {
     located found;
-    exit_on_failure(locate(given->keys, given->scope, given->operand, &found));
+    key_choice choice = {given->scope, given->operand, given->fence};
+    exit_on_failure(locate(given->keys, choice, &found));
     (given->as_json ? show_as_json : show_in_full)(&found.info, found.result);
     printf("%s", given->as_json ? "\n" : "");
     again_claim_free(found.claim);
 }
 
-/* Opening the store has made or upgraded it. For PostgreSQL the output is a script for psql. */
+/* Opening the store has made or migrated it. For PostgreSQL the output is a script for psql. */
 void command_create(const invocation *given)
 {
     static const char *const grants[] = {

@@ -2,6 +2,7 @@
 #ifndef KEYS_TOOL_COMMANDS_H
 #define KEYS_TOOL_COMMANDS_H
 
+#include "filter.h"
 #include "locate.h"
 
 typedef struct invocation {
@@ -9,7 +10,8 @@ typedef struct invocation {
     bool is_postgres;
     const char *operand; /* the key, or the file of a backup */
     const char *scope;   /* or NULL */
-    bool in_doubt_only;
+    uint64_t fence;      /* or 0 */
+    filter filter;
     bool as_json;
     bool reads_stdin;
     bool reopens;

@@ -1,7 +1,6 @@
 #include "headers.h"
 
 #include "flags.h"
-#include "reply_record.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +21,22 @@ static char *trimmed_copy(const char *text, size_t size)
     return whole;
 }
 
+static void begin(headers *self, bool is_settled_by_hand)
+{
+    self->stream = allocated(open_memstream(&self->record, &self->size));
+    reply_record_begin((record_writer){append, self->stream}, is_settled_by_hand);
+}
+
+static again_bytes end(headers *self, again_bytes body)
+{
+    reply_record_end_head((record_writer){append, self->stream}, (again_bytes){0});
+    append(self->stream, body.data, body.size);
+    if (fclose(self->stream) != 0)
+        die("out of memory");
+    self->stream = NULL;
+    return (again_bytes){self->record, self->size};
+}
+
 /* No message quotes the value, which may be a credential. */
 void headers_add(headers *self, const char *line)
 {
@@ -34,10 +49,8 @@ void headers_add(headers *self, const char *line)
                                                : reply_record_field_mistake(name, value);
     if (mistake)
         die("--header '%s' is refused: %s", name, mistake);
-    if (!self->stream) {
-        self->stream = allocated(open_memstream(&self->record, &self->size));
-        reply_record_begin((record_writer){append, self->stream}, true);
-    }
+    if (!self->stream)
+        begin(self, true);
     reply_record_add_field((record_writer){append, self->stream}, name, value);
     self->has_type |= is_word(name, "content-type");
     free(name);
@@ -50,10 +63,13 @@ again_bytes headers_finish(headers *self, again_bytes body)
     const char *type = reply_record_guess_type(body);
     if (type && !self->has_type)
         reply_record_add_field(out, "Content-Type", type);
-    reply_record_end_head(out, (again_bytes){0});
-    append(self->stream, body.data, body.size);
-    if (fclose(self->stream) != 0)
-        die("out of memory");
-    self->stream = NULL;
-    return (again_bytes){self->record, self->size};
+    return end(self, body);
+}
+
+again_bytes headers_copy_without_cookies(headers *self, reply_record reply)
+{
+    begin(self, reply.is_settled_by_hand);
+    for (const char *name, *value; reply_record_next_field(&reply, &name, &value);)
+        reply_record_add_field((record_writer){append, self->stream}, name, value);
+    return end(self, reply.body);
 }

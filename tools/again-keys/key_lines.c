@@ -1,6 +1,6 @@
 #include "key_lines.h"
 
-#include "say.h"
+#include "flags.h"
 #include "show.h"
 
 #include <ctype.h>
@@ -46,6 +46,30 @@ static const char *unescape(char *text)
     return to == text || to - text > AGAIN_KEY_MAX ? "a scope or key has 1 to 255 bytes" : NULL;
 }
 
+static char *after_label(char *column, const char *label)
+{
+    return strncmp(column, label, strlen(label)) == 0 ? column + strlen(label) : NULL;
+}
+
+/* A note or a request's id may look like a detail too, but the true fence comes after them, and
+ * the true cause after that. */
+static const char *read_details(char *columns, key_line *line)
+{
+    char *fence = NULL, *cause = NULL, why[WHY_SIZE];
+    for (char *column; (column = strsep(&columns, "\t"));) {
+        if (after_label(column, ROW_FENCE_LABEL)) {
+            fence = after_label(column, ROW_FENCE_LABEL);
+            cause = NULL;
+        } else if (fence && after_label(column, ROW_CAUSE_LABEL)) {
+            cause = after_label(column, ROW_CAUSE_LABEL);
+        }
+    }
+    if (fence && !read_number("fence", fence, 1, INT64_MAX, &line->choice.fence, why))
+        return "the fence in this row of `list` is not a number from 1 up";
+    line->cause = cause;
+    return cause && unescape(cause) ? "the cause in this row of `list` is damaged" : NULL;
+}
+
 static key_line parse(char *line)
 {
     size_t prefix = show_row_prefix_size(line);
@@ -54,11 +78,15 @@ static key_line parse(char *line)
     if (!key && prefix)
         return (key_line){.mistake = "this row of `list` has lost the tab before its key"};
     if (!key)
-        return (key_line){.mistake = unescape(scope), .key = scope};
+        return (key_line){.mistake = unescape(scope), .choice.key = scope};
     if (!prefix && rest && rest[strspn(rest, " \t")])
         return (key_line){.mistake = "expected a row of `list`, a scope and a key, or a key"};
-    const char *mistake = unescape(scope);
-    return (key_line){mistake ? mistake : unescape(key), scope, key};
+    key_line parsed = {unescape(scope), {scope, key, 0}, prefix ? line : NULL, NULL};
+    if (!parsed.mistake)
+        parsed.mistake = unescape(key);
+    if (!parsed.mistake)
+        parsed.mistake = read_details(rest, &parsed);
+    return parsed;
 }
 
 /* A carriage return ends a line too. One in a key is written as \x0d. */
@@ -81,6 +109,12 @@ bool key_lines_next(key_lines *lines, key_line *out)
         }
     }
     return false;
+}
+
+bool key_line_fits(const key_line *line, const again_key_info *info)
+{
+    return (!line->row || show_row_prefix_fits(line->row, info)) &&
+           (!line->cause || strcmp(line->cause, info->cause) == 0);
 }
 
 void key_lines_free(key_lines *lines)

@@ -3,7 +3,7 @@
 #ifndef KEYS_TOOL_KEY_LINES_H
 #define KEYS_TOOL_KEY_LINES_H
 
-#include <again/keys.h>
+#include "locate.h"
 
 typedef struct key_lines {
     char *text; /* the whole input */
@@ -13,8 +13,9 @@ typedef struct key_lines {
 
 typedef struct key_line {
     const char *mistake; /* or NULL, and then the others are set */
-    const char *scope;   /* or NULL */
-    const char *key;
+    key_choice choice;
+    const char *row;   /* its start, if the line is a row of `list` */
+    const char *cause; /* if the row has one */
 } key_line;
 
 /* Reads to the end first, so that a `list` in the same pipeline has let go of the store before
@@ -22,6 +23,8 @@ typedef struct key_line {
 key_lines key_lines_read(void);
 /* False after the last. The texts last until key_lines_free. */
 bool key_lines_next(key_lines *lines, key_line *out);
+/* Whether the record is still as the line describes it. */
+bool key_line_fits(const key_line *line, const again_key_info *info);
 void key_lines_free(key_lines *lines);
 
 #endif

@@ -12,6 +12,12 @@ typedef struct failure {
     const char *why; /* lasts until the store is next used */
 } failure;
 
+typedef struct key_choice {
+    const char *scope; /* or NULL for any */
+    const char *key;
+    uint64_t fence; /* or 0 for any */
+} key_choice;
+
 /* It points into itself, so it must not be copied. */
 typedef struct located {
     again_key_info info;
@@ -20,14 +26,14 @@ typedef struct located {
     again_bytes kept;
     char scope[AGAIN_KEY_MAX + 1];
     char note[AGAIN_KEY_NOTE_MAX + 1];
-    int matches;
+    char cause[AGAIN_KEY_CAUSE_MAX + 1];
 } located;
 
 /* Turns the return value of a library function into a failure. */
 failure failure_of(const again_keys *keys, int outcome);
 /* Says why, and ends the program, unless it is zeroed. */
 void exit_on_failure(failure failed);
-/* Without a scope, the key must be in only one. */
-failure locate(again_keys *keys, const char *scope, const char *key, located *found);
+/* The choice must fit exactly one record. */
+failure locate(again_keys *keys, key_choice choice, located *found);
 
 #endif

@@ -2,6 +2,8 @@
 #include "commands.h"
 #include "flags.h"
 #include "headers.h"
+#include "moment.h"
+#include "secret_arguments.h"
 #include "store.h"
 
 #include <string.h>
@@ -18,25 +20,31 @@ static const char help[] =
     "  show KEY              one key and its result\n"
     "  release KEY           its work did not happen: let a repeat run it\n"
     "  complete KEY          its work did happen: answer repeats without running it\n"
-    "  purge                 delete results that are past their retention\n"
+    "  purge                 delete the results and keys that have expired\n"
     "  stats                 count the keys in each state\n"
-    "  create                make or upgrade the store; print PostgreSQL's grants\n"
+    "  create                make or migrate the store; print PostgreSQL's grants\n"
     "  backup FILE           copy a SQLite store, which may be in use, to a new file\n"
     "Options:\n"
     "      --store PATH|URI  a SQLite file or postgresql://...; or set AGAIN_STORE\n"
     "      --scope SCOPE     only keys in this scope\n"
+    "      --fence N         the record with this fence, if callers share a key\n"
     "      --in-doubt        list only those\n"
+    "      --cause CAUSE     list only keys in doubt for a cause like 503,timeout\n"
+    "      --since TIME      list only keys claimed since 90m, or 2027-01-31 14:05Z\n"
+    "      --until TIME      list only keys claimed until then\n"
     "      --stdin           release or complete the keys on standard input, one a\n"
     "                        line: a row of `list`, SCOPE<tab>KEY, or KEY\n"
     "      --reopen          release or complete a key even if it is completed\n"
     "      --code N          complete with this code (0); for the proxy, a status\n"
     "      --result TEXT     complete with this result; for the proxy, a body\n"
     "      --header 'N: V'   for the proxy, a header of the reply; may be repeated\n"
-    "      --retention TIME  keep what is completed for this long (24h)\n"
+    "      --retention TIME  keep the result for this long (24h)\n"
+    "      --keep-keys TIME  keep the key for this long (30d, or --retention if set)\n"
     "      --json            answer in JSON\n"
     "  -h, --help            show this\n"
     "  -V, --version         show the version\n"
     "\n"
+    "Each key that is settled gets a line on stderr, for an audit log.\n"
     "The exit status is 1 if a key is missing or may not be changed, and 2 for\n"
     "other errors.\n";
 
@@ -47,7 +55,8 @@ enum {
     TAKES_FILTER = 1 << 3,
     TAKES_RESULT = 1 << 4,
     SETTLES = 1 << 5,
-    CREATES = 1 << 6
+    CREATES = 1 << 6,
+    TAKES_FENCE = 1 << 7
 };
 
 static const struct command {
@@ -56,9 +65,9 @@ static const struct command {
     unsigned takes;
 } commands[] = {
     {"list", command_list, TAKES_SCOPE | TAKES_FILTER},
-    {"show", command_show, TAKES_KEY | TAKES_SCOPE},
-    {"release", command_release, TAKES_KEY | TAKES_SCOPE | SETTLES},
-    {"complete", command_complete, TAKES_KEY | TAKES_SCOPE | TAKES_RESULT | SETTLES},
+    {"show", command_show, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE},
+    {"release", command_release, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE | SETTLES},
+    {"complete", command_complete, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE | TAKES_RESULT | SETTLES},
     {"purge", command_purge, 0},
     {"stats", command_stats, 0},
     {"create", command_create, CREATES},
@@ -90,9 +99,24 @@ static void take_option(void *into, const char *name, const char *value)
         read->given.reopens = true;
         read->uses |= SETTLES;
     } else {
-        read->given.in_doubt_only = true;
-        read->uses |= TAKES_FILTER;
+        read->given.fence = flag_number(name, value, 1, INT64_MAX);
+        read->uses |= TAKES_FENCE;
     }
+}
+
+static void take_filter(void *into, const char *name, const char *value)
+{
+    reading *read = into;
+    filter *chosen = &read->given.filter;
+    read->uses |= TAKES_FILTER;
+    if (is_word(name, "cause"))
+        filter_add_causes(chosen, value);
+    else if (is_word(name, "since"))
+        chosen->since = flag_moment(name, value, MOMENT_STARTS);
+    else if (is_word(name, "until"))
+        chosen->until = flag_moment(name, value, MOMENT_ENDS);
+    else
+        chosen->in_doubt_only = true;
 }
 
 static void take_completion(void *into, const char *name, const char *value)
@@ -105,22 +129,21 @@ static void take_completion(void *into, const char *name, const char *value)
         read->given.result = (again_bytes){value, strlen(value)};
     else if (is_word(name, "header"))
         headers_add(&read->headers, value);
+    else if (is_word(name, "keep-keys"))
+        read->settings.keep_keys = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
     else
         read->settings.retention = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
 }
 
 static const flag flags[] = {
-    {"store", 0, true, take_option},
-    {"scope", 0, true, take_option},
-    {"in-doubt", 0, false, take_option},
-    {"json", 0, false, take_option},
-    {"code", 0, true, take_completion},
-    {"result", 0, true, take_completion},
-    {"retention", 0, true, take_completion},
-    {"header", 0, true, take_completion},
-    {"stdin", 0, false, take_option},
-    {"reopen", 0, false, take_option},
-    {NULL, 0, false, NULL},
+    {"store", 0, true, take_option},         {"scope", 0, true, take_option},
+    {"fence", 0, true, take_option},         {"in-doubt", 0, false, take_filter},
+    {"cause", 0, true, take_filter},         {"since", 0, true, take_filter},
+    {"until", 0, true, take_filter},         {"json", 0, false, take_option},
+    {"code", 0, true, take_completion},      {"result", 0, true, take_completion},
+    {"retention", 0, true, take_completion}, {"keep-keys", 0, true, take_completion},
+    {"header", 0, true, take_completion},    {"stdin", 0, false, take_option},
+    {"reopen", 0, false, take_option},       {NULL, 0, false, NULL},
 };
 
 static const struct command *choose_command(char **operands, reading *read)
@@ -132,10 +155,12 @@ static const struct command *choose_command(char **operands, reading *read)
         die("give a command: list, show, release, complete, purge, stats, create or backup");
     if (read->uses & ~one->takes)
         die("an option was given that does not apply to %s; see again-keys --help", one->name);
+    if (read->given.filter.since > read->given.filter.until)
+        die("--since is later than --until, so no key could match");
     read->given.operand = operands[1];
     if (read->given.reads_stdin) {
-        if (operands[1])
-            die("with --stdin, %s takes no key", one->name);
+        if (operands[1] || read->given.fence)
+            die("with --stdin, %s takes no key and no --fence", one->name);
     } else if (one->takes & (TAKES_KEY | TAKES_FILE)) {
         if (!operands[1] || operands[2])
             die("%s takes one %s", one->name, one->takes & TAKES_KEY ? "key" : "file");
@@ -147,7 +172,8 @@ static const struct command *choose_command(char **operands, reading *read)
 
 int main(int argc, char **argv)
 {
-    static reading read;
+    static reading read = {.given.filter.until = AGAIN_UNLIMITED};
+    argv = hide_secret_arguments(argc, argv);
     reserve_standard_descriptors();
     const struct command *command =
         choose_command(flags_read(argc, argv, flags, FLAGS_ANYWHERE, help, &read), &read);

@@ -1,4 +1,5 @@
 /* The commands release and complete, for one key or for those on standard input. */
+#include "audit.h"
 #include "commands.h"
 #include "json.h"
 #include "key_lines.h"
@@ -22,8 +23,10 @@ static bool has_non_http_code(const invocation *given)
     return given->code != 0 && !reply_record_is_status(given->code);
 }
 
-static const char *refusal(const invocation *given, const located *found)
+static const char *refusal(const invocation *given, const key_line *line, const located *found)
 {
+    if (!key_line_fits(line, &found->info))
+        return "that key has changed since it was listed; list it again";
     if (found->info.state == AGAIN_KEY_BUSY)
         return "that key has a live lease, so its work may be running; try when it is in doubt";
     if (found->info.state == AGAIN_KEY_REPLAY && !given->reopens)
@@ -53,6 +56,7 @@ static void confirm(settling *work, const again_key_info *info)
 {
     const invocation *given = work->given;
     const char *deed = work->completes ? "completed" : "released";
+    audit_settlement(info, work->completes ? &given->code : NULL);
     if (!given->as_json) {
         printf("%s ", deed);
         put_plain_text(stdout, info->key, strlen(info->key));
@@ -66,7 +70,7 @@ static void confirm(settling *work, const again_key_info *info)
             printf(",\"scope\":");
             put_json_text(stdout, info->scope, strlen(info->scope));
         }
-        printf("}%s", given->reads_stdin ? "" : "\n");
+        printf(",\"fence\":%" PRIu64 "}%s", info->fence, given->reads_stdin ? "" : "\n");
     }
     work->settled++;
     /* If the run is interrupted, its output still says how far it came. */
@@ -78,13 +82,16 @@ static void confirm(settling *work, const again_key_info *info)
     work->has_warned = true;
 }
 
-static failure settle_key(settling *work, const char *scope, const char *key)
+static failure settle_key(settling *work, const key_line *line)
 {
     located found;
-    failure failed = locate(work->given->keys, scope, key, &found);
+    key_choice choice = line->choice;
+    if (!choice.scope)
+        choice.scope = work->given->scope;
+    failure failed = locate(work->given->keys, choice, &found);
     if (failed.status)
         return failed;
-    const char *why = refusal(work->given, &found);
+    const char *why = refusal(work->given, line, &found);
     failed =
         why ? (failure){EXIT_REFUSED, why} : failure_of(work->given->keys, change(work, &found));
     if (!failed.status)
@@ -100,13 +107,13 @@ static int settle_line(settling *work, const key_line *line, size_t number)
         say("line %zu: %s", number, line->mistake);
         return EXIT_TROUBLE;
     }
-    const char *only = work->given->scope;
-    failure failed = only && line->scope && strcmp(only, line->scope) != 0
+    const char *only = work->given->scope, *scope = line->choice.scope;
+    failure failed = only && scope && strcmp(only, scope) != 0
                          ? (failure){EXIT_REFUSED, "that key is not in the scope of --scope"}
-                         : settle_key(work, line->scope ? line->scope : only, line->key);
+                         : settle_key(work, line);
     if (failed.status) {
         fprintf(stderr, "%s: line %zu: '", program_name, number);
-        put_plain_text(stderr, line->key, strlen(line->key));
+        put_plain_text(stderr, line->choice.key, strlen(line->choice.key));
         fprintf(stderr, "': ");
         put_plain_text(stderr, failed.why, strlen(failed.why));
         fprintf(stderr, "\n");
@@ -136,7 +143,8 @@ static void settle(const invocation *given, bool completes)
 {
     settling work = {.given = given, .completes = completes};
     if (!given->reads_stdin) {
-        exit_on_failure(settle_key(&work, given->scope, given->operand));
+        key_line line = {.choice = {.key = given->operand, .fence = given->fence}};
+        exit_on_failure(settle_key(&work, &line));
         return;
     }
     int status = settle_lines(&work);

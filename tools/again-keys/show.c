@@ -1,5 +1,6 @@
 #include "show.h"
 
+#include "headers.h"
 #include "json.h"
 #include "reply_record.h"
 #include "request_note.h"
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *state_name(int state)
+const char *show_state_name(int state)
 {
     if (state == AGAIN_KEY_REPLAY)
         return "completed";
@@ -24,23 +25,48 @@ static void put_base64(again_bytes bytes)
     free(text);
 }
 
-static void put_member(const char *name, again_bytes text)
+void show_json_member(FILE *out, const char *name, const char *text)
 {
-    if (text.size == 0)
+    if (!text || !*text)
         return;
-    printf(",\"%s\":", name);
-    put_json_text(stdout, text.data, text.size);
+    fprintf(out, ",\"%s\":", name);
+    put_json_text(out, text, strlen(text));
 }
 
-static void put_note_as_json(const char *note)
+void show_note_as_json(FILE *out, const char *note)
 {
     request_note request;
-    put_member("note", (again_bytes){note, strlen(note)});
-    if (!request_note_read(note, &request))
-        return;
-    put_member("method", request.method);
-    put_member("path", request.path);
-    put_member("request_id", request.id);
+    request_note_read(note, &request);
+    show_json_member(out, "note", note);
+    show_json_member(out, "method", request.method);
+    show_json_member(out, "path", request.path);
+    show_json_member(out, "request_id", request.id);
+    show_json_member(out, "trace_id", request.trace);
+    show_json_member(out, "scope_name", request.scope_name);
+}
+
+static void put_result_members(again_bytes result)
+{
+    printf(",\"result\":");
+    put_json_text(stdout, result.data, result.size);
+    if (!is_utf8(result.data, result.size))
+        put_base64(result);
+}
+
+/* Nobody can tell where the cookies are in a damaged reply, so none of it is shown. */
+static void put_result_as_json(const again_key_info *info, again_bytes result)
+{
+    reply_record record;
+    bool is_whole = reply_record_read(result, &record);
+    if (!is_whole && is_proxy_key(info, &result)) {
+        printf(",\"result_damaged\":true");
+    } else if (is_whole && record.cookies.size > 0) {
+        headers copy = {0};
+        put_result_members(headers_copy_without_cookies(&copy, record));
+        free(copy.record);
+    } else {
+        put_result_members(result);
+    }
 }
 
 void show_as_json(const again_key_info *info, const again_bytes *result)
@@ -50,19 +76,17 @@ void show_as_json(const again_key_info *info, const again_bytes *result)
     printf(",\"key\":");
     put_json_text(stdout, info->key, strlen(info->key));
     printf(",\"state\":\"%s\",\"fence\":%" PRIu64 ",\"claimed_at\":\"%s\",\"expires_at\":\"%s\"",
-           state_name(info->state), info->fence, timestamp_text(info->claimed_at).text,
+           show_state_name(info->state), info->fence, timestamp_text(info->claimed_at).text,
            timestamp_text(info->expires_at).text);
-    put_note_as_json(info->note);
+    show_json_member(stdout, "cause", info->cause);
+    show_note_as_json(stdout, info->note);
     if (info->state == AGAIN_KEY_REPLAY)
-        printf(",\"code\":%" PRId32, info->code);
+        printf(",\"code\":%" PRId32 ",\"result_kept\":%s", info->code,
+               info->result_size >= 0 ? "true" : "false");
     if (info->result_size >= 0)
         printf(",\"result_size\":%" PRId64, info->result_size);
-    if (result) {
-        printf(",\"result\":");
-        put_json_text(stdout, result->data, result->size);
-        if (!is_utf8(result->data, result->size))
-            put_base64(*result);
-    }
+    if (result)
+        put_result_as_json(info, *result);
     printf("}");
 }
 
@@ -73,13 +97,10 @@ static void put_name(const char *before, const char *name, const char *after)
     printf("%s", after);
 }
 
-static void put_part(const char *before, again_bytes part, const char *after)
+static void put_part(const char *before, const char *part, const char *after)
 {
-    if (part.size == 0)
-        return;
-    printf("%s", before);
-    put_plain_text(stdout, part.data, part.size);
-    printf("%s", after);
+    if (*part)
+        put_name(before, part, after);
 }
 
 static void put_note_in_full(const char *note)
@@ -89,6 +110,8 @@ static void put_note_in_full(const char *note)
         put_part("method:   ", request.method, "\n");
         put_part("path:     ", request.path, "\n");
         put_part("request:  ", request.id, "\n");
+        put_part("trace:    ", request.trace, "\n");
+        put_part("caller:   ", request.scope_name, "\n");
     } else if (*note) {
         put_name("note:     ", note, "\n");
     }
@@ -119,30 +142,34 @@ void show_in_full(const again_key_info *info, const again_bytes *result)
     put_name("key:      ", info->key, "\n");
     put_name("scope:    ", info->scope, "\n");
     put_note_in_full(info->note);
-    printf("state:    %s\nfence:    %" PRIu64 "\nclaimed:  %s\n", state_name(info->state),
+    printf("state:    %s\nfence:    %" PRIu64 "\nclaimed:  %s\n", show_state_name(info->state),
            info->fence, timestamp_text(info->claimed_at).text);
     if (info->state != AGAIN_KEY_REPLAY) {
+        put_part("cause:    ", info->cause, "\n");
         printf("lease:    until %s\n", timestamp_text(info->expires_at).text);
         return;
     }
     printf("expires:  %s\ncode:     %" PRId32 "\n", timestamp_text(info->expires_at).text,
            info->code);
     reply_record record;
-    if (result && is_proxy_key(info, result) && reply_record_read(*result, &record)) {
-        put_as_http(info->code, &record);
-        return;
-    }
-    printf("result:   %s", result ? "" : "(not kept)");
-    if (result)
+    if (!result) {
+        puts("result:   (not kept: it has expired, or there was none)");
+    } else if (!is_proxy_key(info, result)) {
+        printf("result:   ");
         put_plain_text(stdout, result->data, result->size);
-    printf("\n");
+        printf("\n");
+    } else if (reply_record_read(*result, &record)) {
+        put_as_http(info->code, &record);
+    } else {
+        puts("result:   (a damaged reply)");
+    }
 }
 
 static const char heading_start[] = "STATE      CLAIMED                   SCOPE\tKEY";
 
 void show_heading(void)
 {
-    printf("%s\tMETHOD\tPATH\tREQUEST-ID\n", heading_start);
+    printf("%s\tMETHOD\tPATH\tREQUEST-ID\tDETAILS\n", heading_start);
 }
 
 bool show_is_heading(const char *line)
@@ -150,20 +177,40 @@ bool show_is_heading(const char *line)
     return strncmp(line, heading_start, strlen(heading_start)) == 0;
 }
 
+enum { ROW_PREFIX_ROOM = 64 };
+
+static void write_row_prefix(char prefix[ROW_PREFIX_ROOM], const again_key_info *info)
+{
+    snprintf(prefix, ROW_PREFIX_ROOM, "%-9s  %s  ", show_state_name(info->state),
+             timestamp_text(info->claimed_at).text);
+}
+
+/* Scripts count the first five columns, so those are there even when empty. The rest have labels.
+ */
 void show_as_row(const again_key_info *info)
 {
+    char prefix[ROW_PREFIX_ROOM];
     request_note request;
-    printf("%-9s  %s  ", state_name(info->state), timestamp_text(info->claimed_at).text);
-    put_name("", info->scope, "\t");
-    put_name("", info->key, "");
-    if (request_note_read(info->note, &request)) {
-        put_part("\t", request.method, "");
-        put_part("\t", request.path, "");
-        put_part("\t", request.id, "");
-    } else if (*info->note) {
-        put_name("\t", info->note, "");
-    }
+    write_row_prefix(prefix, info);
+    put_name(prefix, info->scope, "\t");
+    put_name("", info->key, "\t");
+    put_name("", request_note_read(info->note, &request) ? request.method : info->note, "\t");
+    put_name("", request.path, "\t");
+    put_name("", request.id, "\t");
+    printf(ROW_FENCE_LABEL "%" PRIu64, info->fence);
+    put_part("\t" ROW_CAUSE_LABEL, info->cause, "");
+    if (info->state == AGAIN_KEY_REPLAY && info->result_size < 0)
+        printf("\tresult=not-kept");
+    put_part("\ttrace=", request.trace, "");
+    put_part("\tcaller=", request.scope_name, "");
     printf("\n");
+}
+
+bool show_row_prefix_fits(const char *row, const again_key_info *info)
+{
+    char prefix[ROW_PREFIX_ROOM];
+    write_row_prefix(prefix, info);
+    return strncmp(row, prefix, strlen(prefix)) == 0;
 }
 
 size_t show_row_prefix_size(const char *line)

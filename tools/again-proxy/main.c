@@ -11,6 +11,7 @@
 #include "observe/admin.h"
 #include "observe/endpoint_metrics.h"
 #include "runtime/listener.h"
+#include "secret_arguments.h"
 #include "upstream/prober.h"
 
 #include <malloc.h>
@@ -247,6 +248,7 @@ int main(int argc, char **argv)
 {
     /* It is static because its loop still watches the signals while the process exits. */
     static proxy self;
+    argv = hide_secret_arguments(argc, argv);
     reserve_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a write then fails, as on a full disk */

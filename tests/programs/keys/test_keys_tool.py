@@ -2,13 +2,20 @@
 import base64
 import json
 import os
+import pwd
+import re
+import subprocess
+import time
 import uuid
+from datetime import datetime
 from errno import ESTALE
+from pathlib import Path
 
 import pytest
 from scripted import close, reply
+from servers import free_port
 from stores import ACQUIRED, REPLAY
-from support import BUILD, ROOT, output_of, run
+from support import BUILD, ROOT, output_of, run, text_of
 
 TOOL = BUILD / "bin/again-keys"
 ODD = 'é\033[2J\n\x9b\udcff"'
@@ -23,7 +30,7 @@ def holder(store, monkeypatch):
     """A process with a claim on "doubt", in a store with a key in each state."""
     monkeypatch.setenv("AGAIN_STORE", store.place)
     with store.driver() as driver:
-        driver(do="run", key="old", verdict=1), store.pass_time(86400)
+        driver(do="run", key="old", verdict=1), store.pass_time(30 * 86400)
         driver(do="run", key="done", verdict=1, code=201, result=ODD)
         driver(do="claim", key="busy")
         driver(do="claim", key="doubt"), driver(do="abandon")
@@ -114,6 +121,11 @@ def test_a_long_list_is_whole(holder, store):
         (["--store", "x", "complete", "k", "--header", "A B: c"], "name"),
         (["--store", "x", "complete", "k", "--header", "A: b\r\nC: d"], "control"),
         (["--store", "x", "complete", "k", "--header", "set-cookie: hunter2"], "credentials"),
+        (["--store", "x", "release", "--stdin", "--fence", "1"], "no --fence"),
+        (["--store", "x", "release", "k", "--fence", "0"], "whole number"),
+        (["--store", "x", "release", "--stdin", "--cause", "503"], "does not apply"),
+        (["--store", "x", "list", "--cause", "503,"], "--cause needs"),
+        (["--store", "x", "list", "--since", "1h", "--until", "2h"], "later than"),
         (["--store", "x", "complete", "k", "--header", "Content-Length: 1"], "itself"),
         (["--store", "x", "complete", "k", "--header", " VIA : 1.1 x"], "upstream"),
     ],
@@ -227,22 +239,11 @@ def old_store(store, monkeypatch):
     return store
 
 
-def test_only_create_upgrades_a_store_of_0_1(old_store):
-    def widths():
-        return {len(row) for row in old_store.sql("SELECT * FROM again_keys")}
-
-    before = answer("list")
-    assert before and widths() == {9}
-    done = run(TOOL, "create")
-    assert (done.returncode, done.stderr, widths()) == (0, "", {13})
-    assert answer("list") == before
-
-
-def test_the_stores_warning_is_printed_apart_from_the_answer(old_store):
-    old_store.sql("ALTER TABLE again_keys ADD COLUMN token integer")  # in the upgrade's way
-    done = run(TOOL, "--json", "create")
-    assert "warning: the store could not be upgraded" in done.stderr
-    assert "grants" in json.loads(done.stdout)
+def test_any_command_migrates_a_store_of_0_1(old_store):
+    assert [one["cause"] for one in answer("list", "--in-doubt")] == ["unknown"]
+    assert old_store.sql("SELECT count(cause) FROM again_keys")[0][0] > 0
+    output_of(TOOL, "release", "--stdin", input=output_of(TOOL, "list", "--cause", "unknown"))
+    assert answer("list", "--in-doubt") == []
 
 
 def test_the_grants_that_create_prints_are_enough(postgres_store):
@@ -262,7 +263,8 @@ def test_a_proxys_key_names_its_request_and_takes_only_a_status(server, front):
     (listed,) = answer("list")
     assert (listed["method"], listed["path"], listed["request_id"]) == ("POST", "/orders", "ab\\")
     rows = output_of(TOOL, "list", "--in-doubt")
-    assert rows.endswith("\tk\tPOST\t/orders\tab\\x5c\n")
+    assert rows.endswith(f"\tk\tPOST\t/orders\tab\\x5c\tfence={listed['fence']}\tcause=reset\n")
+    assert "\ncause:    reset\n" in output_of(TOOL, "show", "k")
     assert "method:   POST\npath:     /orders\nrequest:  ab\\x5c\n" in output_of(TOOL, "show", "k")
     done = run(TOOL, "complete", "k", "--code", 4020)
     assert done.returncode == 1 and "HTTP status" in done.stderr
@@ -281,3 +283,240 @@ def test_a_backup_of_a_store_in_use_is_whole_and_overwrites_nothing(sqlite_store
     assert done.returncode == 2 and "exists" in done.stderr
     assert [one["key"] for one in answer("--store", "copy.db", "list")] == ["k"]
     assert answer("--store", "copy.db", "show", "k")["result"] == "kept"
+
+
+def listed_keys(*filters):
+    return [one["key"] for one in answer("list", *filters)]
+
+
+def test_keys_are_listed_by_the_cause_of_their_doubt(holder, store):
+    store.pass_time(60)
+    assert {one["key"]: one.get("cause") for one in answer("list")} == {
+        "busy": "lease",
+        "done": None,
+        "doubt": "abandoned",
+    }
+    assert listed_keys("--cause", " Lease ") == ["busy"]
+    assert listed_keys("--cause", "503, abandoned", "--cause", "lease") == ["busy", "doubt"]
+    assert listed_keys("--cause", "503") == []
+
+
+@pytest.fixture
+def dated(sqlite_store, monkeypatch):
+    """Makes a key that was claimed at the given time."""
+    monkeypatch.setenv("AGAIN_STORE", sqlite_store.place)
+    monkeypatch.setenv("TZ", "UTC")
+
+    def make(key, seconds):
+        with sqlite_store.driver() as driver:
+            doubt(driver, key)
+        newest = "fence = (SELECT max(fence) FROM again_keys)"
+        sqlite_store.sql(f"UPDATE again_keys SET claimed = {round(seconds * 1e6)} WHERE {newest}")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "2024-02-29T14:05:00.000Z",
+        " 2024-02-29 14:05\r\n",
+        "2024/2/29 2:05 pm utc",
+        "2024-02-29t15:05:00+01:00",
+        "2024-02-29 08:35 -0530",
+        "2024-03-01 01:05+11",
+    ],
+)
+def test_a_time_is_read_as_people_write_it_and_counts_as_inside(dated, written):
+    moment = datetime.fromisoformat("2024-02-29T14:05+00:00").timestamp()
+    for key, offset in [("a", -0.0005), ("b", 0.0005), ("c", 0.0015)]:
+        dated(key, moment + offset)
+    assert listed_keys("--since", written) == ["b", "c"]
+    assert listed_keys("--until", written) == ["a", "b"]
+
+
+def test_a_time_may_be_a_duration_ago_or_a_date_or_earlier_today(dated):
+    dated("a", 86400), dated("b", time.time() - 7200), dated("c", time.time() - 60)
+    assert listed_keys("--since", "90m") == listed_keys("--since", " 1h30m AGO") == ["c"]
+    assert listed_keys("--since", "1970-01-03", "--until", "1h") == ["b"]
+    assert listed_keys("--since", "1970-01-02", "--until", "now") == ["a", "b", "c"]
+    assert listed_keys("--since", f"00:00{zone_at_noon()}") == ["b", "c"]
+
+
+def zone_at_noon():
+    return f"{12 - time.gmtime().tm_hour:+03}:00"
+
+
+@pytest.mark.parametrize(
+    "option, written, cause",
+    [
+        ("--since", "2024-02-29 14:05", "local time or UTC"),
+        ("--since", "2024-02-29 14:05 IST", "+01:00"),
+        ("--since", "03/04/2024", "year first"),
+        ("--since", "30", "its unit"),
+        ("--since", "unlimited", "its unit"),
+        ("--since", "", "its unit"),
+        ("--since", "2023-02-29 10:00Z", "no such date"),
+        ("--since", "2024-02-29 10:60Z", "no such date"),
+        ("--since", "9999-01-01 10:00Z", "no such date"),
+        ("--since", "23:00{zone}", "add the date"),
+        ("--until", "2024-02-29Z", "start or the end"),
+    ],
+)
+def test_a_time_that_is_wrong_or_has_two_meanings_is_refused(monkeypatch, option, written, cause):
+    monkeypatch.setenv("TZ", "CET-1")
+    done = run(TOOL, "--store", "x", "list", option, written.format(zone=zone_at_noon()))
+    assert done.returncode == 2 and cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    "note, parts",
+    [
+        ("POST /a%20b", {}),
+        ("POST /a%20b x%20%3D%25 trace=0af7", {"request_id": "x =%", "trace_id": "0af7"}),
+        ("POST /a%20b scope=Zo%C3%AB%09%00", {"scope_name": "Zoë\t%00"}),
+        ("POST /a%20b fence=999", {"request_id": "fence=999"}),
+        ("POST /a%20b an old%20id", {"request_id": "an old%20id"}),
+    ],
+)
+def test_the_parts_of_a_note_are_shown_and_never_mistaken_for_others(holder, note, parts):
+    holder(do="claim", key="noted", note=note), holder(do="abandon")
+    shown, names = answer("show", "noted"), ("request_id", "trace_id", "scope_name")
+    assert {name: shown[name] for name in names if name in shown} == parts
+    row = output_of(TOOL, "list").splitlines()[-1]
+    assert row.split("\t")[1:5] == ["noted", "POST", "/a%20b", parts.get("request_id", "")]
+    for part in parts.values():
+        assert part.replace("\t", r"\x09") in row
+        assert part.replace("\t", r"\x09") in output_of(TOOL, "show", "noted")
+    assert output_of(TOOL, "release", "--stdin", input=row) == "released noted\n"
+
+
+def test_settling_writes_an_audit_line_with_no_secret(holder, monkeypatch):
+    monkeypatch.setenv("SUDO_USER", 'eve"\n')
+    fence = holder(do="claim", key=ODD, note="POST /orders r1").fence
+    holder(do="abandon")
+    began = time.time()
+    done = run(TOOL, "complete", ODD, "--code", 201, "--result", "hunter2", "--header", "A:hunter2")
+    (line,) = done.stderr.splitlines()
+    told = json.loads(line)
+    assert began - 0.001 <= datetime.fromisoformat(told.pop("time")).timestamp() <= time.time()
+    assert told.pop("claimed_at") and told == {
+        "uid": os.getuid(),
+        "user": pwd.getpwuid(os.getuid()).pw_name,
+        "sudo_user": 'eve"\n',
+        "action": "complete",
+        "code": 201,
+        "scope": "s",
+        "key": ODD.replace("\udcff", "\xff"),
+        "fence": fence,
+        "former_state": "in-doubt",
+        "cause": "abandoned",
+        "note": "POST /orders r1",
+        "method": "POST",
+        "path": "/orders",
+        "request_id": "r1",
+    }
+    told = json.loads(run(TOOL, "release", "done", "--reopen").stderr)
+    assert (told["action"], told["former_state"]) == ("release", "completed")
+
+
+def test_settling_stops_when_the_audit_log_is_full(holder):
+    doubt(holder, "next")
+    with open("/dev/full", "w") as full:
+        assert run(TOOL, "release", "--stdin", input="doubt\nnext", stderr=full).returncode == 2
+    assert listed_keys("--in-doubt") == ["next"]
+
+
+@pytest.mark.parametrize("steps", ["complete", "renew lapse", "release claim abandon"])
+def test_a_row_does_not_settle_a_record_that_changed_after_it_was_listed(holder, store, steps):
+    rows = output_of(TOOL, "list", "--in-doubt")
+    for step in steps.split():
+        store.pass_time(60) if step == "lapse" else holder(do=step, key="doubt")
+    before = answer("list")
+    done = run(TOOL, "release", "--stdin", "--reopen", input=rows)
+    assert done.returncode == 1 and "changed since it was listed" in done.stderr
+    assert answer("list") == before
+
+
+def test_a_key_outlives_its_result_for_as_long_as_it_is_told(holder, store):
+    output_of(TOOL, "complete", "doubt", "--result", "r", "--retention", "1h", "--keep-keys", "2h")
+    assert answer("show", "doubt")["result_kept"]
+    store.pass_time(3601)
+    shown = answer("show", "doubt")
+    assert (shown["state"], shown["result_kept"], "result" in shown) == ("completed", False, False)
+    assert "expired" in output_of(TOOL, "show", "doubt")
+    assert output_of(TOOL, "list").endswith("\tresult=not-kept\n")
+    store.pass_time(3600)
+    assert "no such key" in run(TOOL, "show", "doubt").stderr
+
+
+def test_callers_who_share_a_key_are_settled_apart(server, front):
+    server.script(close, reply(503), close, reply(201))
+    tenants = [{"body": name.encode(), "headers": {"Api-Key": name}} for name in "abc"]
+    for tenant in tenants:
+        front.post("1", **tenant)
+    for command in ("show", "release", "complete"):
+        done = run(TOOL, command, "1", "--scope", "anonymous")
+        assert done.returncode == 1 and "several callers" in done.stderr
+    first = min(one["fence"] for one in answer("list"))
+    assert answer("show", "1", "--fence", first)["cause"] == "reset"
+    output_of(TOOL, "complete", "1", "--fence", first, "--code", 202)
+    assert run(TOOL, "release", "1", "--fence", first, "--reopen").returncode == 1
+    output_of(TOOL, "release", "--stdin", input=output_of(TOOL, "list", "--cause", 503))
+    assert [front.post("1", **tenant).status for tenant in tenants[1:]] == [201, 409]
+    assert sorted(one.get("code", 0) for one in answer("list")) == [0, 201, 202]
+
+
+def test_cookies_are_never_shown_even_encrypted(server, front, store):
+    server.script(reply(201, b"body", {"Set-Cookie": "session=hunter2"}))
+    front.post("k")
+    assert front.post("k").headers["Set-Cookie"] == "session=hunter2"
+    stored = bytes(store.sql("SELECT result FROM again_keys")[0][0])
+    head = stored[: stored.index(b"\0\0\0") + 3]
+    assert len(stored) > len(head) + len("session=hunter2")
+    assert answer("show", "k")["result"].encode() == head + bytes(4) + b"body"
+    assert re.search(r"\n\nHTTP/1.1 201\n([\w-]+: .*\n)*\nbody\n$", output_of(TOOL, "show", "k"))
+    store.sql(f"UPDATE again_keys SET result = substr(result, 1, {len(stored) - 8})")
+    assert "result" not in answer("show", "k")
+    assert output_of(TOOL, "show", "k").endswith("(a damaged reply)\n")
+
+
+def test_the_runbooks_recipe_for_an_incident_works_as_written(server, front, monkeypatch):
+    server.script(reply(502), reply(503), close, reply(503), reply(201))
+    for key, target in zip("abcd", ["/refunds"] * 3 + ["/orders"]):
+        front.post(key, target=target)
+    monkeypatch.setenv("PATH", f"{BUILD}/bin:{os.environ['PATH']}")
+    page = (ROOT / "docs/runbook.md").read_text()
+    recipe = page.split("## Settling an incident's keys")[1].split("\n## ")[0]
+    left = output_of("bash", "-ec", "\n".join(re.findall(r"(?m)^ {7}(.+)", recipe)))
+    assert re.findall(r"\t(\w)\tPOST", left) == ["c", "d"]
+    assert [json.loads(line)["key"] for line in text_of("audit.log").splitlines()] == ["a", "b"]
+    assert front.post("a", target="/refunds").status == 201
+
+
+SPELLINGS = [
+    lambda uri: ["--store", uri.replace("@", ":hunter2@")],
+    lambda uri: ["--store=" + uri.replace("@", ":hunter2@")],
+    lambda uri: ["--sto", re.sub(r"//(\w+)@([^?]*)\??", r"//\2?user=\1&pass%77ord=hunter2&", uri)],
+    lambda uri: ["--store", uri + ("&" if "?" in uri else "?") + "password=hunter2"],
+]
+
+
+def arguments_of(process):
+    return Path(f"/proc/{process.pid}/cmdline").read_text()
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+def test_a_password_does_not_stay_in_the_process_list(postgres_store, proxy, spell):
+    flags = spell(postgres_store.place)
+    fleet = f"redis://:hunter2@127.0.0.1:{free_port()}"
+    front = proxy(*flags, "--fleet", fleet, "--fleet-name", "shop")
+    front.reload()
+    assert front.post("k").status == 200
+    assert "--fleet\0redis://" in arguments_of(front.process)
+    assert "hunter2" not in arguments_of(front.process)
+    command = [TOOL, *flags, "release", "--reopen", "--stdin"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
+        tool.stdin.write(b"\n" * (1 << 20))  # more than a pipe holds, so the tool is reading
+        assert "--stdin" in arguments_of(tool) and "hunter2" not in arguments_of(tool)
+        assert tool.communicate(b"k\n", timeout=30)[0] == b"released k\n"
