@@ -1,10 +1,9 @@
-"""Builds the programs in 0.1/, which were written from that release's docs."""
+"""Builds the programs in 0.1/ and 0.2/, which were written from those releases' docs."""
 from pathlib import Path
 
 from support import BUILD, CC, output_of
 
-SOURCES = Path(__file__).parent / "0.1"
-FIXTURES = Path(__file__).parent / "fixtures/0.1"
+HERE = Path(__file__).parent
 LIBRARIES = ["again-curl", "again-keys-postgres", "again-keys-sqlite", "again-keys", "again"]
 
 
@@ -20,7 +19,7 @@ class Programs:
             others = output_of("pkg-config", "--cflags", "--libs", "libcurl", "sqlite3", "libpq")
             # An RPATH, unlike a RUNPATH, also finds the libraries that ours need.
             linking = [f"-Wl,-z,now,--disable-new-dtags,-rpath,{BUILD}/lib", *others.split()]
-            source = SOURCES / f"{name}.c"
+            (source,) = HERE.glob(f"0.*/{name}.c")
             output_of(*CC, *flags, f"-I{self.headers}", source, *ours, *linking, "-o", program)
         return program
 

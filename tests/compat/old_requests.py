@@ -1,4 +1,6 @@
-"""The keyed requests that again-proxy 0.1 was sent, and what its upstream answered."""
+"""The keyed requests that again-proxy 0.1 and 0.2 were sent, and what the upstream answered."""
+import json
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass, field
 
 from proxied import MIB
@@ -6,6 +8,11 @@ from proxied import MIB
 REPLY_HEADERS = [("Content-Type", "a/b"), ("Location", "/orders/1"), ("X-Tag", "1"), ("X-Tag", "2")]
 FORM = b'--cut\r\nContent-Disposition: form-data; name="item"\r\n\r\norder\r\n--cut--\r\n'
 JWT = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0."
+
+
+def bearer(**claims):
+    payload = urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=")
+    return {"Authorization": f"Bearer eyJhbGciOiJub25lIn0.{payload}.c2ln"}
 
 
 @dataclass
@@ -18,10 +25,12 @@ class Keyed:
     content_type: str = "text/plain"
     body: bytes = b"order"
     status: int = 201
+    other_flags: tuple = ()
 
     @property
     def flags(self):
-        return [word for name in self.scope_headers for word in ("--scope-header", name)]
+        named = [word for name in self.scope_headers for word in ("--scope-header", name)]
+        return (*named, *self.other_flags)
 
     @property
     def reply_body(self):
@@ -53,3 +62,30 @@ ANSWERED = [
 NOT_KEPT = Keyed("not-kept")
 IN_DOUBT = Keyed("in-doubt")
 SETTLED = Keyed("settled", {"Authorization": "Bearer 1"})
+
+# Only 0.2 was sent these.
+BY_COOKIE, BY_CLAIM = ("--scope-cookie", "session"), ("--scope-claim", "sub")
+TOKEN, NEW_TOKEN = (bearer(iss="shop", sub="ada", exp=end) for end in (1, 2))
+COOKIE = Keyed("scope-cookie", {"Cookie": "session=1; theme=dark"}, other_flags=BY_COOKIE)
+CLAIM = Keyed("scope-claim", TOKEN, other_flags=BY_CLAIM)
+SOME_SOURCES = Keyed("some-sources", {"X-Team": "2", **TOKEN}, ("X-User", "X-Team"))
+CLAIM_IN_DOUBT = Keyed("claim-in-doubt", TOKEN, other_flags=BY_CLAIM)
+ANSWERED_BY = {
+    "0.1": ANSWERED,
+    "0.2": [
+        *ANSWERED,
+        COOKIE,
+        CLAIM,
+        SOME_SOURCES,
+        Keyed("jwt-with-issuer", TOKEN),
+        Keyed("no-source", {"Authorization": "Bearer 1"}, ("X-User",)),
+        Keyed("no-source-anonymous", {}, ("X-User",)),
+        Keyed("no-claim", {"Authorization": "Bearer 1"}, other_flags=BY_CLAIM),
+        Keyed(
+            "every-source",
+            {"X-User": "1", "Cookie": "session=1", **TOKEN},
+            ("X-User",),
+            other_flags=BY_COOKIE + BY_CLAIM,
+        ),
+    ],
+}

@@ -1,27 +1,49 @@
-"""What 0.1 stored opens whole. write_fixtures.py says how each file was made."""
+"""What 0.1 and 0.2 stored opens whole. write_fixtures.py says how each file was made."""
 import json
 import shutil
 import sys
+import time
 from dataclasses import replace
 
 import pytest
-from old_programs import FIXTURES
-from old_requests import ANSWERED, IN_DOUBT, NOT_KEPT, REPLY_HEADERS, SETTLED
+from old_requests import (
+    ANSWERED,
+    ANSWERED_BY,
+    CLAIM,
+    CLAIM_IN_DOUBT,
+    COOKIE,
+    IN_DOUBT,
+    NEW_TOKEN,
+    NOT_KEPT,
+    REPLY_HEADERS,
+    SETTLED,
+    SOME_SOURCES,
+)
+from old_stores import FIXTURES, restore
+from scripted import reply
 from support import BUILD, again, output_of, runs, script
 
 little_endian = pytest.mark.skipif(
-    sys.byteorder != "little", reason="a budget file has the byte order of its host"
+    sys.byteorder != "little", reason="a budget or rate file has the byte order of its host"
 )
+TOOL = BUILD / "bin/again-keys"
+SETTINGS = sorted({(release, one.flags) for release, sent in ANSWERED_BY.items() for one in sent})
 
 
-def test_keys_in_every_state_open(programs, restore):
-    programs.run("stored_keys", "read", restore("keys"))
+def test_keys_in_every_state_open(programs, store, release):
+    programs.run("stored_keys", "read", restore(store, release, "keys").place)
 
 
-@pytest.mark.parametrize("flags", sorted({tuple(one.flags) for one in ANSWERED}), ids=" ".join)
-def test_replies_go_to_the_same_request_of_the_same_caller_only(server, proxy, restore, flags):
-    front = proxy("--store", restore("replies"), *flags)
-    for request in (one for one in ANSWERED if tuple(one.flags) == flags):
+def test_notes_credentials_and_tokens_still_count(programs, store):
+    programs.run("stored_details", "read", restore(store, "0.2", "details").place)
+
+
+@pytest.mark.parametrize("release, flags", SETTINGS, ids=lambda value: "".join(value))
+def test_replies_go_to_the_same_request_of_the_same_caller_only(
+    server, proxy, store, release, flags
+):
+    front = proxy("--store", restore(store, release, "replies").place, *flags)
+    for request in (one for one in ANSWERED_BY[release] if one.flags == flags):
         server.script(*server.steps)
         answer = request.send(front)
         assert (answer.status, answer.body) == (request.status, request.reply_body), request.key
@@ -39,8 +61,34 @@ def test_replies_go_to_the_same_request_of_the_same_caller_only(server, proxy, r
         assert len(server.seen) == 1
 
 
-def test_keys_without_a_stored_reply_do_not_run_again(server, proxy, restore):
-    front = proxy("--store", restore("replies"))
+@pytest.mark.parametrize("first", [CLAIM, SOME_SOURCES], ids=lambda first: first.key)
+def test_a_reply_that_was_tied_to_its_token_is_withheld_from_another(server, proxy, store, first):
+    front = proxy("--store", restore(store, "0.2", "replies").place, *first.flags)
+    refreshed = replace(first, credentials={**first.credentials, **NEW_TOKEN})
+    assert refreshed.send(front).problem == "already-done"
+    assert replace(refreshed, body=b"other").send(front).problem == "key-mismatch"
+    assert server.seen == []
+
+
+def test_a_repeat_may_differ_in_all_that_did_not_count_then(server, proxy, store):
+    front = proxy("--store", restore(store, "0.2", "replies").place, *COOKIE.flags)
+    sent = {one.key: one for one in ANSWERED}
+    form = sent["form"]
+    for repeat in (
+        replace(COOKIE, credentials={"Cookie": "theme=light; session=1", **NEW_TOKEN}),
+        replace(sent["api-key"], credentials={"X-API-Key": "1", "Cookie": "a=1", "X-New": "1"}),
+        replace(
+            form,
+            content_type=form.content_type.replace("cut", "anew"),
+            body=form.body.replace(b"--cut", b"--anew"),
+        ),
+    ):
+        assert repeat.send(front).body == repeat.reply_body
+    assert server.seen == []
+
+
+def test_keys_without_a_stored_reply_do_not_run_again(server, proxy, store, release):
+    front = proxy("--store", restore(store, release, "replies").place)
     assert NOT_KEPT.send(front).problem == "reply-not-kept"
     assert IN_DOUBT.send(front).problem == "key-in-doubt"
     settled = SETTLED.send(front)
@@ -48,24 +96,70 @@ def test_keys_without_a_stored_reply_do_not_run_again(server, proxy, restore):
     assert server.seen == []
 
 
-def test_an_old_doubt_can_be_found_and_settled(server, proxy, restore):
-    place = restore("replies")
-    tool = [BUILD / "bin/again-keys", "--store", place]
+def test_an_old_doubt_can_be_found_and_settled(server, proxy, store, release):
+    tool = [TOOL, "--store", restore(store, release, "replies").place]
     listed = json.loads(output_of(*tool, "--json", "list", "--in-doubt"))
-    assert [one["key"] for one in listed] == [IN_DOUBT.key]
+    assert {one["key"] for one in listed} - {CLAIM_IN_DOUBT.key} == {IN_DOUBT.key}
     output_of(*tool, "complete", IN_DOUBT.key, "--code", "202", "--result", "later")
-    answer = IN_DOUBT.send(proxy("--store", place))
+    answer = IN_DOUBT.send(proxy("--store", store.place))
     assert (answer.status, answer.body, server.seen) == (202, b"later", [])
 
 
+def test_an_old_doubt_that_is_released_runs_once(server, proxy, store, release):
+    front = proxy("--store", restore(store, release, "replies").place)
+    output_of(TOOL, "--store", store.place, "release", IN_DOUBT.key)
+    assert [IN_DOUBT.send(front).is_replay for _ in "ab"] == [False, True]
+    assert len(server.seen) == 1
+
+
+def test_an_old_doubt_is_taken_over_if_the_upstream_dedupes(server, proxy, store, release):
+    server.script(reply(201, b"at last"))
+    front = proxy("--store", restore(store, release, "replies").place, "--upstream-dedupes")
+    assert [IN_DOUBT.send(front).body for _ in "ab"] == [b"at last"] * 2
+    assert len(server.seen) == 1
+
+
+def test_an_old_doubt_holds_for_a_refreshed_token_and_its_settled_reply_is_withheld(
+    server, proxy, store
+):
+    front = proxy("--store", restore(store, "0.2", "replies").place, *CLAIM_IN_DOUBT.flags)
+    refreshed = replace(CLAIM_IN_DOUBT, credentials=NEW_TOKEN)
+    assert refreshed.send(front).problem == "key-in-doubt"
+    settling = ["complete", CLAIM_IN_DOUBT.key, "--code", "202", "--result", "later"]
+    output_of(TOOL, "--store", store.place, *settling)
+    assert refreshed.send(front).problem == "already-done"
+    assert (CLAIM_IN_DOUBT.send(front).body, server.seen) == (b"later", [])
+
+
+def test_old_records_expire_when_they_would_have_and_a_doubt_never(server, proxy, store, release):
+    ((last,),) = restore(store, release, "replies").sql("SELECT max(expires) FROM again_keys")
+    store.pass_time(int(last / 1e6 - time.time()) - 600)
+    front = proxy("--store", store.place)
+    assert SETTLED.send(front).is_replay and NOT_KEPT.send(front).problem == "reply-not-kept"
+
+    store.pass_time(660)
+    for request in SETTLED, NOT_KEPT:
+        assert not request.send(front).is_replay
+    assert len(server.seen) == 2
+    output_of(TOOL, "--store", store.place, "purge")
+    assert store.sql("SELECT DISTINCT state FROM again_keys WHERE caller IS NULL") == [(0,)]
+    assert IN_DOUBT.send(front).problem == "key-in-doubt"
+
+
 @little_endian
-def test_a_budget_file_keeps_its_settings_and_its_debt(programs):
-    shutil.copyfile(FIXTURES / "library.budget", "budget")
+def test_a_budget_file_keeps_its_settings_and_its_debt(programs, release):
+    shutil.copyfile(FIXTURES / release / "library.budget", "budget")
     programs.run("stored_budget", "read", "budget")
 
 
 @little_endian
-def test_the_command_spends_what_is_left_of_an_old_budget():
-    shutil.copyfile(FIXTURES / "command.budget", "budget")
+def test_the_command_spends_what_is_left_of_an_old_budget(release):
+    shutil.copyfile(FIXTURES / release / "command.budget", "budget")
     again("--budget", "./budget", "--attempts", "20", *script("false"))
     assert runs() == 1 + (10 - 6)  # a first attempt, and the reserve less the debt
+
+
+@little_endian
+def test_a_rate_file_keeps_its_settings_and_what_is_left_of_its_burst(programs):
+    shutil.copyfile(FIXTURES / "0.2/library.rate", "rate")
+    programs.run("stored_rate", "read", "rate")

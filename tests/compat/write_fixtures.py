@@ -1,6 +1,6 @@
-"""How fixtures/0.1 was made. Those files never change; this is their record, and a model.
+"""How each release's fixtures were made. They never change; this is their record, and a model.
 
-With AGAIN_BUILD naming a build of release 0.1, and scripts and tests/support on PYTHONPATH:
+With AGAIN_BUILD naming a build of that release, and scripts and tests/support on PYTHONPATH:
     write_fixtures.py NEW_DIRECTORY
 """
 import shutil
@@ -9,13 +9,14 @@ import tempfile
 from pathlib import Path
 
 from old_programs import Programs
-from old_requests import ANSWERED, IN_DOUBT, NOT_KEPT, REPLY_HEADERS, SETTLED
+from old_requests import ANSWERED_BY, CLAIM_IN_DOUBT, IN_DOUBT, NOT_KEPT, REPLY_HEADERS, SETTLED
 from proxied import MIB, Proxy
 from scripted import ScriptedServer, close, reply
 from servers import Postgres, postgres_program
 from stores import PostgresStore, SqliteStore
-from support import AGAIN, BUILD, again, output_of
+from support import AGAIN, BUILD, again, cmake_setting, output_of
 
+RELEASE = output_of(AGAIN, "--version").split()[1].rsplit(".", 1)[0]
 FOR_TWO_CENTURIES = ["--retention", f"{200 * 365 * 24}h"]
 
 
@@ -31,10 +32,12 @@ def send_through_proxy(place, request, step):
 
 def write_replies(place):
     headers = [*REPLY_HEADERS, ("Set-Cookie", "session=2")]
-    for request in ANSWERED:
+    for request in ANSWERED_BY[RELEASE]:
         send_through_proxy(place, request, reply(request.status, request.reply_body, headers))
     send_through_proxy(place, NOT_KEPT, reply(200, bytes(2 * MIB)))
     send_through_proxy(place, IN_DOUBT, close)
+    if RELEASE != "0.1":
+        send_through_proxy(place, CLAIM_IN_DOUBT, close)
     send_through_proxy(place, SETTLED, close)
     settling = ["complete", SETTLED.key, "--code", "201", "--result", "by hand"]
     output_of(BUILD / "bin/again-keys", "--store", place, *FOR_TWO_CENTURIES, *settling)
@@ -48,9 +51,9 @@ def dump(place):
 
 
 def main(into, scratch):
-    assert output_of(AGAIN, "--version") == "again 0.1.0\n"
     into.mkdir()
-    programs = Programs(scratch, BUILD.parent / "include", BUILD / "lib")
+    headers = Path(cmake_setting("CMAKE_HOME_DIRECTORY")) / "include"
+    programs = Programs(scratch, headers, BUILD / "lib")
     programs.run("stored_budget", "write", into / "library.budget")
     settings = ["--budget-policy", "percent=10,reserve=10,refill=unlimited,hold=off"]
     again("--budget", into / "command.budget", *settings, "--attempts", "7", "false")
@@ -58,8 +61,13 @@ def main(into, scratch):
     def write_keys(place):
         programs.run("stored_keys", "write", place)
 
+    writers = {"keys": write_keys, "replies": write_replies}
+    if RELEASE != "0.1":
+        programs.run("stored_rate", "write", into / "library.rate")
+        writers["details"] = lambda place: programs.run("stored_details", "write", place)
+
     with Postgres() as server:
-        for name, write in ("keys", write_keys), ("replies", write_replies):
+        for name, write in writers.items():
             sqlite, postgres = SqliteStore(scratch / f"{name}.sqlite"), PostgresStore(server)
             write(sqlite.place)
             write(postgres.place)

@@ -3,7 +3,8 @@
 #include "store.h"
 
 #define TWO_CENTURIES (AGAIN_SECONDS(86400) * 365 * 200)
-#define OTHER_SCOPE (&(again_key){.scope = "caf\xc3\xa9 '\\\xff", .key = "done"})
+#define OTHER_SCOPE                                                                                \
+    (&(again_key){.scope = "caf\xc3\xa9 '\\\xff", .key = "done", .request = BYTES("")})
 
 enum { CLAIMS_WRITTEN = 9 };
 
@@ -64,7 +65,8 @@ static void read_keys(const char *place)
     check_replay(keys, KEY("empty"), 204, BYTES(""));
     check_dropped(keys, KEY("too-large"), 200);
     check_dropped(keys, KEY("without-result"), 202);
-    check_state(AGAIN_KEY_MISMATCH, keys, &(again_key){.scope = "shop", .key = "done"});
+    check_state(AGAIN_KEY_MISMATCH, keys,
+                &(again_key){.scope = "shop", .key = "done", .request = BYTES("")});
     check_state(AGAIN_KEY_BUSY, keys, KEY("busy"));
     claim = claim_as(AGAIN_KEY_IN_DOUBT, keys, KEY("in-doubt"));
     CHECK(again_claim_take_over(claim) == 0 && again_claim_complete(claim, 1, BYTES("late")) == 0);
