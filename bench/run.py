@@ -9,6 +9,7 @@ import fleet
 import http_client
 import keys
 import library
+import migration
 import overload
 import proxy
 import rate
@@ -22,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "command": command.run,
     "http": http_client.run,
     "keys": keys.run,
+    "migration": migration.run,
     "proxy": proxy.run,
     "overload": overload.run,
     "rate": rate.run,

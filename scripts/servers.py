@@ -142,6 +142,12 @@ class Postgres:
         """As in a crash: no checkpoint, and no goodbye to its clients."""
         self.control("pg_ctl", "stop", "-m", "immediate")
 
+    def require_standby(self) -> None:
+        """Soon after this, each commit waits until a standby has it."""
+        with (self.folder / "data/postgresql.auto.conf").open("a") as settings:
+            settings.write("synchronous_standby_names = '*'\n")
+        self.control("pg_ctl", "reload")
+
     def promote(self) -> None:
         self.control("pg_ctl", "promote")
 

@@ -93,10 +93,60 @@ static int configure_session(postgres_store *store)
                                   store, &(again_pipeline){.send = send_session_settings});
 }
 
-int again_postgres_ensure_connection(postgres_store *store)
+/* In a store that was made anew, every key would run again. */
+int again_postgres_check_identity(postgres_store *store)
 {
-    if (!store->uri || is_usable(store->db))
-        return 0;
+    char ours[2 * SECRET_SIZE + 1], found[ERROR_TEXT_SIZE];
+    for (size_t i = 0; i < SECRET_SIZE; i++)
+        (void)snprintf(ours + 2 * i, 3, "%02x", store->keys.secret[i]);
+    int error =
+        again_postgres_query_text(store, "SELECT encode(secret, 'hex') FROM again_store", found);
+    if (error ? error != -EPROTO : strcmp(found, ours) == 0)
+        return error;
+    if (store->uri)
+        drop_connection(store);
+    return again_keys_private_fail(&store->keys, -EIO,
+                                   "PostgreSQL: the store was dropped or replaced while in use; "
+                                   "put it back, or restart to do without its keys");
+}
+
+/* A backend that waits for a synchronous standby does not notice that its client has left, so each
+ * further write would leave one more behind. Cancelling it would make its commit visible although
+ * it is not replicated. So we write nothing while one is stuck. It is found by its name, since a
+ * pooler hides process ids, and since it may be from before this process started. */
+static int send_search_for_stuck_commit(postgres_store *store, void *unused)
+{
+    (void)unused;
+    bool sent =
+        again_postgres_send_timeout(store,
+                                    "SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+                                    " AND datname = current_database() AND usename = session_user"
+                                    " AND application_name = current_setting('application_name')"
+                                    " AND xact_start < now() - $1::int * interval '1 ms'"
+                                    " AND current_setting('synchronous_commit') <> 'local'",
+                                    timeout_milliseconds(store));
+    return sent ? 1 : -1;
+}
+
+static void note_stuck_commit(void *store, int index, PGresult *result)
+{
+    (void)index;
+    ((postgres_store *)store)->lacks_standby = PQntuples(result) > 0;
+    PQclear(result);
+}
+
+/* A role that may not read pg_stat_activity can still use the store. */
+static int look_for_stuck_commit(postgres_store *store)
+{
+    again_pipeline search = {
+        .send = send_search_for_stuck_commit, .take = note_stuck_commit, .subject = store};
+    store->lacks_standby = false;
+    int error = again_postgres_run_pipeline(store, &search);
+    return was_refused_with(store, STATE_NO_PRIVILEGE) ? 0 : error;
+}
+
+static int connect_anew(postgres_store *store)
+{
     if (!is_well_formed(store->uri))
         return again_keys_private_fail(&store->keys, -EINVAL,
                                        "the PostgreSQL URI is malformed; write "
@@ -110,6 +160,19 @@ int again_postgres_ensure_connection(postgres_store *store)
                                       store->db ? PQerrorMessage(store->db) : "out of memory");
     if (!error)
         error = configure_session(store);
+    if (!error && store->is_open)
+        error = again_postgres_check_identity(store);
+    return error;
+}
+
+int again_postgres_ensure_connection(postgres_store *store)
+{
+    if (!store->uri)
+        return 0;
+    bool is_kept = is_usable(store->db);
+    int error = is_kept ? 0 : connect_anew(store);
+    if (!error && (!is_kept || store->lacks_standby))
+        error = look_for_stuck_commit(store);
     if (error)
         drop_connection(store);
     return error;

@@ -28,12 +28,27 @@ static void close_store(again_keys *keys)
     free(store->uri);
 }
 
+/* A connection can outlive its store, above all behind a pooler. */
+static int check(again_keys *keys)
+{
+    int error = again_postgres_check_rights(keys);
+    return error ? error : again_postgres_check_identity(postgres_store_of(keys));
+}
+
 static const again_backend backend = {.run = again_postgres_run,
                                       .in_transaction = in_transaction,
                                       .read_version = again_postgres_read_version,
                                       .set_up = set_up,
                                       .close = close_store,
-                                      .check = again_postgres_check_rights};
+                                      .check = check};
+
+static int finish_opening(again_keys *keys, int error, again_keys **out)
+{
+    error = again_keys_private_finish(keys, error, out);
+    if (!error)
+        postgres_store_of(keys)->is_open = true;
+    return error;
+}
 
 int again_keys_open_postgres(const char *uri, const again_keys_settings *settings, again_keys **out)
 {
@@ -47,7 +62,7 @@ int again_keys_open_postgres(const char *uri, const again_keys_settings *setting
     store->uri = strdup(uri);
     error = store->uri ? again_postgres_ensure_connection(store)
                        : again_keys_private_fail(keys, -ENOMEM, "out of memory");
-    return again_keys_private_finish(keys, error, out);
+    return finish_opening(keys, error, out);
 }
 
 int again_keys_attach_postgres(struct pg_conn *db, const again_keys_settings *settings,
@@ -60,5 +75,5 @@ int again_keys_attach_postgres(struct pg_conn *db, const again_keys_settings *se
     if (error)
         return error;
     postgres_store_of(keys)->db = db;
-    return again_keys_private_finish(keys, 0, out);
+    return finish_opening(keys, 0, out);
 }

@@ -107,6 +107,10 @@ int again_postgres_run_pipeline(postgres_store *store, again_pipeline *pipeline)
     PGconn *db = store->db;
     pipeline->failed_at = -1;
     store->refusal[0] = '\0';
+    if (pipeline->writes && store->lacks_standby)
+        return again_keys_private_fail(
+            &store->keys, -EIO,
+            "PostgreSQL: an earlier commit still waits for a synchronous standby");
     if (PQstatus(db) != CONNECTION_OK || PQpipelineStatus(db) != PQ_PIPELINE_OFF ||
         !PQenterPipelineMode(db))
         return again_keys_private_fail(&store->keys, -EIO,

@@ -19,10 +19,12 @@
 typedef struct postgres_store {
     again_keys keys;
     PGconn *db;
-    char *uri;        /* NULL if the connection is the application's */
-    bool is_prepared; /* our statements, on this connection */
-    bool is_pooled;   /* each transaction may be in another session, so nothing is left in one */
-    char refusal[6];  /* the SQLSTATE with which the server refused the last pipeline, or empty */
+    char *uri;          /* NULL if the connection is the application's */
+    bool is_prepared;   /* our statements, on this connection */
+    bool is_pooled;     /* each transaction may be in another session, so nothing is left in one */
+    bool is_open;       /* so `keys.secret` says which store it is */
+    bool lacks_standby; /* a commit is stuck for want of a synchronous standby */
+    char refusal[6];    /* the SQLSTATE with which the server refused the last pipeline, or empty */
 } postgres_store;
 
 static inline postgres_store *postgres_store_of(again_keys *keys)
@@ -73,8 +75,12 @@ bool again_postgres_send_timeout(postgres_store *store, const char *command, int
 int again_postgres_end_transaction(postgres_store *store, int error);
 int64_t again_postgres_number(const PGresult *result, int row, int column);
 
-/* connect.c: connects if the connection is ours and is gone. */
+/* connect.c */
+/* Connects if the connection is ours and is gone. */
 int again_postgres_ensure_connection(postgres_store *store);
+/* Fails if the connection does not lead to the store that was opened, and drops it if it is ours.
+ */
+int again_postgres_check_identity(postgres_store *store);
 
 /* schema.c */
 int again_postgres_read_version(again_keys *keys, int64_t *version);

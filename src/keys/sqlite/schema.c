@@ -33,8 +33,10 @@ static const char *const migrations[SCHEMA_VERSION] = {
     " WHERE length(variant) > 1;"
     "CREATE INDEX again_keys_pending ON again_keys (scope, key, variant) WHERE state = 0;"
     "CREATE INDEX again_keys_former ON again_keys (claimed) WHERE caller IS NULL;"
-    /* The column token_set stays unused, since dropping it would rewrite every row. */
-    "UPDATE again_keys SET cause = CAST('unknown' AS BLOB), token = NULL WHERE state = 0",
+    /* In format 1, a token that is older than the claim is an earlier holder's. The column
+     * token_set then stays unused, since dropping it would rewrite every row. */
+    "UPDATE again_keys SET cause = CAST('unknown' AS BLOB),"
+    " token = CASE WHEN claimed <= token_set THEN token END WHERE state = 0",
 };
 
 /* Format 1 has two shapes, and the migration starts from the one with these columns. */
@@ -96,10 +98,9 @@ static again_outcome try_to_migrate(const again_call *call, void *store)
 {
     (void)call;
     int error = migrate(store);
-    return (again_outcome){.verdict = !error             ? AGAIN_OK
-                                      : error == -EAGAIN ? AGAIN_TRANSIENT
-                                                         : AGAIN_PERMANENT,
-                           .code = error};
+    if (error == -EAGAIN)
+        return (again_outcome){.verdict = AGAIN_TRANSIENT, .code = error};
+    return (again_outcome){.verdict = error ? AGAIN_PERMANENT : AGAIN_OK, .code = error};
 }
 
 int again_sqlite_set_up_schema(sqlite_store *store, int64_t version)

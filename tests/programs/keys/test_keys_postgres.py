@@ -1,23 +1,23 @@
-"""Keys on PostgreSQL as it is deployed: upgrades, failovers, poolers, roles, and large batches."""
+"""Keys on PostgreSQL as it is deployed: migration, failover, poolers, roles, and large batches."""
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from copy import copy
-from errno import EAGAIN, EIO, EPROTO, ESTALE
+from errno import EAGAIN, ECONNRESET, EIO, EPROTO, ESTALE
 
 import psycopg2
 import pytest
+from old_stores import RELEASES, restore, rows_of, version_of
 from servers import Postgres, pgbouncer
 from stores import ACQUIRED, BUSY, REPLAY, PostgresStore
-from support import BUILD, ROOT, output_of, run, wait_until
+from support import BUILD, Driver, output_of, run, wait_until
 
 CLAIM, COMPLETE = 1, 2
-NO_CREATE = 1
 KEYS = [f"key-{n:02}" for n in range(16)]  # enough to be sent as arrays
 TOOL = BUILD / "bin/again-keys"
-CLAIM_AS_0_1 = """INSERT INTO again_keys (fence, scope, key, fingerprint, claimed, expires)
-                  VALUES (nextval('again_fences'), 's', 'by 0.1', '', 0, 0)"""
+LOCK_A_KEY = """INSERT INTO again_keys (fence, scope, key, fingerprint, claimed, expires)
+                VALUES (nextval('again_fences'), 's', 'locked', '', 0, 0)"""
 
 
 @pytest.fixture
@@ -25,19 +25,9 @@ def store(postgres_store):
     return postgres_store
 
 
-@pytest.fixture
-def old_store(store):
-    store.load((ROOT / "tests/compat/fixtures/keys-v1.postgres.sql").read_text())
-    return store
-
-
-@pytest.fixture
-def large_old_store(old_store):
-    old_store.sql(
-        """INSERT INTO again_keys SELECT n, 'bulk', int4send(n), '', 0, 4e15, 1, 0,
-           repeat('x', 500)::bytea FROM generate_series(1, 20000) n"""
-    )
-    return old_store
+@pytest.fixture(params=RELEASES)
+def old_store(store, request):
+    return restore(store, request.param, "keys")
 
 
 def reached_at(store, place):
@@ -57,15 +47,13 @@ def create(store):
     return run(TOOL, "--store", store.place, "create")
 
 
-def has_details(driver):
-    outcome = driver(do="claim", key=uuid.uuid4().hex, credentials="ada").outcome
-    assert outcome in (ACQUIRED, -EPROTO)
-    return outcome == ACQUIRED
+def attempt_to(how, store, **settings):
+    with Driver("keys_driver") as driver:
+        return driver(do=how, place=store.place, **settings)
 
 
-def has_index(store):
-    valid = "SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass('again_keys_pending')"
-    return store.sql(valid) == [(True,)]
+def is_waited_for(store, table):
+    return store.sql(f"SELECT 1 FROM pg_locks WHERE relation = '{table}'::regclass AND NOT granted")
 
 
 def open_transaction(store, sql):
@@ -88,79 +76,103 @@ def batch(driver, action, keys=KEYS, **order):
     return driver(do="batch", action=[action] * len(keys), key=keys, **order).outcomes
 
 
-# ---- The upgrade ----
+# ---- Migration. test_keys_migration.py has what holds for both databases. ----
 
 
-@pytest.mark.parametrize("fixture", ["old_store", "large_old_store"])
-def test_many_can_upgrade_at_once_and_0_1_goes_on_writing(request, fixture):
-    store = request.getfixturevalue(fixture)
-    rows = "SELECT ctid::text, fence, md5(key || result) FROM again_keys ORDER BY ctid"
-    before = store.sql(rows)
-    with closing(store.connect()) as old, ThreadPoolExecutor(6) as pool:
-        old.cursor().execute(f"PREPARE claim AS {CLAIM_AS_0_1}")
-        opened = list(pool.map(create, [store] * 6))
-        assert [(one.returncode, one.stderr) for one in opened] == [(0, "")] * 6
-        assert store.sql(rows) == before
-        old.cursor().execute("EXECUTE claim")
-    wait_until(lambda: has_index(store))
-    assert store.sql("SELECT version FROM again_store") == [(1,)]
-    with store.driver(flags=NO_CREATE) as driver:
-        assert has_details(driver)
+def delay_last_step(store, seconds):
+    store.sql(
+        f"""CREATE FUNCTION crawl() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM pg_sleep({seconds}); RETURN NULL; END $$;
+            CREATE TRIGGER crawl AFTER UPDATE ON again_store EXECUTE FUNCTION crawl()"""
+    )
 
 
-def test_pending_keys_are_listed_from_their_index(large_old_store):
-    create(large_old_store)
-    output_of(TOOL, "--store", large_old_store.place, "list", "--in-doubt")
+def test_pending_keys_are_listed_from_their_index(old_store):
+    old_store.sql(
+        """INSERT INTO again_keys SELECT n, 'bulk', int4send(n), '', 0, 4e15, 1, 0,
+           repeat('x', 500)::bytea FROM generate_series(1, 20000) n"""
+    )
+    output_of(TOOL, "--store", old_store.place, "list", "--in-doubt")
     scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'again_keys_pending'"
-    wait_until(lambda: large_old_store.sql(scans) != [(0,)])
+    wait_until(lambda: old_store.sql(scans) != [(0,)])
 
 
-def test_a_store_is_left_as_it_is_when_creating_is_forbidden(old_store):
-    with old_store.driver(flags=NO_CREATE) as driver:
-        assert not has_details(driver)
-        assert batch(driver, CLAIM) == [ACQUIRED] * 16
-
-
-def test_an_attached_store_leaves_a_large_index_to_the_tool(large_old_store):
-    with large_old_store.driver("attach") as app:
-        assert has_details(app) and not has_index(large_old_store)
-    assert create(large_old_store).stderr == "" and has_index(large_old_store)
-
-
-def test_a_role_that_cannot_upgrade_is_warned_and_goes_on(old_store):
+@pytest.mark.parametrize("how", ["open", "attach"])
+@pytest.mark.parametrize("rights", ["SELECT", "ALL"])
+def test_a_role_that_may_not_migrate_is_told_the_command_that_mends_it(old_store, how, rights):
     role, theirs = new_role(old_store)
-    old_store.sql(f"GRANT ALL ON again_store, again_keys, again_fences TO {role}")
-    assert "does not own again_keys" in create(theirs).stderr
-    with theirs.driver() as driver:
-        assert not has_details(driver) and driver(do="claim").outcome == ACQUIRED
+    old_store.sql(f"GRANT {rights} ON again_store, again_keys, again_fences TO {role}")
+    refused = attempt_to(how, theirs)
+    assert refused.outcome == -EPROTO and refused.error.endswith("run: again-keys create")
+    assert create(old_store).returncode == 0 and attempt_to(how, theirs).outcome == 0
 
 
-def test_an_upgrade_that_waits_for_a_long_transaction_lets_others_pass(old_store):
-    waiting = "SELECT 1 FROM pg_locks WHERE relation = 'again_keys'::regclass AND NOT granted"
-    with ThreadPoolExecutor(1) as pool, old_store.driver(flags=NO_CREATE) as other:
-        with open_transaction(old_store, "SELECT 1 FROM again_keys"):
-            upgrade = pool.submit(old_store.driver, timeout_ms=60000)
-            wait_until(lambda: old_store.sql(waiting))
-            assert other(do="claim").outcome == ACQUIRED
-            with old_store.driver(timeout_ms=1000) as impatient:
-                assert not has_details(impatient)
-        with upgrade.result() as patient:
-            assert has_details(patient)
+@pytest.mark.parametrize("how, table", [("open", "again_keys"), ("attach", "again_store")])
+def test_a_migration_that_waits_for_a_long_transaction_lets_others_pass(old_store, how, table):
+    with ThreadPoolExecutor(1) as pool:
+        with open_transaction(old_store, f"SELECT FROM {table}"):
+            patient = pool.submit(attempt_to, how, old_store, timeout_ms=30000)
+            wait_until(lambda: is_waited_for(old_store, table))
+            old_store.sql("SET lock_timeout = '3s'; UPDATE again_keys SET code = code")
+            impatient = attempt_to(how, old_store, timeout_ms=500)
+            assert impatient.outcome == -EAGAIN and "another transaction" in impatient.error
+        assert patient.result().outcome == 0 and version_of(old_store) == 2
 
 
-def test_a_slow_index_is_finished_by_the_server(large_old_store):
-    with open_transaction(large_old_store, "SET transaction_isolation = serializable; SELECT 1"):
-        with large_old_store.driver(timeout_ms=1000) as driver:
-            assert has_details(driver) and not has_index(large_old_store)
-    wait_until(lambda: has_index(large_old_store))
+def test_a_migration_outlasts_the_timeouts_and_leaves_an_applications_settings(old_store):
+    name = old_store.place.rsplit("/", 1)[1]
+    delay_last_step(old_store, 1.6)
+    old_store.sql(f"ALTER DATABASE {name} SET statement_timeout = '1s'")
+    unchanged = """DO $$ BEGIN ASSERT current_setting('statement_timeout') = '1s'
+        AND current_setting('lock_timeout') = '0'
+        AND current_setting('client_min_messages') = 'notice'; END $$"""
+    with old_store.driver("attach", timeout_ms=1000) as app:
+        assert app(do="sql", sql=unchanged).outcome == 0
 
 
-def test_an_interrupted_index_is_built_again(large_old_store):
-    with pytest.raises(psycopg2.errors.UniqueViolation):
-        large_old_store.sql(
-            "CREATE UNIQUE INDEX CONCURRENTLY again_keys_pending ON again_keys (code)"
-        )
-    assert create(large_old_store).stderr == "" and has_index(large_old_store)
+def test_a_server_that_crashes_at_the_end_of_a_migration_loses_nothing():
+    with Postgres() as server, ThreadPoolExecutor(1) as pool:
+        store = restore(PostgresStore(server), "0.2", "replies")
+        before = rows_of(store)
+        delay_last_step(store, 60)
+        opening = pool.submit(attempt_to, "open", store)
+        wait_until(lambda: store.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        server.stop()
+        assert opening.result().outcome == -EIO
+        server.start()
+        store.sql("DROP TRIGGER crawl ON again_store")
+        assert version_of(store) == 1 and create(store).returncode == 0
+        assert rows_of(store) == before
+
+
+# ---- A store that is replaced ----
+
+
+def test_a_database_that_is_made_anew_is_down_until_the_old_one_is_back(store):
+    name = store.place.rsplit("/", 1)[1]
+    admin = reached_at(store, store.server.uri())
+
+    def disconnect():
+        backends = f"FROM pg_stat_activity WHERE datname = '{name}'"
+        wait_until(lambda: not admin.sql(f"SELECT pg_terminate_backend(pid) {backends}"))
+
+    def is_down(driver):
+        answer = driver(do="claim")
+        return answer.outcome == -EIO and "dropped or replaced" in answer.error
+
+    with store.driver() as driver:
+        assert driver(do="run", verdict=1, result="done").outcome == ACQUIRED
+        disconnect()
+        admin.sql(f"ALTER DATABASE {name} RENAME TO old_{name}")
+        admin.sql(f"CREATE DATABASE {name}")
+        assert is_down(driver)
+        assert create(store).returncode == 0
+        assert is_down(driver) and rows_of(store) == []
+
+        disconnect()
+        admin.sql(f"DROP DATABASE {name}")
+        admin.sql(f"ALTER DATABASE old_{name} RENAME TO {name}")
+        assert driver(do="claim").result == "done"
 
 
 # ---- Failover ----
@@ -188,6 +200,37 @@ def test_after_a_failover_the_new_primary_is_found():
             assert stranded(do="claim").outcome == BUSY
             assert early(do="complete", result="done").outcome == 0
             assert late(do="claim").result == "done"
+
+
+@pytest.mark.parametrize("is_pooled", [False, True], ids=["direct", "pooled"])
+def test_without_its_synchronous_standby_one_backend_is_left_and_nothing_is_acknowledged(
+    is_pooled, tmp_path
+):
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    with Postgres() as first, ExitStack() as running:
+        store = PostgresStore(first)
+        create(store)
+        second = running.enter_context(Postgres(primary=first))
+        first.require_standby()
+        port = running.enter_context(pgbouncer(tmp_path, first)) if is_pooled else first.port
+        ours = reached_at(store, store.place.replace(f":{first.port}", f":{port}"))
+        standby = reached_at(store, store.place.replace(f":{first.port}", f":{second.port}"))
+        wait_until(lambda: store.sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
+        driver = running.enter_context(ours.driver(timeout_ms=1000))
+
+        second.stop()
+        try:
+            assert driver(do="claim", token=7).outcome == -ECONNRESET
+            with ours.driver(timeout_ms=1000) as newcomer:
+                for one, key in (driver, "k"), (driver, "other"), (newcomer, "third"):
+                    refused = one(do="claim", key=key, token=7)
+                    assert refused.outcome == -EIO and "synchronous standby" in refused.error
+            assert len(store.sql(waiting)) == 1 and rows_of(store) == []
+            assert driver(do="list").outcome == 0
+        finally:
+            second.start()
+        wait_until(lambda: driver(do="claim", token=7).outcome == ACQUIRED)
+        wait_until(lambda: rows_of(standby) == rows_of(store))
 
 
 # ---- PgBouncer ----
@@ -229,12 +272,26 @@ def test_through_pgbouncer_every_write_is_durable_and_no_setting_is_left(pooled)
 
 
 def test_through_pgbouncer_a_locked_key_times_out_cleanly(pooled):
-    with pooled.driver(timeout_ms=1000) as driver, open_transaction(pooled, CLAIM_AS_0_1):
-        assert batch(driver, CLAIM, ["a", "by 0.1", "z"]) == [ACQUIRED, -EAGAIN, ACQUIRED]
+    with pooled.driver(timeout_ms=1000) as driver, open_transaction(pooled, LOCK_A_KEY):
+        assert batch(driver, CLAIM, ["a", "locked", "z"]) == [ACQUIRED, -EAGAIN, ACQUIRED]
 
 
-def test_through_pgbouncer_a_large_store_is_upgraded(large_old_store, pooled):
-    assert create(pooled).stderr == "" and has_index(large_old_store)
+def test_through_pgbouncer_many_migrate_at_once_and_no_lock_is_left(old_store, pooled):
+    before = rows_of(old_store)
+    with ThreadPoolExecutor(6) as pool:
+        opened = list(pool.map(create, [pooled] * 6))
+    assert [(one.returncode, one.stderr) for one in opened] == [(0, "")] * 6
+    assert version_of(pooled) == 2 and rows_of(pooled) == before
+    assert not pooled.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'")
+
+
+def test_through_pgbouncer_the_proxys_check_finds_a_store_that_was_made_anew(pooled, proxy):
+    front = proxy("--store", pooled.place)
+    assert front.post().status == 200
+    pooled.sql("DROP TABLE again_store, again_keys; DROP SEQUENCE again_fences")
+    assert create(pooled).returncode == 0
+    wait_until(lambda: front.post(uuid.uuid4().hex).status == 503)
+    assert front.post().status == 503
 
 
 # ---- Roles ----
@@ -279,7 +336,7 @@ def test_a_large_batch_is_one_statement_and_each_key_gets_its_own_outcome(store)
     with store.driver() as a, store.driver() as b:
         b(do="claim", key=KEYS[3])
         assert batch(a, CLAIM, note="why", token=7) == [ACQUIRED] * 3 + [BUSY] + [ACQUIRED] * 12
-        ours = "FROM again_keys WHERE note = 'why' AND token = 7 AND claimed <= token_set"
+        ours = "FROM again_keys WHERE note = 'why' AND token = 7"
         fences_and_statements = "count(DISTINCT fence), count(DISTINCT cmin::text)"
         assert store.sql(f"SELECT {fences_and_statements} {ours}") == [(15, 1)]
 
@@ -298,8 +355,8 @@ def test_a_key_twice_in_a_large_batch_is_acquired_once(store):
 
 
 def test_a_large_batch_is_spared_from_one_locked_key(store):
-    with store.driver(timeout_ms=1000) as driver, open_transaction(store, CLAIM_AS_0_1):
-        assert batch(driver, CLAIM, ["by 0.1", *KEYS[:15]]) == [-EAGAIN] + [ACQUIRED] * 15
+    with store.driver(timeout_ms=1000) as driver, open_transaction(store, LOCK_A_KEY):
+        assert batch(driver, CLAIM, ["locked", *KEYS[:15]]) == [-EAGAIN] + [ACQUIRED] * 15
 
 
 def test_rows_of_a_batch_that_did_not_commit_count_for_nothing(store):
