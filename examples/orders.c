@@ -59,7 +59,8 @@ static again_outcome place_order(const again_call *call, void *arg)
     }
     again_claim *claim = NULL;
     again_bytes receipt;
-    int state = again_keys_run(store->keys, &store->request, insert_order, store, &claim);
+    int state =
+        again_keys_run_in_transaction(store->keys, &store->request, insert_order, store, &claim);
     int error = state == -ECANCELED ? store->error : state < 0 ? state : 0;
     if (!run_sql(store, error ? "ROLLBACK" : "COMMIT", 0, NULL) && !error)
         error = store->error;

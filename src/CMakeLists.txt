@@ -62,7 +62,8 @@ if(LIBCRYPTO_FOUND AND SQLITE_FOUND)
     PARTS again-keys
     LINK PkgConfig::SQLITE
     REQUIRES sqlite3
-    SOURCES keys/sqlite/backup.c keys/sqlite/connection.c keys/sqlite/files.c keys/sqlite/open.c
+    SOURCES keys/sqlite/backup.c keys/sqlite/checkpoint.c keys/sqlite/connection.c
+            keys/sqlite/files.c keys/sqlite/open.c keys/sqlite/overwrite.c
             keys/sqlite/run.c keys/sqlite/schema.c keys/sqlite/space.c)
 endif()
 if(LIBCRYPTO_FOUND AND LIBPQ_FOUND)

@@ -78,7 +78,8 @@ int again_keys_open_sqlite(const char *path, const again_keys_settings *settings
 
 /** Makes a store on your SQLite connection `db`. The connection stays yours to configure,
  * reconnect and close, and must outlive the store. NULL `settings` select the defaults. You own
- * the store in `*out`, and free it with again_keys_close().
+ * the store in `*out`, and free it with again_keys_close(). Before SQLite 3.51.3, this replaces the
+ * connection's automatic checkpoints with ones that cannot lose a commit.
  * @return 0, or an error that again_keys_error() describes when given NULL.
  * @since 0.1 */
 int again_keys_attach_sqlite(struct sqlite3 *db, const again_keys_settings *settings,
@@ -202,7 +203,8 @@ enum {
 
 /** Does the work and sets its result, which must stay valid until again_keys_run returns.
  * Return AGAIN_OK or AGAIN_PERMANENT to record the result. AGAIN_TRANSIENT says that nothing took
- * effect, and frees the key. Anything else puts it in doubt. Long work should renew `claim`. */
+ * effect, and frees the key. Anything else puts it in doubt. Long work should renew `claim`.
+ * In a transaction, what the work wrote is undone unless it returns AGAIN_OK. */
 typedef int again_keys_work(again_claim *claim, int32_t *code, again_bytes *result, void *arg);
 
 /** Claims `key` and, if it is new, calls `work` with `arg` and records the result. It uses the
@@ -219,6 +221,13 @@ typedef int again_keys_work(again_claim *claim, int32_t *code, again_bytes *resu
  * @since 0.1 */
 int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
                    again_claim **out);
+
+/** Like again_keys_run(), but only in transaction mode. Use it for work in the store's own
+ * database, so that a forgotten BEGIN is an error.
+ * @return What again_keys_run() returns, or -EINVAL if no transaction is open.
+ * @since 0.3 */
+int again_keys_run_in_transaction(again_keys *keys, const again_key *key, again_keys_work *work,
+                                  void *arg, again_claim **out);
 
 /* ---- Step by step ---- */
 

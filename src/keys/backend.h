@@ -97,6 +97,8 @@ typedef struct again_statement {
 typedef struct again_backend {
     /* Runs all the statements or none, in the open transaction or else in a new one. */
     int (*run)(again_keys *keys, again_statement *statements, size_t count);
+    /* Runs a command that has no parameters and gives no rows, in the open transaction. */
+    int (*execute)(again_keys *keys, const char *command);
     bool (*in_transaction)(again_keys *keys);
     /* The version is 0 if there are no tables. This writes nothing. */
     int (*read_version)(again_keys *keys, int64_t *version);

@@ -66,12 +66,35 @@ int again_claim_reopen(again_claim *claim)
     return act_on(claim, (again_keys_item){.action = AGAIN_KEYS_REOPEN});
 }
 
+/* Work that fails is undone, and the claim before it stays. In PostgreSQL that also revives a
+ * transaction that the work's error has aborted. */
+static int work_in_savepoint(again_claim *claim, again_keys_work *work, void *arg, int32_t *code,
+                             again_bytes *result, int *verdict)
+{
+    again_keys *keys = claim->keys;
+    int error = keys->backend->execute(keys, "SAVEPOINT again_work");
+    if (error)
+        return error;
+    *verdict = work(claim, code, result, arg);
+    if (*verdict != AGAIN_OK)
+        error = keys->backend->execute(keys, "ROLLBACK TO again_work");
+    /* SQLite refuses this while the work has a statement open, which may hold its result. The
+     * savepoint then ends with the transaction. Any other failure shows in the next step. */
+    if (!error)
+        (void)keys->backend->execute(keys, "RELEASE again_work");
+    return *verdict == AGAIN_PERMANENT ? error : 0;
+}
+
 static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
                            bool in_transaction)
 {
     int32_t code = 0;
     again_bytes result = {0};
-    int verdict = work(claim, &code, &result, arg);
+    int verdict = in_transaction ? 0 : work(claim, &code, &result, arg);
+    int failure =
+        in_transaction ? work_in_savepoint(claim, work, arg, &code, &result, &verdict) : 0;
+    if (failure)
+        return failure;
     if (verdict == AGAIN_OK || verdict == AGAIN_PERMANENT) {
         int error = again_claim_complete(claim, code, result);
         if ((result.data || result.size == 0) && !again_claim_keep(claim, code, &result))
@@ -92,13 +115,12 @@ static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
                      "the work may or may not have taken effect");
 }
 
-int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
-                   again_claim **out)
+static int run_once(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
+                    bool in_transaction, again_claim **out)
 {
     if (!keys || !work || !out)
         return -EINVAL;
     again_claim *claim = NULL;
-    bool in_transaction = keys->backend->in_transaction(keys);
     int state = claim_one(keys, key, in_transaction, &claim);
     if (claim && state == AGAIN_KEY_ACQUIRED)
         state = work_and_record(claim, work, arg, in_transaction);
@@ -107,4 +129,16 @@ int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work
     else
         *out = claim;
     return state;
+}
+
+int again_keys_run(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,
+                   again_claim **out)
+{
+    return run_once(keys, key, work, arg, keys && keys->backend->in_transaction(keys), out);
+}
+
+int again_keys_run_in_transaction(again_keys *keys, const again_key *key, again_keys_work *work,
+                                  void *arg, again_claim **out)
+{
+    return run_once(keys, key, work, arg, true, out);
 }

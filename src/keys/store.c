@@ -125,7 +125,7 @@ int again_keys_describe(again_keys *keys)
 
 again_bytes again_keys_secret(const again_keys *keys)
 {
-    return (again_bytes){keys->secret, SECRET_SIZE};
+    return keys ? (again_bytes){keys->secret, SECRET_SIZE} : (again_bytes){"", 0};
 }
 
 int again_keys_private_finish(again_keys *keys, int error, again_keys **out)

@@ -20,6 +20,11 @@ static bool in_transaction(again_keys *keys)
     return status == PQTRANS_INTRANS || status == PQTRANS_INERROR;
 }
 
+static int execute(again_keys *keys, const char *command)
+{
+    return again_postgres_query(postgres_store_of(keys), command, NULL);
+}
+
 static void close_store(again_keys *keys)
 {
     postgres_store *store = postgres_store_of(keys);
@@ -36,6 +41,7 @@ static int check(again_keys *keys)
 }
 
 static const again_backend backend = {.run = again_postgres_run,
+                                      .execute = execute,
                                       .in_transaction = in_transaction,
                                       .read_version = again_postgres_read_version,
                                       .set_up = set_up,

@@ -51,7 +51,11 @@ int again_sqlite_back_up(again_keys *keys, const char *path)
     sqlite_store *store = sqlite_store_of(keys);
     if (again_sqlite_in_transaction(keys))
         return again_keys_private_fail(keys, -EINVAL, "back up outside a transaction");
-    int error = again_sqlite_check_files(store);
+    int error = again_sqlite_finish_rollback(store);
+    if (!error)
+        error = again_sqlite_check_files(store);
+    if (!error && store->has_log)
+        error = again_sqlite_check_content(store);
     if (error)
         return error;
     if (access(path, F_OK) == 0)

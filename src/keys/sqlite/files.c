@@ -1,10 +1,13 @@
-/* Creating the store's file, and noticing when it or its log is deleted or replaced. */
+/* Keeping the store's files private, and noticing when one is deleted or replaced. */
 #include "store.h"
 
 #include <again/again.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -28,6 +31,41 @@ int again_sqlite_ensure_private_file(const char *path, bool creates)
     }
     pthread_mutex_unlock(&mutex);
     return error;
+}
+
+static bool is_public(const char *path, mode_t *mode)
+{
+    struct stat found;
+    *mode = stat(path, &found) == 0 ? found.st_mode : 0;
+    return (*mode & (S_IROTH | S_IWOTH)) != 0;
+}
+
+/* A group keeps its access if it may write, or if others had none: someone chose that. */
+int again_sqlite_make_files_private(sqlite_store *store)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm"};
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++) {
+        char path[PATH_MAX];
+        mode_t mode;
+        (void)snprintf(path, sizeof path, "%s%s", sqlite3_db_filename(store->db, "main"),
+                       suffixes[i]);
+        if (is_public(path, &mode) &&
+            chmod(path, mode & (mode & S_IWGRP ? S_IRWXU | S_IRWXG : S_IRWXU)) != 0)
+            return again_keys_private_fail(&store->keys, -EIO,
+                                           "every user can read the store, and that cannot be "
+                                           "changed (%s); have its owner run: chmod o= %s",
+                                           strerror(errno), path);
+    }
+    return 0;
+}
+
+void again_sqlite_warn_if_public(sqlite_store *store)
+{
+    const char *path = sqlite3_db_filename(store->db, "main");
+    mode_t mode;
+    if (path && is_public(path, &mode))
+        (void)snprintf(store->keys.warning, sizeof store->keys.warning,
+                       "every user can read the stored results; run: chmod o= %s*", path);
 }
 
 static watched_file watch(const char *path)

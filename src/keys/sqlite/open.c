@@ -11,38 +11,75 @@ static again_outcome choose_journal(const again_call *call, void *store)
     return again_from_errno(again_sqlite_execute(store, "PRAGMA journal_mode = WAL"));
 }
 
-static int set_up(again_keys *keys, int64_t version)
+/* The switch to WAL can fail as busy without waiting, when several processes try at once. */
+static int switch_to_log(sqlite_store *store)
 {
-    /* The switch to WAL can fail as busy without waiting, when several processes try at once. */
     again_policy patience = {.attempts = AGAIN_UNLIMITED,
                              .delay = AGAIN_MS(1),
                              .max_delay = AGAIN_MS(50),
-                             .deadline = keys->settings.timeout};
+                             .deadline = store->keys.settings.timeout};
     again_status status;
+    if (again_run(&patience, NULL, choose_journal, store, &status) == 0)
+        return 0;
+    return status.last.code ? status.last.code : -EAGAIN;
+}
+
+/* With NO_CREATE the file may be an application's, so its mode and journal are left alone. */
+static int set_up_own_connection(sqlite_store *store)
+{
+    bool owns_file = !(store->keys.settings.flags & AGAIN_KEYS_NO_CREATE);
+    int error = owns_file ? again_sqlite_make_files_private(store) : 0;
+    if (!error && owns_file)
+        error = switch_to_log(store);
+    if (!error)
+        error = again_sqlite_execute(store, "PRAGMA synchronous = FULL");
+    return error ? error : again_sqlite_manage_space(store);
+}
+
+static int set_up(again_keys *keys, int64_t version)
+{
     sqlite_store *store = sqlite_store_of(keys);
-    /* With NO_CREATE the file may be an application's, so its journal mode is left alone. */
-    bool sets_journal = store->is_ours && !(keys->settings.flags & AGAIN_KEYS_NO_CREATE);
-    if (sets_journal && again_run(&patience, NULL, choose_journal, store, &status) != 0)
-        return status.last.code ? status.last.code : -EAGAIN;
-    int error = store->is_ours ? again_sqlite_execute(store, "PRAGMA synchronous = FULL") : 0;
+    int error = store->is_ours ? set_up_own_connection(store)
+                               : again_sqlite_guard_automatic_checkpoints(store);
+    if (!error)
+        error = again_sqlite_prepare_rollback(store);
     if (!error)
         error = again_sqlite_set_up_schema(store, version);
     if (error)
         return error;
+    again_sqlite_warn_if_public(store);
     again_sqlite_watch_files(store);
-    return store->is_ours ? again_sqlite_manage_space(store) : 0;
+    return again_sqlite_watch_content(store);
+}
+
+static int execute(again_keys *keys, const char *command)
+{
+    return again_sqlite_execute(sqlite_store_of(keys), command);
+}
+
+/* The log does not belong to a file that was copied over ours, and would damage it. */
+static void close_own_connection(sqlite_store *store)
+{
+    if (store->has_log)
+        (void)again_sqlite_check_content(store);
+    if (store->is_overwritten)
+        sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    sqlite3_close(store->db);
 }
 
 static void close_store(again_keys *keys)
 {
     sqlite_store *store = sqlite_store_of(keys);
+    if (store->owes_rollback)
+        again_sqlite_roll_back(store);
     for (size_t i = 0; i < SQLITE_STEPS; i++)
         sqlite3_finalize(store->prepared[i]);
     if (store->is_ours)
-        sqlite3_close(store->db);
+        close_own_connection(store);
 }
 
 static const again_backend backend = {.run = again_sqlite_run,
+                                      .execute = execute,
                                       .in_transaction = again_sqlite_in_transaction,
                                       .read_version = again_sqlite_read_version,
                                       .set_up = set_up,

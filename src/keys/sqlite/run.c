@@ -2,6 +2,7 @@
 #include "../../core/arithmetic.h"
 #include "store.h"
 
+#include <again/again.h>
 #include <errno.h>
 #include <time.h>
 
@@ -32,14 +33,6 @@
 #include "../statements.h"
 
 enum { PURGE_ROWS = 1000 };
-
-static int run_plain_step(sqlite_store *store, int step, const char *text)
-{
-    int code = again_sqlite_prepare_step(store, step, text);
-    int error = again_sqlite_check(store, code ? code : sqlite3_step(store->prepared[step]));
-    sqlite3_reset(store->prepared[step]);
-    return error;
-}
 
 static int64_t wall_microseconds(void)
 {
@@ -109,7 +102,8 @@ static int run_statement(sqlite_store *store, again_statement *statement)
 
 static int commit(sqlite_store *store)
 {
-    int error = run_plain_step(store, STEP_COMMIT, "COMMIT"); /* its reset keeps the error code */
+    int error =
+        again_sqlite_run_step(store, STEP_COMMIT, "COMMIT"); /* its reset keeps the error code */
     /* The log may hold the whole commit although a sync failed, or what follows it. */
     int code = sqlite3_extended_errcode(store->db);
     if (error && (code & 0xFF) == SQLITE_IOERR && code != SQLITE_IOERR_WRITE)
@@ -127,25 +121,51 @@ static int run_statements(sqlite_store *store, again_statement *statements, size
     return error;
 }
 
+static int run_writes(sqlite_store *store, again_statement *statements, size_t count)
+{
+    bool claims = false;
+    for (size_t i = 0; i < count; i++)
+        claims |= statements[i].sql == SQL_INSERT;
+    int error = run_statements(store, statements, count);
+    return error || !claims ? error : again_sqlite_raise_mark(store);
+}
+
+/* IMMEDIATE, because SQLite does not wait when a reader turns into a writer. Another program's
+ * checkpoint may be waiting for the write lock, so we give that up while we wait for its end. */
+static int begin(sqlite_store *store)
+{
+    for (again_ns began = again_now();; sqlite3_sleep(1)) {
+        int error = again_sqlite_run_step(store, STEP_BEGIN, "BEGIN IMMEDIATE");
+        if (error)
+            return error;
+        int code = again_sqlite_hold_off_checkpoints(store);
+        if (code != SQLITE_BUSY || again_now() - began >= store->keys.settings.timeout)
+            return again_sqlite_check_code(store, code);
+        again_sqlite_roll_back(store);
+    }
+}
+
 static int run_and_commit(sqlite_store *store, again_statement *statements, size_t count)
 {
     bool owns_log = store->log.path != NULL;
     int64_t committed_size = 0;
-    /* IMMEDIATE, because SQLite does not wait when a reader turns into a writer. */
-    int error = run_plain_step(store, STEP_BEGIN, "BEGIN IMMEDIATE");
+    int error = begin(store);
+    if (!error)
+        error = again_sqlite_check_content(store);
     if (!error && owns_log)
         error = again_sqlite_read_database_size(store, &committed_size);
     if (!error)
-        error = run_statements(store, statements, count);
+        error = run_writes(store, statements, count);
     if (!error && owns_log)
         error = again_sqlite_reserve_space(store, committed_size);
     if (!error)
         error = commit(store);
+    again_sqlite_allow_checkpoints(store);
     if (!error) /* the file may have gone while we waited for the lock */
         return again_sqlite_check_files(store) ? -ECONNRESET : 0;
     again_sqlite_roll_back(store);
-    if (owns_log && again_sqlite_is_short_of_space(store))
-        sqlite3_wal_checkpoint(store->db, NULL);
+    if (again_sqlite_is_short_of_space(store) && !store->is_overwritten && !store->owes_rollback)
+        again_sqlite_checkpoint(store, 0);
     return error;
 }
 
@@ -156,13 +176,21 @@ static int run_in_savepoint(sqlite_store *store, again_statement *statements, si
         again_sqlite_check(store, sqlite3_exec(store->db, "SAVEPOINT again", NULL, NULL, NULL));
     if (error)
         return error;
-    error = run_statements(store, statements, count);
+    error = run_writes(store, statements, count);
     if (!error)
         error =
             again_sqlite_check(store, sqlite3_exec(store->db, "RELEASE again", NULL, NULL, NULL));
-    if (error && !sqlite3_get_autocommit(store->db))
-        sqlite3_exec(store->db, "ROLLBACK TO again; RELEASE again", NULL, NULL, NULL);
+    /* Half a batch must not be committed, even if that costs the whole transaction. */
+    if (error && sqlite3_exec(store->db, "ROLLBACK TO again; RELEASE again", NULL, NULL, NULL))
+        again_sqlite_roll_back(store);
     return error;
+}
+
+/* The file is checked last, since the transaction may have had no lock before. */
+static int run_in_transaction(sqlite_store *store, again_statement *statements, size_t count)
+{
+    int error = (count == 1 ? run_writes : run_in_savepoint)(store, statements, count);
+    return error ? error : again_sqlite_check_content(store);
 }
 
 static void count_row(void *count, const again_row *row)
@@ -200,14 +228,14 @@ static int purge_in_steps(sqlite_store *store, again_statement *purge)
 int again_sqlite_run(again_keys *keys, again_statement *statements, size_t count)
 {
     sqlite_store *store = sqlite_store_of(keys);
-    int error = again_sqlite_check_files(store);
-    if (error)
+    int error = again_sqlite_finish_rollback(store);
+    if (error || (error = again_sqlite_check_files(store)))
         return error;
     sqlite3_int64 applications_rowid = sqlite3_last_insert_rowid(store->db);
     if (!statements_write(statements, count))
         error = run_statements(store, statements, count);
-    else if (!sqlite3_get_autocommit(store->db))
-        error = (count == 1 ? run_statements : run_in_savepoint)(store, statements, count);
+    else if (again_sqlite_in_transaction(keys))
+        error = run_in_transaction(store, statements, count);
     else if (statements->sql == SQL_PURGE_KEYS || statements->sql == SQL_PURGE_RESULTS)
         error = purge_in_steps(store, statements);
     else

@@ -90,7 +90,7 @@ static int migrate(sqlite_store *store)
     if (error)
         again_sqlite_roll_back(store);
     else if (store->is_ours) /* the new pages take their space now, while there is some */
-        sqlite3_wal_checkpoint(store->db, NULL);
+        again_sqlite_checkpoint(store, 0);
     return error;
 }
 

@@ -21,24 +21,24 @@ enum {
 };
 #define FORCED_CHECKPOINT_WAIT AGAIN_MS(100)
 
-/* A checkpoint that shuts writers out, so that the next one starts the log afresh. A long read,
+/* A checkpoint that waits for others, so that the next commit starts the log afresh. A long read,
  * such as a backup, defeats it, so failed tries get only a small share of the time. */
 static void force_checkpoint(sqlite_store *store)
 {
     again_ns began = again_now();
     if (began < store->next_forced_checkpoint)
         return;
-    again_sqlite_wait_for_locks(store, FORCED_CHECKPOINT_WAIT);
-    if (sqlite3_wal_checkpoint_v2(store->db, NULL, SQLITE_CHECKPOINT_RESTART, NULL, NULL))
+    if (!again_sqlite_checkpoint(store, FORCED_CHECKPOINT_WAIT))
         store->next_forced_checkpoint = began + 10 * (again_now() - began);
-    again_sqlite_wait_for_locks(store, store->keys.settings.timeout);
 }
 
-/* SQLite's own checkpoints wait for nobody. With two busy writers they never reach the end of the
- * log, and it grows without limit. */
+/* An ordinary checkpoint waits for nobody. Among busy connections it may never get its turn, and
+ * the log would grow without limit. */
 static int bound_log(void *user, sqlite3 *db, const char *name, int pages)
 {
+    (void)db, (void)name;
     sqlite_store *store = user;
+    store->has_log = true;
     if (pages <= store->log_pages) /* the log has started afresh */
         store->log_commits = 0;
     store->log_pages = pages;
@@ -46,7 +46,7 @@ static int bound_log(void *user, sqlite3 *db, const char *name, int pages)
     if (pages >= FORCED_CHECKPOINT_PAGES)
         force_checkpoint(store);
     else if (pages >= limit || again_sqlite_is_short_of_space(store))
-        sqlite3_wal_checkpoint(db, name);
+        again_sqlite_checkpoint(store, 0);
     return SQLITE_OK; /* the commit stands, whatever became of the checkpoint */
 }
 
@@ -55,6 +55,11 @@ int again_sqlite_manage_space(sqlite_store *store)
     sqlite3_wal_hook(store->db, bound_log, store);
     /* A log that grew to over 64 MiB during a long read shrinks again. */
     int error = again_sqlite_execute(store, "PRAGMA journal_size_limit = 67108864");
+    int64_t has_log = 0;
+    if (!error)
+        error = again_sqlite_query_number(
+            store, "SELECT journal_mode = 'wal' FROM pragma_journal_mode", &has_log);
+    store->has_log = has_log == 1;
     return error ? error : again_sqlite_query_number(store, "PRAGMA page_size", &store->page_size);
 }
 
@@ -68,8 +73,7 @@ int again_sqlite_read_database_size(sqlite_store *store, int64_t *size)
     return error;
 }
 
-/* It writes through SQLite's descriptor, as closing one of our own would drop the locks. It stays
- * above the committed size, below which another process's checkpoint may be writing. */
+/* It stays above the committed size, below which another process's checkpoint may be writing. */
 int again_sqlite_reserve_space(sqlite_store *store, int64_t committed_size)
 {
     static const char zeros[4096];
@@ -77,11 +81,9 @@ int again_sqlite_reserve_space(sqlite_store *store, int64_t committed_size)
     int error = again_sqlite_read_database_size(store, &needed);
     if (error || needed <= committed_size)
         return error;
-    sqlite3_file *file = NULL;
+    sqlite3_file *file = again_sqlite_file_of(store->db);
     sqlite3_int64 size = 0;
-    int code = sqlite3_file_control(store->db, "main", SQLITE_FCNTL_FILE_POINTER, (void *)&file);
-    if (!code)
-        code = file->pMethods->xFileSize(file, &size);
+    int code = file->pMethods->xFileSize(file, &size);
     for (size = max64(size, committed_size); !code && size < needed; size += (int)sizeof zeros)
         code = file->pMethods->xWrite(file, zeros, (int)min64(sizeof zeros, needed - size), size);
     if (!code)

@@ -27,7 +27,8 @@ static void work_runs_once(again_keys *keys)
     again_claim_free(claim);
     CHECK(charges == 1);
     check_replay(keys, KEY("run"), 201, BYTES("paid"));
-    check_state(AGAIN_KEY_MISMATCH, keys, &(again_key){.scope = "shop", .key = "run"});
+    check_state(AGAIN_KEY_MISMATCH, keys,
+                &(again_key){.scope = "shop", .key = "run", .request = BYTES("")});
 }
 
 static void a_key_is_released_abandoned_and_taken_over(again_keys *keys)

@@ -114,7 +114,7 @@ def test_a_fence_is_never_reused(store, a):
     fences = [a(do="claim").fence]
     a(do="release")
     fences.append(a(do="claim").fence)
-    a(do="complete"), store.pass_time(DAY), a(do="purge", rows=9)
+    a(do="complete"), store.pass_time(30 * DAY), a(do="purge", rows=9)
     fences.append(a(do="claim").fence)
     assert fences[0] < fences[1] < fences[2]
 
@@ -172,8 +172,77 @@ def test_key_and_work_commit_or_vanish_together(store, app):
 
 def test_each_mode_insists_on_its_own_setting(app):
     assert app(do="claim_in_transaction").outcome == -EINVAL
+    got = app(do="run_in_transaction", verdict=OK)
+    assert (got.outcome, got.runs) == (-EINVAL, 0) and "no transaction is open" in got.error
     app(do="sql", sql="BEGIN")
     assert app(do="claim").outcome == -EINVAL
+    assert app(do="run_in_transaction", verdict=OK).outcome == ACQUIRED
+
+
+def test_work_that_fails_for_good_is_undone_and_its_answer_is_recorded(store, app):
+    store.sql("CREATE UNIQUE INDEX once ON effects (n)")
+    app(do="sql", sql="BEGIN"), app(do="sql", sql="INSERT INTO effects VALUES (1)")
+    work = [f"INSERT INTO effects VALUES ({n})" for n in (2, 1)]
+    assert app(do="run", verdict=PERMANENT, sql=work, code=409, result="taken").outcome == ACQUIRED
+    assert app(do="sql", sql="COMMIT").outcome == 0
+    got = app(do="claim")
+    assert (got.outcome, got.code, got.result) == (REPLAY, 409, "taken")
+    assert store.sql("SELECT n FROM effects") == [(1,)]
+
+
+@pytest.mark.parametrize("verdict", [TRANSIENT, UNSURE])
+def test_work_without_an_answer_leaves_nothing_even_if_its_transaction_commits(store, app, verdict):
+    app(do="sql", sql="BEGIN")
+    got = app(do="run", verdict=verdict, sql="INSERT INTO effects VALUES (1)")
+    app(do="sql", sql="COMMIT")
+    assert (got.outcome, store.sql("SELECT n FROM effects")) == (-ECANCELED, [])
+
+
+def test_a_key_without_a_request_is_refused_and_an_empty_request_is_one(a):
+    for action in ("claim", "run", "batch"):
+        got = a(do=action, action=CLAIM, request=[], verdict=OK)
+        assert (got.outcome, got.runs) == (-EINVAL, 0) and "no request" in got.error
+    assert [a(do="claim", request=request).outcome for request in ("", "x")] == [ACQUIRED, MISMATCH]
+
+
+@pytest.mark.parametrize("how", ["open", "attach"])
+def test_creating_a_store_prints_nothing(store, how, capfd):
+    with store.driver(how) as driver:
+        assert driver(do="run", verdict=OK).outcome == ACQUIRED
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("is_purged", [False, True])
+def test_a_key_outlives_its_result(store, a, is_purged):
+    a(do="run", verdict=OK, code=201, result="made"), store.pass_time(DAY)
+    if is_purged:
+        assert [a(do="purge", rows=9).outcome for _ in "ab"] == [1, 0]
+        assert store.sql("SELECT length(result) FROM again_keys") == [(0,)]
+    store.pass_time(29 * DAY - 60)
+    got = a(do="run", verdict=OK)
+    assert (got.outcome, got.code, got.kept, got.runs) == (REPLAY, 201, -ENODATA, 1)
+    assert a(do="claim", request="other").outcome == MISMATCH
+    assert [one["size"] for one in a(do="list").listed] == [-1]
+    store.pass_time(60)
+    assert a(do="list").listed == []
+    assert not is_purged or a(do="purge", rows=9).outcome == 1
+    assert a(do="claim", request="other").outcome == ACQUIRED
+
+
+def test_one_purge_drops_results_and_deletes_keys_up_to_its_limit(store, a):
+    with store.driver(retention_ms=60_000) as brief:
+        for key in range(6):
+            (a if key % 2 else brief)(do="run", key=key, verdict=OK, result="made")
+    store.pass_time(DAY)
+    assert [a(do="purge", rows=4).outcome for _ in range(3)] == [4, 2, 0]
+    assert store.sql("SELECT length(result) FROM again_keys") == [(0,)] * 3
+
+
+def test_keys_are_kept_at_least_as_long_as_results(store):
+    assert try_open(store.place, retention_ms=2000, keep_keys_ms=1000).outcome == -EINVAL
+    with store.driver(keep_keys_ms=60_000) as driver:
+        driver(do="run", verdict=OK), store.pass_time(61)
+        assert driver(do="claim").outcome == ACQUIRED
 
 
 def test_a_claim_that_was_not_completed_cannot_pass_for_done(store, app, a):
@@ -219,12 +288,12 @@ def test_a_version_1_store_opens_whole(store):
 
 
 def test_a_newer_store_is_refused_untouched(store):
-    store.load("CREATE TABLE again_store (version int); INSERT INTO again_store VALUES (2)")
+    store.load("CREATE TABLE again_store (version int); INSERT INTO again_store VALUES (3)")
     files = {path: path.read_bytes() for path in Path().iterdir()}
     got = try_open(store.place)
-    assert got.outcome == -EPROTO and "version 2" in got.error
+    assert got.outcome == -EPROTO and "version 3" in got.error
     assert files == {path: path.read_bytes() for path in Path().iterdir()}
-    assert store.sql("SELECT version FROM again_store") == [(2,)]
+    assert store.sql("SELECT version FROM again_store") == [(3,)]
 
 
 def test_no_create_creates_nothing(store):
@@ -313,7 +382,10 @@ def test_postgres_spares_a_batch_from_one_locked_key(postgres_store):
 
 def test_postgres_reports_a_commit_that_fails(postgres_store):
     with postgres_store.driver() as driver, closing(postgres_store.connect()) as connection:
-        connection.cursor().execute("ALTER TABLE again_keys ADD UNIQUE (code) INITIALLY DEFERRED")
+        connection.cursor().execute(
+            """CREATE TABLE allowed (key bytea PRIMARY KEY); INSERT INTO allowed VALUES ('a');
+               ALTER TABLE again_keys ADD FOREIGN KEY (key) REFERENCES allowed INITIALLY DEFERRED"""
+        )
         assert [driver(do="claim", key=key).outcome for key in "aba"] == [ACQUIRED, -EIO, BUSY]
 
 

@@ -2,9 +2,9 @@
 from errno import EINVAL, ENOENT, ESTALE
 
 import pytest
-from stores import ACQUIRED, BUSY, IN_DOUBT, MISMATCH, REPLAY
+from stores import ACQUIRED, BUSY, IN_DOUBT, MISMATCH, REPLAY, WITHHELD
 
-WITHHELD, PEEK = 6, 9
+ABANDON, PEEK = 5, 9
 
 
 @pytest.fixture
@@ -41,12 +41,6 @@ def test_a_claimant_recognises_its_own_claim_until_someone_takes_it_over(store, 
     assert [keys(do="claim", token=token).outcome for token in (7, 8)] == [BUSY, ACQUIRED]
 
 
-def test_a_take_over_by_release_0_1_voids_the_token(store, keys):
-    keys(do="claim", token=7)
-    store.sql("UPDATE again_keys SET fence = fence + 1, claimed = claimed + 1000000")
-    assert keys(do="claim", token=7).outcome == BUSY
-
-
 def test_a_peek_claims_nothing(keys):
     assert keys(do="batch", action=PEEK).outcomes == [-ENOENT]
     assert keys(do="claim", slot=1).outcome == ACQUIRED
@@ -60,3 +54,26 @@ def test_a_completed_key_can_be_reopened_by_one_operator(keys):
     assert (keys(do="reopen").outcome, keys(do="reopen", slot=1).outcome) == (0, -ESTALE)
     keys(do="complete", result="right")
     assert keys(do="claim").result == "right"
+
+
+def test_a_key_in_doubt_tells_its_cause(store, keys):
+    def causes():
+        return [one["cause"] for one in keys(do="list").listed]
+
+    keys(do="claim")
+    assert causes() == [""]
+    for given, told in [([], "abandoned"), ("timeout", "timeout"), ("x" * 99, "x" * 63)]:
+        assert keys(do="batch", action=ABANDON, cause=given).outcome == 0
+        assert causes() == [told]
+    keys(do="renew"), store.pass_time(31)
+    assert causes() == ["lease"]
+    keys(do="abandon"), keys(do="claim"), keys(do="take_over"), store.pass_time(31)
+    assert causes() == ["lease"]
+    keys(do="abandon"), keys(do="complete")
+    assert causes() == [""]
+
+
+def test_all_who_open_a_store_get_one_secret(store, keys):
+    with store.driver("attach") as other:
+        secret = other(do="secret").secret
+    assert keys(do="secret").secret == secret and len(secret) == 32 and len(set(secret)) > 16

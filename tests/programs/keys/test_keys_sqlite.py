@@ -1,4 +1,4 @@
-"""What only a SQLite store has to get right: its upgrade, its files and its backups."""
+"""What only a SQLite store has to get right: its files, its space and its backups."""
 import os
 import resource
 import shutil
@@ -6,26 +6,15 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from errno import EIO
+from errno import EAGAIN, EIO, ENOMEM
 from pathlib import Path
 
 import pytest
-from stores import ACQUIRED, BUSY, IN_DOUBT, REPLAY, SqliteStore
-from support import BUILD, ROOT, wait_until
+from stores import ACQUIRED, IN_DOUBT, REPLAY, SqliteStore
+from support import BUILD, wait_until
 
-OK, COMPLETE, NO_CREATE = 1, 2, 1
+OK, CLAIM, COMPLETE, NO_CREATE = 1, 1, 2, 1
 MIB = 1 << 20
-DETAILS = {"note", "credentials", "token", "token_set"}
-
-# The statements of release 0.1, with its macros expanded.
-OLD_FENCE = """(SELECT 1 + max(fence_floor, coalesce((SELECT max(fence) FROM again_keys), 0))
-               FROM again_store)"""
-OLD_INSERT = f"""INSERT INTO again_keys (fence, scope, key, fingerprint, claimed, expires)
-                 VALUES ({OLD_FENCE}, :scope, :key, :data, :now, :now + :amount)
-                 ON CONFLICT (scope, key) DO NOTHING"""
-OLD_COMPLETE = """UPDATE again_keys SET state = 1, code = 201, result = :data,
-                  expires = :now + :amount WHERE scope = :scope AND key = :key
-                  AND fence = :fence AND claimed = :now AND state = 0"""
 
 
 @pytest.fixture
@@ -33,19 +22,9 @@ def store(sqlite_store):
     return sqlite_store
 
 
-@pytest.fixture
-def old_store(store):
-    shutil.copyfile(ROOT / "tests/compat/fixtures/0.1/keys.sqlite", store.place)
-    return store
-
-
 def tool(store, *arguments, **options):
     command = [BUILD / "bin/again-keys", "--store", store.place, *arguments]
     return subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
-
-
-def is_upgraded(store):
-    return DETAILS <= {column[1] for column in store.sql("PRAGMA table_info(again_keys)")}
 
 
 def count(store):
@@ -55,56 +34,12 @@ def count(store):
 def add_expired(store, keys):
     store.sql(
         f"""WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {keys})
-            INSERT INTO again_keys (scope, key, fingerprint, claimed, expires, state, result)
-            SELECT x'73', CAST(hex(randomblob(16)) AS BLOB), zeroblob(32), i, i, 1, zeroblob(200)
+            INSERT INTO again_keys
+            (scope, key, fingerprint, claimed, expires, state, result, caller)
+            SELECT x'73', CAST(hex(randomblob(16)) AS BLOB), zeroblob(32), i, i, 1, zeroblob(200),
+                   x''
             FROM n"""
     )
-
-
-def test_many_processes_upgrade_at_once_and_change_no_row(old_store):
-    def open_store(_):
-        with old_store.driver() as driver:
-            return driver(do="claim", key="new").outcome
-
-    before = old_store.sql("SELECT * FROM again_keys ORDER BY fence")
-    assert before and not is_upgraded(old_store)
-    with ThreadPoolExecutor(8) as pool:
-        assert sorted(pool.map(open_store, range(8))) == [ACQUIRED] + [BUSY] * 7
-    after = old_store.sql("SELECT * FROM again_keys ORDER BY fence")
-    assert after[:-1] == [row + (None,) * len(DETAILS) for row in before]
-    assert old_store.sql("SELECT version FROM again_store") == [(1,)]
-
-
-def test_a_store_that_may_not_be_upgraded_works_as_it_is(old_store):
-    with old_store.driver(flags=NO_CREATE) as driver:
-        assert [driver(do="run", verdict=OK).outcome for _ in "ab"] == [ACQUIRED, REPLAY]
-    assert not is_upgraded(old_store)
-
-
-def test_a_failed_upgrade_leaves_nothing_and_the_proxy_warns(old_store, proxy):
-    old_store.sql("CREATE TABLE again_keys_pending (in_the_way)")
-    with old_store.driver() as driver:
-        assert [driver(do="run", verdict=OK).outcome for _ in "ab"] == [ACQUIRED, REPLAY]
-    assert len(old_store.sql("PRAGMA table_info(again_keys)")) == 9
-    messages = proxy("--store", old_store.place).messages.fileno()
-    wait_until(lambda: b"could not be upgraded" in os.pread(messages, MIB, 0))
-
-
-def test_the_first_release_keeps_working_while_its_store_is_upgraded(old_store):
-    with closing(old_store.connect()) as old:
-        given = {"scope": b"s", "data": bytes(32), "now": 1, "amount": 1 << 60}
-        assert old.execute(OLD_INSERT, {**given, "key": b"before"}).rowcount == 1
-        with old_store.driver() as new:
-            assert is_upgraded(old_store) and new(do="claim", key="new").outcome == ACQUIRED
-            assert old.execute(OLD_INSERT, {**given, "key": b"new"}).rowcount == 0
-            (given["data"],) = old.execute(
-                "SELECT fingerprint FROM again_keys WHERE key = ?", [b"new"]
-            ).fetchone()
-            fence = old.execute(OLD_INSERT, {**given, "key": b"k"}).lastrowid
-            assert new(do="claim").outcome == BUSY
-            old.execute(OLD_COMPLETE, {**given, "key": b"k", "fence": fence, "data": b"made"})
-            got = new(do="claim")
-    assert (got.outcome, got.code, got.result) == (REPLAY, 201, "made")
 
 
 def test_listing_keys_in_doubt_reads_no_completed_key(store):
@@ -241,3 +176,177 @@ def test_a_backup_that_fails_leaves_nothing_and_replaces_nothing(store):
     Path("copy").write_text("precious")
     assert "exists" in tool(store, "backup", "copy").stderr
     assert Path("copy").read_text() == "precious"
+
+
+def test_the_space_of_dropped_results_is_used_again(store):
+    def fill(prefix):
+        keys = [f"{prefix}{n}" for n in range(250)]
+        assert driver(do="batch", action=[CLAIM] * 250, key=keys).outcome == 0
+        assert driver(do="batch", action=[COMPLETE] * 250, size=3000).outcome == 0
+        return store.sql("PRAGMA page_count")[0][0]
+
+    with store.driver() as driver:
+        first = fill("a")
+        store.pass_time(86400)
+        assert driver(do="purge", rows=999).outcome == 250
+        assert fill("b") < 1.25 * first and count(store) == 500
+
+
+@pytest.mark.parametrize("how", ["open", "attach"])
+def test_memory_that_runs_out_at_any_point_loses_no_result_and_leaves_no_lock(store, how):
+    with store.driver(how) as driver, store.driver(timeout_ms=200) as other:
+        outcomes = []
+        while ACQUIRED not in outcomes:
+            key = len(outcomes)
+            assert key < 2000
+            outcomes.append(driver(do="run", key=key, verdict=OK, memory_for=key).outcome)
+            assert driver(do="run", key=f"after {key}", verdict=OK).outcome == ACQUIRED
+            assert other(do="claim", key=f"after {key}").outcome == REPLAY
+        assert -ENOMEM in outcomes and other(do="claim", key=key).outcome == REPLAY
+
+
+def race_a_checkpoint(store, checkpointer, order, write):
+    """Has `write` start the log afresh just as the order's checkpoint begins, if it can."""
+    with closing(store.connect()) as bulk:
+        bulk.executescript("PRAGMA wal_autocheckpoint = 0; CREATE TABLE bulk (b)")
+        bulk.execute(f"INSERT INTO bulk VALUES (zeroblob({16 * MIB}))")
+        assert checkpointer(pauses=1, **order).paused == "before"
+        bulk.executescript("INSERT INTO bulk VALUES (1); PRAGMA wal_checkpoint")
+        assert checkpointer().paused == "during"
+        acknowledged = write("raced")
+        assert checkpointer().outcome >= 0
+        for key in range(20):
+            acknowledged += write(key)
+        # The next checkpoint would skip as many pages as the log had before.
+        bulk.execute(f"INSERT INTO bulk VALUES (zeroblob({17 * MIB}))")
+        bulk.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert store.sql("PRAGMA integrity_check") == [("ok",)]
+    assert len(acknowledged) >= 20
+    with store.driver() as reader:
+        assert {reader(do="claim", key=key).outcome for key in acknowledged} == {REPLAY}
+
+
+@pytest.mark.parametrize(
+    "checkpoints, writes, order",
+    [
+        ("open", "open", {"do": "claim"}),
+        ("open", "attach", {"do": "claim"}),
+        ("attach", "attach", {"do": "claim"}),
+        ("attach", "open", {"do": "sql", "sql": "BEGIN IMMEDIATE; COMMIT; PRAGMA wal_checkpoint"}),
+    ],
+)
+def test_a_commit_that_races_a_checkpoint_is_not_lost(store, checkpoints, writes, order):
+    def write(key):
+        outcome = writer(do="run", key=key, verdict=OK).outcome
+        assert outcome in (ACQUIRED, -EAGAIN)
+        return [key] if outcome == ACQUIRED else []
+
+    store.driver().__exit__()
+    with store.driver(checkpoints) as checkpointer, store.driver(writes, timeout_ms=50) as writer:
+        if writes == "attach":
+            writer(do="sql", sql="PRAGMA busy_timeout = 50")
+        race_a_checkpoint(store, checkpointer, order, write)
+
+
+def test_an_application_that_makes_its_own_checkpoints_still_does(store):
+    store.driver().__exit__()
+    with store.driver("attach") as app:
+        app(do="sql", sql="PRAGMA wal_autocheckpoint = 0; CREATE TABLE bulk (b)")
+        app(do="sql", sql=f"INSERT INTO bulk VALUES (zeroblob({5 * MIB}))")
+        assert os.path.getsize(store.place) < MIB
+
+
+@pytest.mark.parametrize("locking", ["NORMAL", "EXCLUSIVE"])
+def test_an_attached_connection_keeps_its_automatic_checkpoints(store, locking):
+    with store.driver("attach") as app:
+        app(do="sql", sql=f"PRAGMA locking_mode = {locking}; PRAGMA journal_mode = WAL")
+        app(do="sql", sql=f"CREATE TABLE bulk AS SELECT zeroblob({5 * MIB})")
+        assert os.path.getsize(store.place) > 5 * MIB
+
+
+def modes():
+    return [path.stat().st_mode & 0o777 for path in Path().glob("keys.db*")]
+
+
+@pytest.mark.parametrize("before, after", [(0o644, 0o600), (0o666, 0o660), (0o640, 0o640)])
+def test_opening_a_store_shuts_other_users_out(store, before, after):
+    with store.driver():
+        for path in Path().iterdir():
+            path.chmod(before)
+        with store.driver():
+            assert modes() == [after] * 3
+
+
+def test_an_empty_file_that_all_can_read_becomes_a_private_store(store):
+    Path(store.place).touch(), Path(store.place).chmod(0o644)
+    with store.driver() as driver:
+        assert (driver(do="warning").warning, modes()) == ("", [0o600] * 3)
+
+
+@pytest.mark.parametrize("how, flags", [("attach", 0), ("open", NO_CREATE)])
+def test_an_applications_file_keeps_its_mode_and_draws_a_warning(store, how, flags):
+    store.driver().__exit__()
+    os.chmod(store.place, 0o644)
+    with store.driver(how, flags=flags) as driver:
+        assert "chmod" in driver(do="warning").warning and set(modes()) == {0o644}
+
+
+def elsewhere(store, sql):
+    with store.driver("attach") as other:
+        assert other(do="sql", sql=sql).outcome == 0
+
+
+@pytest.mark.parametrize("how", ["open", "attach", "attach without a log", "transaction"])
+@pytest.mark.parametrize("source", ["backup", "plain copy", "another store", "nothing"])
+def test_a_store_that_is_overwritten_in_place_stays_down(store, how, source):
+    def run(key):
+        if how == "transaction":
+            driver(do="sql", sql="BEGIN")
+        got = driver(do="run", key=key, verdict=OK)
+        if how == "transaction":
+            driver(do="sql", sql="COMMIT" if got.outcome > 0 else "ROLLBACK")
+        return got
+
+    if how != "attach without a log":
+        store.driver().__exit__()
+    with store.driver("open" if how == "open" else "attach") as driver:
+        run("early"), elsewhere(store, "PRAGMA wal_checkpoint")
+        if source == "backup":
+            assert tool(store, "backup", "copy").returncode == 0
+        elif source == "another store":
+            SqliteStore("copy").driver().__exit__()
+        else:
+            Path("copy").write_bytes(Path(store.place).read_bytes() if "copy" in source else b"")
+        began, keys = time.monotonic(), 0
+        while keys < 2 or time.monotonic() < began + 0.02:  # a busy store marks its file each 10 ms
+            keys += 1
+            assert run(keys).outcome == ACQUIRED
+        run("last"), elsewhere(store, "PRAGMA wal_checkpoint(TRUNCATE)")
+        runs = run("last").runs
+        subprocess.run(["cp", "copy", store.place], check=True)
+        for key in (1, "new"):
+            got = run(key)
+            assert got.outcome < 0 and got.runs == runs
+        assert source == "nothing" or (got.outcome == -EIO and "replaced" in got.error)
+    if how == "open" and source != "nothing":
+        assert Path(store.place).read_bytes() == Path("copy").read_bytes()
+
+
+def test_a_backup_that_is_restored_over_a_store_in_use_is_noticed_and_left_whole(store):
+    with store.driver() as driver:
+        assert tool(store, "backup", "copy").returncode == 0
+        driver(do="run", verdict=OK)
+        subprocess.run(["cp", "copy", store.place], check=True)
+        assert driver(do="run", verdict=OK).outcome == -EIO
+    assert Path(store.place).read_bytes() == Path("copy").read_bytes()
+
+
+@pytest.mark.parametrize("how", ["open", "attach"])
+def test_upkeep_by_other_programs_is_not_taken_for_an_overwrite(store, how):
+    store.load("CREATE TABLE first AS SELECT zeroblob(99999)")
+    with store.driver(how) as driver:
+        upkeep = ["DROP TABLE first", "VACUUM", "DELETE FROM again_keys", "VACUUM"]
+        for key, sql in enumerate(upkeep):
+            for step in (sql, "PRAGMA wal_checkpoint(TRUNCATE)"):
+                elsewhere(store, step), os.utime(store.place)
+                assert driver(do="run", key=f"{key}{step}", verdict=OK).outcome == ACQUIRED

@@ -1,6 +1,7 @@
 /* Calls libagain-keys on one store. Claims live in numbered slots. */
 #include "database.h"
 #include "order.h"
+#include "sqlite_trouble.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -147,6 +148,10 @@ static int obey(again_claim **claim)
         print_bytes("secret", again_keys_secret(db.keys));
         return 0;
     }
+    if (is("warning")) {
+        print_bytes("warning", text_bytes(again_keys_warning(db.keys)));
+        return 0;
+    }
     if (is("purge"))
         return again_keys_purge(db.keys, (int)number("rows"));
     if (is("complete"))
@@ -163,6 +168,8 @@ static int obey(again_claim **claim)
     *claim = NULL;
     if (is("find"))
         return again_keys_find_fence(db.keys, key.scope, key.key, number("fence"), claim);
+    if (is("run_in_transaction"))
+        return again_keys_run_in_transaction(db.keys, &key, work, NULL, claim);
     if (is("run"))
         return again_keys_run(db.keys, &key, work, NULL, claim);
     return (is("claim") ? again_keys_claim : again_keys_claim_in_transaction)(db.keys, &key, claim);
@@ -171,7 +178,9 @@ static int obey(again_claim **claim)
 int main(void)
 {
     signal(SIGXFSZ, SIG_IGN); /* a limit on file size stands in for a full disk */
+    prepare_sqlite_trouble();
     while (read_order()) {
+        begin_sqlite_trouble();
         again_claim **claim = &claims[number("slot") % SLOTS];
         printf("{");
         int outcome = obey(claim);
