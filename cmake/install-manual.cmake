@@ -8,6 +8,7 @@ cmake_policy(VERSION 3.21)
 cmake_path(ABSOLUTE_PATH doc_dir BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}/")
 
 file(GLOB pending RELATIVE "${source}" "${source}/README.md" "${source}/CONTRIBUTING.md"
+     "${source}/CHANGELOG.md"
      "${source}/docs/*.md")
 set(known ${pending})
 while(pending)

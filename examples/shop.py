@@ -25,6 +25,8 @@ class OrderService(BaseHTTPRequestHandler):
         is_busy = self.chance.random() < 0.2
         booked[order] += not is_busy
         self.send_response(503 if is_busy else 201)
+        if is_busy:  # this says that nothing was done, which a bare 503 does not
+            self.send_header("Retry-After", "1")
         self.send_header("Content-Length", "0")
         self.end_headers()
 

@@ -20,6 +20,7 @@ static bool other_parts_work(void)
     request.url = fleet_settings.url = "nonsense://";
     fleet_settings.name = "shop";
     key.scope = key.key = "k";
+    key.request.data = "";
     bool works = again_curl_perform(easy, &request, NULL, NULL, NULL) == AGAIN_STOP_PERMANENT &&
                  again_fleet_open(&fleet_settings, &fleet, NULL, 0) == -EINVAL &&
                  again_keys_open_postgres(NULL, NULL, &keys) == -EINVAL &&

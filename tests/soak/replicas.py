@@ -59,7 +59,7 @@ class Server(ScriptedServer):
             return reply()(request)
         body = body_for(request.target)
         if self.chance.random() < 0.08:
-            return reply(503, b"busy")(request)
+            return reply(503, b"busy", {"Retry-After": "0"})(request)
         if request.method == "POST":
             with runs_lock:
                 runs[request.target] += 1

@@ -54,6 +54,7 @@ def test_the_whole_table_of_callers_and_requests(server, proxy, store):
     "name, form",
     [
         *((name, "{}") for name in ["api-key", "authorization", "x-forwarded-user"]),
+        *((name, "{}") for name in ["x-datadog-api-key", "x-instana-key"]),
         ("x-forwarded-host", "{}.example"),
         ("forwarded", "for=10.0.0.1;host={}.example"),
         ("cookie", "_ga=1; _gallery_session={}"),

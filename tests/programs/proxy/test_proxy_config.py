@@ -143,9 +143,9 @@ def test_release_on_follows_each_routes_own_settings():
     text = routes(*(f"match: /{i}, {body}" for i, body in enumerate(bodies)))
     found = resolved(UPSTREAM + "store: k\n" + text)
     assert [found[name]["release-on"] for name in ("default", "r0", "r1", "r2")] == [
-        "401,403,408,429,503",
-        "401,403,408,409,429,503",
-        "401,403,408,429,502,503",
+        "401,403,429  # and a 503 that asks for a retry",
+        "401,403,409,429  # and a 503 that asks for a retry",
+        "401,403,429,502  # and a 503 that asks for a retry",
         "500",
     ]
 

@@ -128,7 +128,7 @@ def test_purging_goes_on_and_the_store_stays_down_while_claims_fail(proxy, sqlit
     front.post(KEY)
     refuse = "BEGIN SELECT RAISE(ABORT, 'no room'); END"
     sqlite_store.sql(f"CREATE TRIGGER refuse BEFORE INSERT ON again_keys {refuse}")
-    sqlite_store.pass_time(100_000)
+    sqlite_store.pass_time(31 * 86400)
     wait_until(lambda: front.post("new").problem == "store-down" and rows_in(sqlite_store) == 0)
     time.sleep(1.5)
     assert not is_up(front) and "is back" not in front.said()

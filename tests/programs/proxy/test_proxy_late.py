@@ -47,7 +47,7 @@ def test_without_a_whole_late_reply_nothing_runs_again(timed_out, late, problem)
 
 
 def test_a_late_status_that_did_no_work_frees_the_key(timed_out):
-    assert timed_out(reply(503)).post().status == 202
+    assert timed_out(reply(429)).post().status == 202
 
 
 def test_a_late_reply_does_not_overrule_the_operator(timed_out):

@@ -138,7 +138,9 @@ def test_a_drain_has_an_end(server, proxy):
     stuck.append(front.begin("PUT", "/", {"Content-Length": 5}))
     wait_until(lambda: len(server.seen) == 2)
     front.process.terminate()
-    assert {answer_on(one).problem for one in stuck} <= {"shutting-down", "key-in-doubt"}
+    told = [answer_on(one).problem for one in stuck]
+    assert told.count("upstream-failed") == 1 and told[2] == "shutting-down"
+    assert set(told) <= {"upstream-failed", "shutting-down", "key-in-doubt"}
     assert front.process.wait(20) == 0
     with pytest.raises(ConnectionResetError):
         rest_of(stream)

@@ -361,7 +361,8 @@ TEST(a_stop_tells_every_client_that_has_no_answer_yet)
     ask(POST_HEAD "bo");
     rig_enter_stage(STOPPING);
     for (size_t i = 0; i < rig.client_count; i++)
-        assert_contains(rig.clients[i].got, "shutting-down");
+        assert_contains(rig.clients[i].got,
+                        i < rig.upstream_count ? "upstream-failed" : "shutting-down");
     rig_pass(AGAIN_MS(201));
     assert_true(frontend_is_idle(&rig.frontend));
     assert_int_equal(rig.upstream_count, 2);

@@ -228,8 +228,8 @@ TEST(a_claim_is_a_string_or_an_integer_in_a_token_of_bounded_size)
 TEST(the_note_has_the_path_and_the_id_in_visible_ascii_and_cut_short)
 {
     identity *who = NULL;
-    begin(POST, FIELDS(KEY, "x-request-id", "a= b\xFF"), &usual, true, &who);
-    assert_string_equal(who->note.data, "POST /pay a%3D%20b%FF");
+    begin(POST, FIELDS(KEY, "x-request-id", "a=% b\xFF"), &usual, true, &who);
+    assert_string_equal(who->note.data, "POST /pay a%3D%25%20b%FF");
     identity_free(who);
     char line[4000];
     snprintf(line, sizeof line, "POST /%03000d HTTP/1.1", 0);

@@ -92,11 +92,21 @@ void settings_free(settings *self)
     free(self);
 }
 
+/* The store would do this by itself, but --check shows the values. */
+static void fill_in_retention(again_keys_settings *keys)
+{
+    if (!keys->keep_keys)
+        keys->keep_keys = keys->retention ? keys->retention : 30 * DAY;
+    if (!keys->retention)
+        keys->retention = keys->keep_keys < DAY ? keys->keep_keys : DAY;
+}
+
 bool settings_fill_in(settings *self, char *why)
 {
     if (self->is_filled_in)
         return true;
     self->is_filled_in = true;
+    fill_in_retention(&self->keys);
     const char *inherited = store_from_environment();
     if (!self->store && inherited) {
         self->store = settings_keep(self, inherited, strlen(inherited));
@@ -178,19 +188,11 @@ static bool finish_tls(settings *self, char *why)
     return true;
 }
 
-/* The store would fill these in by itself, but --check shows them. */
-static bool finish_retention(settings *self, char *why)
+static bool check_retention(settings *self, char *why)
 {
-    again_keys_settings *keys = &self->keys;
-    if (keys->keep_keys && keys->keep_keys < keys->retention)
-        return refuse_value(
-            note_fault(self, "keep-keys", why),
-            "--keep-keys must be at least --retention, since a reply needs its key");
-    if (!keys->keep_keys)
-        keys->keep_keys = keys->retention ? keys->retention : 30 * DAY;
-    if (!keys->retention)
-        keys->retention = keys->keep_keys < DAY ? keys->keep_keys : DAY;
-    return true;
+    return self->keys.keep_keys >= self->keys.retention ||
+           refuse_value(note_fault(self, "keep-keys", why),
+                        "--keep-keys must be at least --retention, since a reply needs its key");
 }
 
 static void release_on_default_statuses(route *rules)
@@ -267,8 +269,8 @@ static bool finish_route(settings *self, route *rules, char *why)
 bool settings_finish(settings *self, char *why)
 {
     bool is_valid = settings_fill_in(self, why) && check_locations(self, why) &&
-                    check_fleet(self, why) && finish_tls(self, why) &&
-                    finish_retention(self, why) && finish_route(self, &self->default_route, why);
+                    check_fleet(self, why) && finish_tls(self, why) && check_retention(self, why) &&
+                    finish_route(self, &self->default_route, why);
     for (size_t i = 0; is_valid && i < self->route_count; i++)
         is_valid = finish_route(self, &self->routes[i], why);
     return is_valid;

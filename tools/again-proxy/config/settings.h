@@ -124,8 +124,8 @@ settings *settings_new(void);
 void *settings_allocate(settings *self, size_t size);
 /* A copy that lasts as long as the settings, or NULL if memory runs out. */
 char *settings_keep(settings *self, const char *text, size_t size);
-/* The default address, and the store from the environment. settings_finish does this too, unless
- * it has been done. */
+/* The default address and retention, and the store from the environment. settings_finish does this
+ * too, unless it has been done. */
 bool settings_fill_in(settings *self, char *why);
 /* After the last setting: fills in the defaults that depend on others, and checks that all agree.
  * If not, it returns false with a message in `why`, which has WHY_SIZE bytes. */

@@ -35,8 +35,10 @@ static const char *const changing_headers[] = {
     /* Traces. */
     "b3", "baggage", "elastic-apm-traceparent", "grpc-trace-bin", "newrelic", "ot-tracer-*",
     "request-context", "sentry-trace", "sw8", "sw8-*", "traceparent", "tracestate", "uber-trace-id",
-    "x-amzn-trace-id", "x-b3-*", "x-cloud-trace-context", "x-datadog-*", "x-dynatrace",
-    "x-instana-*", "x-newrelic-transaction", "x-ot-span-context", "x-trace-id",
+    "x-amzn-trace-id", "x-b3-*", "x-cloud-trace-context", "x-datadog-origin",
+    "x-datadog-parent-id", "x-datadog-sampling-priority", "x-datadog-tags", "x-datadog-trace-id",
+    "x-dynatrace", "x-instana-l", "x-instana-s", "x-instana-t",
+    "x-newrelic-transaction", "x-ot-span-context", "x-trace-id",
     /* Request ids. */
     "amz-sdk-invocation-id", "client-request-id", "correlation-id", "fly-request-id", "request-id",
     "x-client-request-id", "x-correlation-id", "x-kong-request-id", "x-ms-client-request-id",

@@ -9,9 +9,12 @@
 
 /* ---- The note, which is "METHOD /path[ ID][ trace=ID][ scope=NAME]" ---- */
 
-/* The note is shown on terminals, so only visible ASCII is left as it is. An equals sign in the
- * request's id could make that pass for another part. */
-static void add_to_note(buffer *note, const char *before, span text, size_t most)
+/* The note is shown on terminals, so only visible ASCII is left as it is. In free text an equals
+ * sign could pass for the start of another part, and a percent sign for an escape. */
+static const char in_free_text[] = "=%";
+
+static void add_to_note(buffer *note, const char *before, span text, size_t most,
+                        const char *also_escaped)
 {
     if (text.size == 0)
         return;
@@ -19,7 +22,7 @@ static void add_to_note(buffer *note, const char *before, span text, size_t most
     size_t end = note->size + most;
     for (size_t i = 0; i < text.size && note->size < end; i++) {
         unsigned char byte = (unsigned char)text.data[i];
-        if (byte > ' ' && byte <= '~' && byte != '=')
+        if (byte > ' ' && byte <= '~' && !strchr(also_escaped, byte))
             buffer_add(note, &byte, 1);
         else
             buffer_printf(note, "%%%02X", byte);
@@ -31,12 +34,12 @@ static void write_note(buffer *note, const request *asked, span scope_name)
 {
     enum { LONGEST_METHOD = 32, LONGEST_PATH = 512, LONGEST_ID = 128, LONGEST_NAME = 256 };
     const char *id = fields_find(&asked->fields, "X-Request-Id", 0);
-    add_to_note(note, "", (span){asked->method, strlen(asked->method)}, LONGEST_METHOD);
-    add_to_note(note, " ", (span){asked->target, strcspn(asked->target, "?#")}, LONGEST_PATH);
-    add_to_note(note, " ", (span){id, id ? strlen(id) : 0}, LONGEST_ID);
+    add_to_note(note, "", (span){asked->method, strlen(asked->method)}, LONGEST_METHOD, "");
+    add_to_note(note, " ", (span){asked->target, strcspn(asked->target, "?#")}, LONGEST_PATH, "");
+    add_to_note(note, " ", (span){id, id ? strlen(id) : 0}, LONGEST_ID, in_free_text);
     add_to_note(note, " trace=", trace_id_of(fields_find(&asked->fields, "traceparent", 0)),
-                LONGEST_ID);
-    add_to_note(note, " scope=", scope_name, LONGEST_NAME);
+                LONGEST_ID, "");
+    add_to_note(note, " scope=", scope_name, LONGEST_NAME, in_free_text);
     buffer_add(note, "", 1);
 }
 
@@ -46,7 +49,7 @@ void identity_announce_doubt(const identity *self, const char *cause)
     if (!warning_is_due(&next))
         return;
     buffer key = {0};
-    add_to_note(&key, "", (span){self->key, strlen(self->key)}, AGAIN_KEY_MAX);
+    add_to_note(&key, "", (span){self->key, strlen(self->key)}, AGAIN_KEY_MAX, "%");
     say("the key %.*s is in doubt (%s), so its repeats are refused until it is settled: %s",
         (int)key.size, key.size ? key.data : "", cause, self->note.data);
     buffer_clear(&key);

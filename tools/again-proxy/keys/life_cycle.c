@@ -148,7 +148,7 @@ static key_actions after_peek(life_cycle *self, int outcome, bool store_was_down
 static key_actions after_watch(life_cycle *self, int outcome, bool store_was_down, again_ns now)
 {
     if (outcome != -ENOENT && outcome != AGAIN_KEY_IN_DOUBT && outcome != AGAIN_KEY_MISMATCH &&
-        outcome != AGAIN_KEY_USED)
+        outcome != AGAIN_KEY_USED && outcome != AGAIN_KEY_ACQUIRED)
         return after_claim(self, outcome, store_was_down, now);
     return self->abort_reason ? await_first_request(self, now) : claim(self);
 }
