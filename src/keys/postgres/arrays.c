@@ -15,19 +15,20 @@ enum { SHORTEST_ARRAY = 16, LONGEST_ARRAY = 512, LARGEST_DATA = 8192, LOCK_MILLI
 /* These do for many keys what their namesakes in statements.h do, with the same parameters.
  * The completion is never prepared, as a plan made for a small table would scan a large one.
  * "state + 0" keeps the planner from reading the whole index of pending keys, which it may think
- * is empty. */
+ * is empty. In a select list unnest streams its rows, whereas after FROM it would store them. */
 static const char *const array_texts[SQL_KINDS] = {
     [SQL_INSERT] =
         "INSERT INTO again_keys"
         " (fence, scope, key, variant, fingerprint, claimed, expires, note, credentials, caller,"
-        " hint, token) SELECT " NEXT_FENCE ", scope, key, variant, data, now, now + lease, note,"
-        " credentials, caller, hint, token FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $11, $14)"
-        " given (scope, key, data, variant, note, credentials, caller, hint, lease, token),"
-        " (SELECT " NOW ") clock (now) ON CONFLICT DO NOTHING RETURNING fence, claimed, scope, key",
+        " hint, token) SELECT " NEXT_FENCE ", unnest($1), unnest($2), unnest($4), unnest($3), now,"
+        " now + unnest($11), unnest($5), unnest($6), unnest($7), unnest($8), unnest($14)"
+        " FROM (SELECT " NOW ") clock (now)"
+        " ON CONFLICT DO NOTHING RETURNING fence, claimed, scope, key",
     [SQL_COMPLETE] =
         "UPDATE again_keys k SET state = given.state, code = given.code, result = data,"
         " expires = (SELECT " NOW ") + retention, keep = given.keep"
-        " FROM unnest($1, $2, $3, $4, $9, $10, $11, $12, $13, $15)"
+        " FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($9), unnest($10),"
+        " unnest($11), unnest($12), unnest($13), unnest($15))"
         " given (scope, key, data, variant, fence, claimed, retention, state, code, keep)"
         " WHERE k.scope = given.scope AND k.key = given.key AND k.variant = given.variant"
         " AND k.fence = given.fence AND k.claimed = given.claimed AND k.state + 0 = 0"
@@ -123,6 +124,14 @@ static char *put_array(char *out, const again_statement *statements, size_t coun
     return out;
 }
 
+/* The server would decode an array that it never reads, so such a parameter is sent as NULL. */
+static bool uses_parameter(const char *text, int parameter)
+{
+    char use[sizeof "($99)"];
+    (void)snprintf(use, sizeof use, "($%d)", (parameter + 1) % 100);
+    return strstr(text, use) != NULL;
+}
+
 bool again_postgres_send_arrays(postgres_store *store, const again_statement *statements,
                                 size_t count)
 {
@@ -132,9 +141,11 @@ bool again_postgres_send_arrays(postgres_store *store, const again_statement *st
     const char *values[PARAMETERS];
     int sizes[PARAMETERS], formats[PARAMETERS];
     for (int i = 0; i < PARAMETERS; i++) {
-        values[i] = end;
-        end = put_array(end, statements, count, i);
-        sizes[i] = (int)(end - values[i]);
+        char *start = end;
+        if (uses_parameter(array_texts[statements->sql], i))
+            end = put_array(end, statements, count, i);
+        values[i] = end > start ? start : NULL;
+        sizes[i] = (int)(end - start);
         formats[i] = BINARY;
     }
     bool sent = store->is_prepared && statements->sql == SQL_INSERT
