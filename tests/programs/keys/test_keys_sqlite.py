@@ -200,7 +200,10 @@ def test_memory_that_runs_out_at_any_point_loses_no_result_and_leaves_no_lock(st
             key = len(outcomes)
             assert key < 2000
             outcomes.append(driver(do="run", key=key, verdict=OK, memory_for=key).outcome)
-            assert driver(do="run", key=f"after {key}", verdict=OK).outcome == ACQUIRED
+            after = driver(do="run", key=f"after {key}", verdict=OK)
+            if how == "attach" and "was rolled back" in after.error:  # the application is told once
+                after = driver(do="run", key=f"after {key}", verdict=OK)
+            assert after.outcome == ACQUIRED
             assert other(do="claim", key=f"after {key}").outcome == REPLAY
         assert -ENOMEM in outcomes and other(do="claim", key=key).outcome == REPLAY
 

@@ -94,13 +94,14 @@ def replays(front, *callers):
 def test_callers_have_their_own_keys_and_no_credential_is_kept(server, keyed):
     server.script(CREATED)
     front = keyed("--access-log", "log")
-    callers = [{}, {"Authorization": "secret"}, {"X-API-Key": "secret"}, {"Cookie": "secret"}]
+    callers = [{}, {"Authorization": "hush"}, {"X-API-Key": "hush"}, {"Cookie": "hush"}]
     for is_repeat in False, True:
         answers = [front.post(body=b"%d" % i, headers=one) for i, one in enumerate(callers)]
         assert [(answer.status, answer.is_replay) for answer in answers] == [(201, is_repeat)] * 4
-    front.post("q", target="/orders?token=secret")
+    front.post("q", target="/orders?token=hush")
     front.kill()
-    assert not any(b"secret" in path.read_bytes() for path in Path().iterdir())
+    kept = b"".join(path.read_bytes() for path in Path().iterdir())
+    assert b"hush" not in kept and b"s=secret" not in kept
 
 
 def test_scope_headers_replace_the_default_in_any_order(keyed):
