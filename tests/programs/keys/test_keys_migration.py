@@ -26,7 +26,12 @@ def another(store, name):
 def schema_of(store):
     if store.kind == "sqlite":
         assert store.sql("PRAGMA integrity_check") == [("ok",)]
-        return store.sql("SELECT name, sql FROM sqlite_master ORDER BY name")
+        return store.sql(
+            """SELECT name, sql FROM sqlite_master WHERE type <> 'table' UNION ALL
+               SELECT t.name || '.' || c.name, json_array(c.type, "notnull", dflt_value, pk)
+               FROM sqlite_master t, pragma_table_info(t.name) c
+               WHERE c.name <> 'token_set' ORDER BY 1"""
+        )
     return store.sql(
         """SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' UNION ALL
            SELECT concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)

@@ -338,7 +338,7 @@ static void start_racer(racer *self, store_thread *store, int number)
     fields_add(&asked.fields, "Idempotency-Key", key);
     assert_int_equal(identity_begin(&asked, &rules, true, &self->who), NO_PROBLEM);
     fields_clear(&asked.fields);
-    assert_true(identity_finish(self->who, &asked.fields, false, store_thread_secret(store)));
+    identity_end(self->who, &asked.fields, false);
     self->keyed = keyed_begin(self->on, store, self->who, true, &events, self);
     assert_non_null(self->keyed);
 }

@@ -84,19 +84,11 @@ static void claim_key(exchange *self)
 {
     static const keyed_events events = {on_key_waits, on_key_needs_place, on_key_acquired,
                                         on_key_answer, on_key_done};
-    store_thread *store = self->frontend->service->store;
-    const hash_secret *secret = store_thread_secret(store);
-    if (!secret) {
-        self->key_state = KEY_STATE_STORE_DOWN;
-        sending_refuse(self, STORE_DOWN);
-        return;
-    }
     const fields *all = &self->request.fields;
-    bool host_is_own_address = client_came_to(self->client, fields_get(all, FIELD_HOST));
+    identity_end(self->identity, all, client_came_to(self->client, fields_get(all, FIELD_HOST)));
     self->state = EXCHANGE_CLAIMING;
-    if (identity_finish(self->identity, all, host_is_own_address, secret))
-        self->keyed = keyed_begin(exchange_loop(self), store, self->identity, queueing_try(self),
-                                  &events, self);
+    self->keyed = keyed_begin(exchange_loop(self), self->frontend->service->store, self->identity,
+                              queueing_try(self), &events, self);
     if (!self->keyed)
         sending_refuse(self, OUT_OF_MEMORY);
 }

@@ -125,6 +125,12 @@ void identity_add_body(identity *self, span data)
         multipart_add(&self->parts, data);
 }
 
+void identity_end(identity *self, const fields *all, bool host_is_own_address)
+{
+    self->end_to_end = all;
+    self->host_is_own_address = host_is_own_address;
+}
+
 /* ---- The key for the store ---- */
 
 static void finish_fingerprints(identity *self)
@@ -141,10 +147,10 @@ static void finish_fingerprints(identity *self)
 
 /* To the store, the credentials are the "caller". A JWT that gave the scope is kept apart from
  * them, since a refreshed one is still the same caller, although it may not read the reply. */
-static void hash_credentials(identity *self, const fields *all, bool host_is_own_address,
-                             keyed_hash *work)
+static void hash_credentials(identity *self, keyed_hash *work)
 {
-    credential_exceptions except = {self->rules, self->sources.has_jwt, host_is_own_address};
+    const fields *all = self->end_to_end;
+    credential_exceptions except = {self->rules, self->sources.has_jwt, self->host_is_own_address};
     self->credentials = credentials_hash(all, except, work, &self->hint);
     self->details.caller = bytes_of(&self->credentials);
     self->details.hint = (again_bytes){self->hint.data, self->hint.size};
@@ -178,8 +184,7 @@ static bool make_token(uint64_t *token)
     return is_made;
 }
 
-bool identity_finish(identity *self, const fields *all, bool host_is_own_address,
-                     const hash_secret *secret)
+bool identity_finish(identity *self, const hash_secret *secret)
 {
     const scope_sources *sources = &self->sources;
     keyed_hash work = keyed_hash_new(secret);
@@ -192,7 +197,7 @@ bool identity_finish(identity *self, const fields *all, bool host_is_own_address
     if (sources->has_former_credentials)
         self->details.former_credentials = bytes_of(&sources->former_credentials);
     if (!sources->is_vouched_for)
-        hash_credentials(self, all, host_is_own_address, &work);
+        hash_credentials(self, &work);
     finish_fingerprints(self);
     derive_cookie_key(self, &whole_scope);
     keyed_hash_clear(&work);

@@ -18,6 +18,8 @@ typedef struct identity {
     hash hashing; /* of the method, the target and the body as it came */
     bool is_multipart;
     multipart parts; /* the same without the boundary */
+    const fields *end_to_end;
+    bool host_is_own_address;
 
     /* identity_finish sets the rest. */
     again_key for_store; /* it points to the fields around it */
@@ -34,10 +36,11 @@ typedef struct identity {
  * store will hold. */
 problem identity_begin(const request *asked, const route *rules, bool has_store, identity **out);
 void identity_add_body(identity *self, span data);
-/* Once, after the body, with the request's end-to-end fields and the store's secret. False if
- * memory runs out. */
-bool identity_finish(identity *self, const fields *all, bool host_is_own_address,
-                     const hash_secret *secret);
+/* After the body. `all` are the request's end-to-end fields, and must last until identity_finish.
+ */
+void identity_end(identity *self, const fields *all, bool host_is_own_address);
+/* Once, when the store's secret is known. False if memory runs out. */
+bool identity_finish(identity *self, const hash_secret *secret);
 /* Given another caller's hint, it names the headers that differ, each with a NUL. */
 void identity_compare(identity *self, span other_hint);
 /* Tells the operator, at a bounded rate, that this key is now in doubt. */

@@ -98,9 +98,23 @@ static void on_due(timer *due)
     carry_out(self, life_cycle_wake(&self->cycle, again_now()));
 }
 
+/* No key can be made before the store has been opened and its secret is known. A peek at this one,
+ * which is in no caller's scope, makes the store thread try. */
+static const again_key opening_key = {.scope = "-", .key = "-", .request.data = ""};
+
+static bool make_key(keyed *self)
+{
+    if (!identity_finish(self->who, store_thread_secret(self->store)))
+        return false;
+    self->operation.item.key = self->who->for_store;
+    return true;
+}
+
 static void on_operation_done(store_operation *done)
 {
     keyed *self = CONTAINER_OF(done, keyed, operation);
+    if (done->item.key.scope == opening_key.scope && store_thread_secret(self->store))
+        done->item.outcome = make_key(self) ? -ENOENT : -ENOMEM;
     if (done->item.outcome == AGAIN_KEY_USED) {
         again_bytes hint = again_claim_hint(done->item.claim);
         identity_compare(self->who, (span){hint.data, hint.size});
@@ -119,16 +133,22 @@ keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
     *self = (keyed){.store = store, .who = who, .events = events, .owner = owner};
     self->operation = (store_operation){.sender = on,
                                         .on_done = on_operation_done,
-                                        .item.key = who->for_store,
+                                        .item.key = opening_key,
                                         .record = &self->record,
                                         .cookie_key = &who->cookie_key};
+    bool is_open = store_thread_secret(store) != NULL;
+    if (is_open && !make_key(self)) {
+        free(self);
+        return NULL;
+    }
     timer_init(&self->timer, on, on_due);
     const route *rules = who->rules;
     key_rules chosen = {.lease = store_thread_lease(store),
                         .wait = rules->key_wait,
                         .takes_over = rules->upstream_dedupes,
                         .needs_place = rules->has_concurrency,
-                        .has_place = has_place};
+                        .has_place = has_place,
+                        .peeks_first = !is_open};
     carry_out(self, life_cycle_begin(&self->cycle, chosen, again_now()));
     return self;
 }

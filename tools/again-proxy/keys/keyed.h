@@ -25,7 +25,7 @@ typedef struct keyed_events {
     void (*done)(void *owner, key_state state);
 } keyed_events;
 
-/* After identity_finish. The pointers must last until `done`. NULL if memory
+/* After identity_end. The pointers must last until `done`. NULL if memory
  * runs out. */
 keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
                    const keyed_events *events, void *owner);

@@ -233,8 +233,9 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now)
 {
     assert(rules.lease > 0);
     *self = (life_cycle){.rules = rules, .since = now};
-    return rules.needs_place && !rules.has_place ? ask_store(self, PHASE_PEEKING, AGAIN_KEYS_PEEK)
-                                                 : claim(self);
+    return rules.peeks_first || (rules.needs_place && !rules.has_place)
+               ? ask_store(self, PHASE_PEEKING, AGAIN_KEYS_PEEK)
+               : claim(self);
 }
 
 key_actions life_cycle_admit(life_cycle *self)

@@ -30,6 +30,7 @@ typedef struct key_rules {
     bool takes_over;
     bool needs_place; /* a concurrency limit must let the request in before it claims */
     bool has_place;
+    bool peeks_first; /* even with a place */
 } key_rules;
 
 typedef struct life_cycle {

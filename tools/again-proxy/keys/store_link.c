@@ -10,7 +10,6 @@
 #define SLOW_CALL AGAIN_MS(500)
 #define RENEWAL_GRACE AGAIN_SECONDS(2)
 #define CHECK_PAUSE AGAIN_SECONDS(1)
-#define OPENING_PAUSE AGAIN_MS(250)
 #define SHORT_CHECK_PAUSE AGAIN_MS(50) /* once a store that is down has answered a call */
 #define QUIET_AFTER_FAILED_WRITE AGAIN_SECONDS(10)
 
@@ -124,8 +123,7 @@ void store_link_check(store_link *self)
         error = again_keys_check(self->keys);
     end_call(self, error);
     again_ns now = again_now();
-    /* No keyed request reaches a store that was never opened, so only a check can find it up. */
-    self->check_due = now + (self->secret ? CHECK_PAUSE : OPENING_PAUSE);
+    self->check_due = now + CHECK_PAUSE;
     if (error == -ENOMEM) /* this says nothing about the store */
         return;
     if (error) {
