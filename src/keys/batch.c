@@ -31,14 +31,33 @@ static int by_key(const void *one, const void *other)
     return order ? order : (a->item > b->item) - (a->item < b->item);
 }
 
-/* Looks at former scopes get a round of their own, which needs no commit. The claims that follow
- * them then share one with the rest. */
-static size_t tasks_in_round(const batch *work)
+/* Rows of one key can clash by their caller and by their request, so no order of locking suits all
+ * batches. A round therefore writes for only one caller and request of each key. */
+static bool may_deadlock(const again_claim *a, const again_claim *b)
 {
+    return strcmp(a->key, b->key) == 0 && strcmp(a->owner->scope, b->owner->scope) == 0 &&
+           a->owner->caller.size > 0 &&
+           (memcmp(&a->owner->caller, &b->owner->caller, sizeof a->owner->caller) != 0 ||
+            memcmp(a->fingerprint, b->fingerprint, FINGERPRINT_SIZE) != 0);
+}
+
+/* Takes the statements of the tasks that run in this round, and returns how many. Looks at former
+ * scopes get a round of their own, which needs no commit. */
+static size_t plan_round(batch *work)
+{
+    qsort(work->tasks, work->count, sizeof(again_task), by_key);
+    bool is_for_former_scopes = again_task_reads_former_scope(work->tasks);
+    const again_claim *last_writer = NULL;
     size_t count = 0;
-    while (count < work->count && again_task_reads_former_scope(&work->tasks[count]))
-        count++;
-    return count > 0 ? count : work->count;
+    for (again_task *task = work->tasks; task < work->tasks + work->count; task++) {
+        bool writes = task->next < SQL_FETCH;
+        if (again_task_reads_former_scope(task) != is_for_former_scopes ||
+            (writes && last_writer && may_deadlock(last_writer, task->claim)))
+            continue;
+        last_writer = writes ? task->claim : last_writer;
+        work->statements[count++] = again_task_statement(task);
+    }
+    return count;
 }
 
 /* Whether to run the round again without the statement that failed. If the whole table is locked,
@@ -54,20 +73,20 @@ static bool can_retry_the_rest(const batch *work, size_t count, int error)
 
 static void run_round(batch *work)
 {
-    qsort(work->tasks, work->count, sizeof(again_task), by_key);
-    size_t count = tasks_in_round(work);
-    for (size_t i = 0; i < count; i++)
-        work->statements[i] = again_task_statement(&work->tasks[i]);
+    size_t count = plan_round(work);
     int error = work->keys->backend->run(work->keys, work->statements, count);
     bool retries_rest = error && can_retry_the_rest(work, count, error);
 
     size_t unfinished = 0;
-    for (size_t i = 0; i < work->count; i++) {
-        again_task *task = &work->tasks[i];
-        if (i < count && error && (!retries_rest || work->statements[i].has_failed))
-            again_task_fail(task, error);
-        else if (i >= count || error || again_task_advance(task))
+    const again_statement *next = work->statements;
+    for (again_task *task = work->tasks; task < work->tasks + work->count; task++) {
+        bool has_run = next < work->statements + count && next->subject == task;
+        /* A store that failed a whole round is not asked again for those who sat it out. */
+        if (error && (!retries_rest || (has_run && next->has_failed)))
+            again_task_fail(task, has_run || error != -ECONNRESET ? error : -EIO);
+        else if (error || !has_run || again_task_advance(task))
             work->tasks[unfinished++] = *task;
+        next += has_run;
     }
     work->count = unfinished;
 }

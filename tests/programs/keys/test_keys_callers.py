@@ -117,3 +117,30 @@ def test_an_operator_picks_one_callers_key_by_its_fence(store, keys):
     assert found == [-EEXIST, -ENOENT, IN_DOUBT]
     assert (keys(do="take_over").outcome, keys(do="complete").outcome) == (0, 0)
     assert claims(keys, "a1", "b2") == [IN_DOUBT, REPLAY]
+
+
+def test_batches_with_crossed_requests_for_one_key_do_not_deadlock(postgres_store):
+    """Each insert is slow, so that both batches have made their first before either goes on."""
+    with postgres_store.driver() as one, postgres_store.driver() as other:
+        postgres_store.sql(
+            """CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN PERFORM pg_sleep(0.1); RETURN NEW; END';
+               CREATE TRIGGER slow BEFORE INSERT ON again_keys
+               FOR EACH ROW EXECUTE FUNCTION slow()"""
+        )
+
+        # One of the two orders crosses, whichever way the callers' hashes sort.
+        for key, requests in ("k1", "12"), ("k2", "21"):
+            orders = [(one, "ab", "12"), (other, "cd", requests)]
+            with ThreadPoolExecutor(2) as pool:
+                answers = pool.map(
+                    lambda order: order[0](
+                        do="batch",
+                        key=key,
+                        action=[CLAIM] * 2,
+                        caller=list(order[1]),
+                        request=list(order[2]),
+                    ).outcomes,
+                    orders,
+                )
+            assert sorted(sum(answers, [])) == [ACQUIRED, ACQUIRED, USED, USED]
