@@ -196,7 +196,7 @@ again_outcome again_from_http(int status, again_ns retry_after);
 again_outcome again_from_sqlstate(const char *sqlstate, bool committing);
 
 /** Tells whether HTTP defines `method` as safe to repeat. Methods are case-sensitive.
- * @return True for GET, HEAD, OPTIONS, TRACE, PUT and DELETE.
+ * @return True for PUT, DELETE and the methods that again_http_is_safe() accepts.
  * @since 0.1 */
 bool again_http_is_idempotent(const char *method);
 

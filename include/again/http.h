@@ -1,4 +1,4 @@
-/* The rules for retrying HTTP, for use with any client. Everything here is since 0.2. */
+/* The rules for retrying HTTP, for use with any client. */
 #ifndef AGAIN_HTTP_H
 #define AGAIN_HTTP_H
 
@@ -20,8 +20,9 @@ extern "C" {
 
 /** Flags of a request. */
 enum {
-    AGAIN_HTTP_KEYED = 1 << 0,     /**< it has an idempotency key that the server honours */
-    AGAIN_HTTP_IDEMPOTENT = 1 << 1 /**< you know that it is safe to repeat, whatever its method */
+    AGAIN_HTTP_KEYED = 1 << 0,      /**< it has an idempotency key that the server honours */
+    AGAIN_HTTP_IDEMPOTENT = 1 << 1, /**< you know that it is safe to repeat, whatever its method */
+    AGAIN_HTTP_CONDITIONAL = 1 << 2 /**< it has If-Match, If-None-Match or If-Unmodified-Since */
 };
 
 typedef struct again_http_request {
@@ -29,6 +30,12 @@ typedef struct again_http_request {
     uint64_t flags;
     uint64_t reserved[6];
 } again_http_request;
+
+/** Tells whether `method` only reads. Methods are case-sensitive.
+ * @return True for the safe methods of IANA's registry: GET, HEAD, OPTIONS, TRACE, QUERY,
+ *     PROPFIND, REPORT and SEARCH.
+ * @since 0.3 */
+bool again_http_is_safe(const char *method);
 
 /** Tells whether `request` may be sent again after an attempt that may have been applied.
  * @return True if its method is idempotent, or it has AGAIN_HTTP_KEYED or
@@ -70,8 +77,11 @@ typedef struct again_http_result {
 
 /** Classifies the `result` of one attempt at `request`. `so_far` is the call's status, or NULL.
  * If it shows that an earlier attempt may have applied a write, that write could be the cause
- * of a 412. The outcome then has AGAIN_NOT_REPEATABLE and ends the call as unsafe: do not take
- * the 412 for the answer.
+ * of a 412, or of a 409 to a PUT. The outcome then has AGAIN_NOT_REPEATABLE and AGAIN_HEALTHY, and
+ * ends the call as unsafe: do not take that status for the answer.
+ *
+ * A write that timed out or got 504 may still be running, and could land after its resend and
+ * after a newer write. So its outcome has AGAIN_NOT_REPEATABLE, unless the request has a flag.
  * @return The outcome to report, with the wait that the headers ask for. Its code is the status
  *     or, after a failure, the result's code. An invalid request or result gives an outcome
  *     that ends the call as AGAIN_STOP_INVALID.

@@ -154,7 +154,8 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
         again_report_reply_quota(latest_response(transfer), transfer, now);
         outcome = judge_response(transfer);
     }
-    if (outcome.flags & AGAIN_NOT_REPEATABLE) /* a 412 that may not be the answer to the write */
+    /* A 412 or 409 that the write's own first attempt may have caused is not its answer. */
+    if ((outcome.flags & AGAIN_NOT_REPEATABLE) && (outcome.flags & AGAIN_HEALTHY))
         again_reply_clear(&transfer->last);
     if (stop || (stop = check_download(transfer, outcome, is_whole)))
         again_finish(&transfer->call, outcome, stop, now);

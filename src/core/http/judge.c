@@ -12,6 +12,7 @@ enum {
     STATUS_CONFLICT = 409,
     STATUS_PRECONDITION_FAILED = 412,
     STATUS_TOO_MANY_REQUESTS = 429,
+    STATUS_GATEWAY_TIMEOUT = 504,
     STATUS_SITE_OVERLOADED = 529 /* not in any RFC, but some APIs shed load with it */
 };
 
@@ -91,14 +92,31 @@ static again_outcome judge_answer(const again_http_request *request,
 }
 
 /* A conditional write that was applied makes its own resend fail, so that 412 proves nothing.
+ * Some stores answer a second create with 409, even if no header made it conditional.
  * With a key, the server would have replayed the first answer. */
 static bool may_have_failed_own_condition(const again_http_request *request,
                                           const again_http_result *result,
                                           const again_status *so_far)
 {
-    return result->status == STATUS_PRECONDITION_FAILED && so_far &&
-           (so_far->flags & AGAIN_MAYBE_APPLIED) && !(request->flags & AGAIN_HTTP_KEYED) &&
-           strcmp(request->method, "GET") != 0 && strcmp(request->method, "HEAD") != 0;
+    bool may_create =
+        (request->flags & AGAIN_HTTP_CONDITIONAL) || strcmp(request->method, "PUT") == 0;
+    bool is_refusal = result->status == STATUS_PRECONDITION_FAILED ||
+                      (result->status == STATUS_CONFLICT && may_create);
+    return is_refusal && so_far && (so_far->flags & AGAIN_MAYBE_APPLIED) &&
+           !(request->flags & AGAIN_HTTP_KEYED) && !again_http_is_safe(request->method);
+}
+
+/* A write that we or a gateway stopped waiting for may still be running. If its resend succeeded,
+ * the caller would go on to write again, and the first attempt could then undo that. A condition
+ * or a key makes the server refuse the late attempt. */
+static bool may_undo_newer_write(const again_http_request *request, const again_http_result *result)
+{
+    uint64_t protections = AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT | AGAIN_HTTP_CONDITIONAL;
+    bool has_timed_out =
+        result->stage == AGAIN_HTTP_ANSWERED
+            ? result->status == STATUS_GATEWAY_TIMEOUT
+            : result->stage == AGAIN_HTTP_SENT && result->failure == AGAIN_HTTP_TIMED_OUT;
+    return has_timed_out && !(request->flags & protections) && !again_http_is_safe(request->method);
 }
 
 static const struct failure_rule {
@@ -136,7 +154,7 @@ static again_outcome judge_failure(const again_http_request *request,
 
 static bool can_be_judged(const again_http_request *request, const again_http_result *result)
 {
-    uint64_t known_flags = AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT;
+    uint64_t known_flags = AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT | AGAIN_HTTP_CONDITIONAL;
     return request->method && !(request->flags & ~known_flags) && RESERVED_IS_CLEAR(request) &&
            result->stage >= AGAIN_HTTP_UNSENT && result->stage <= AGAIN_HTTP_ANSWERED &&
            (size_t)result->failure < COUNT_OF(failure_rules) &&
@@ -148,10 +166,12 @@ again_outcome again_http_judge(const again_http_request *request, const again_ht
 {
     if (!can_be_judged(request, result))
         return (again_outcome){0};
-    if (result->failure)
-        return judge_failure(request, result);
-    if (may_have_failed_own_condition(request, result, so_far))
+    if (!result->failure && may_have_failed_own_condition(request, result, so_far))
         return (again_outcome){AGAIN_UNSURE, AGAIN_NOT_REPEATABLE | AGAIN_HEALTHY, result->status,
                                0};
-    return judge_answer(request, result);
+    again_outcome outcome =
+        result->failure ? judge_failure(request, result) : judge_answer(request, result);
+    if (may_undo_newer_write(request, result))
+        outcome.flags |= AGAIN_NOT_REPEATABLE;
+    return outcome;
 }

@@ -38,7 +38,7 @@ TEST(the_http_table_is_pinned)
     }
 }
 
-TEST(six_methods_are_idempotent)
+TEST(reads_put_and_delete_are_idempotent)
 {
     static const char *const yes[] = {"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"};
     static const char *const no[] = {"POST", "PATCH", "CONNECT", "get", "", NULL};
@@ -53,7 +53,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_errno_table_is_pinned),
         cmocka_unit_test(the_http_table_is_pinned),
-        cmocka_unit_test(six_methods_are_idempotent),
+        cmocka_unit_test(reads_put_and_delete_are_idempotent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -140,6 +140,48 @@ TEST(a_412_after_a_lost_reply_leaves_the_write_in_doubt)
     assert_int_equal(again_http_judge(&keyed, &failed, &lost).verdict, AGAIN_PERMANENT);
 }
 
+TEST(a_409_after_a_lost_reply_leaves_a_put_in_doubt)
+{
+    again_http_result conflict = answer(409, NULL);
+    again_status lost = {.flags = AGAIN_MAYBE_APPLIED};
+    again_context context = {.flags = AGAIN_IDEMPOTENT};
+    again_status status = PLAY(NULL, &context, unsure, again_http_judge(&put, &conflict, &lost));
+    assert_int_equal(status.reason, AGAIN_STOP_UNSAFE);
+    assert_int_equal(again_http_judge(&put, &conflict, NULL).verdict, AGAIN_PERMANENT);
+    assert_int_equal(again_http_judge(&get, &conflict, &lost).verdict, AGAIN_PERMANENT);
+}
+
+TEST(a_write_that_may_still_be_running_is_resent_only_if_it_cannot_undo_a_newer_one)
+{
+    static const struct {
+        again_http_request request;
+        again_reason reason;
+    } cases[] = {
+        {{.method = "PUT"}, AGAIN_STOP_UNSAFE},
+        {{.method = "DELETE"}, AGAIN_STOP_UNSAFE},
+        {{.method = "PUT", .flags = AGAIN_HTTP_CONDITIONAL}, AGAIN_SUCCEEDED},
+        {{.method = "PUT", .flags = AGAIN_HTTP_IDEMPOTENT}, AGAIN_SUCCEEDED},
+        {{.method = "DELETE", .flags = AGAIN_HTTP_KEYED}, AGAIN_SUCCEEDED},
+        {{.method = "QUERY"}, AGAIN_SUCCEEDED},
+    };
+    again_http_result silence = {.stage = AGAIN_HTTP_SENT, .failure = AGAIN_HTTP_TIMED_OUT};
+    again_http_result unsent = {.stage = AGAIN_HTTP_UNSENT, .failure = AGAIN_HTTP_TIMED_OUT};
+    again_context context = {.flags = AGAIN_IDEMPOTENT};
+    again_outcome done = {.verdict = AGAIN_OK};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const again_http_request *request = &cases[i].request;
+        assert_int_equal(
+            PLAY(NULL, &context, again_http_judge(request, &silence, NULL), done).reason,
+            cases[i].reason);
+        assert_int_equal(PLAY(NULL, &context, judge(request, 504, NULL), done).reason,
+                         cases[i].reason);
+        assert_int_equal(PLAY(NULL, &context, again_http_judge(request, &unsent, NULL),
+                              judge(request, 503, NULL), done)
+                             .reason,
+                         AGAIN_SUCCEEDED);
+    }
+}
+
 TEST(a_failure_is_judged_by_its_kind_and_by_how_far_the_request_got)
 {
     static const struct {
@@ -188,6 +230,9 @@ int main(void)
         cmocka_unit_test(the_quota_is_the_tightest_count_of_requests),
         cmocka_unit_test(a_403_is_a_throttle_only_if_its_headers_say_so),
         cmocka_unit_test(a_412_after_a_lost_reply_leaves_the_write_in_doubt),
+        cmocka_unit_test(a_409_after_a_lost_reply_leaves_a_put_in_doubt),
+        cmocka_unit_test(
+            a_write_that_may_still_be_running_is_resent_only_if_it_cannot_undo_a_newer_one),
         cmocka_unit_test(a_failure_is_judged_by_its_kind_and_by_how_far_the_request_got),
         cmocka_unit_test(a_result_that_makes_no_sense_ends_the_call_as_invalid),
     };
