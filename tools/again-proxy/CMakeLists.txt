@@ -28,6 +28,11 @@ if(AGAIN_TESTS)
                __recv_chk sendmsg shutdown uv_poll_init mkostemp64 pread64 write)
     target_link_options(faulty_proxy PRIVATE LINKER:--wrap=${name})
   endforeach()
+
+  add_library(hanging_names MODULE ${PROJECT_SOURCE_DIR}/tests/support/faults/hanging_names.c)
+  set_target_properties(hanging_names PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(hanging_names PRIVATE ${CMAKE_DL_LIBS})
 endif()
 
 set(service ${CMAKE_CURRENT_BINARY_DIR}/again-proxy.service)

@@ -9,10 +9,11 @@
 #include <string.h>
 #include <sys/resource.h>
 
-/* A request can need four descriptors at once, but few do, so this plans for three. */
+/* For each client this plans for its own connection, one to the upstream, a spool file, and an idle
+ * connection in a pool. A hedge or a second spool file is rare, and borrows from the rest. */
 static void fit_descriptor_limit(settings *self, const settings *running)
 {
-    enum { EACH_CONNECTION = 3, EACH_WORKER = 16, OTHERS = 400 };
+    enum { EACH_CONNECTION = 4, EACH_WORKER = 16, OTHERS = 400 };
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;

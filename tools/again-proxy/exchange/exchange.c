@@ -3,6 +3,12 @@
 #include <assert.h>
 #include <stdlib.h>
 
+static affinity *find_affinity(void *owner)
+{
+    exchange *self = owner;
+    return self->client ? client_affinity(self->client) : NULL;
+}
+
 exchange *exchange_new(frontend *home, client *from, request *head, void (*on_timer)(timer *),
                        void (*on_place)(place *, place_decision))
 {
@@ -24,6 +30,8 @@ exchange *exchange_new(frontend *home, client *from, request *head, void (*on_ti
     self->began = client_request_began(from);
     memcpy(self->client_host, client_host(from), sizeof self->client_host - 1);
     self->plan.request.came_over_tls = client_is_tls(from);
+    if (client_affinity(from))
+        self->plan.find_affinity = find_affinity;
     self->request = *head;
     *head = (request){0};
     timer_init(&self->timer, home->server.loop, on_timer);

@@ -24,7 +24,8 @@ again_hedge *hedging_guard(const exchange *self)
 {
     const request *asked = &self->request;
     again_hedge *guard = route_part_of(self->route, PART_HEDGE);
-    if (!guard || asked->is_websocket || self->identity)
+    /* A hedge would go on a second connection, which lacks the login of the client's own. */
+    if (!guard || asked->is_websocket || self->identity || self->plan.find_affinity)
         return NULL;
     if (request_is(asked, "GET") || request_is(asked, "HEAD") || request_is(asked, "OPTIONS"))
         return guard;

@@ -137,6 +137,18 @@ static problem read_request_line(parser *self, span line)
     return feed(self, stand_in, strlen(stand_in));
 }
 
+static bool is_connection_login(span credentials)
+{
+    static const char *const schemes[] = {"NTLM", "Negotiate", "Nego2", "Kerberos"};
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        size_t size = strlen(schemes[i]);
+        if (credentials.size >= size && (*credentials.data | ' ') == (*schemes[i] | ' ') &&
+            strncasecmp(credentials.data, schemes[i], size) == 0)
+            return true;
+    }
+    return false;
+}
+
 static problem read_request_field(parser *self, span line)
 {
     span value = line, name = take_name(&value), trimmed = span_trimmed(value);
@@ -146,6 +158,8 @@ static problem read_request_field(parser *self, span line)
     if (span_is(name, "Transfer-Encoding") &&
         !(span_is(trimmed, "chunked") && trimmed.data + trimmed.size == line.data + line.size))
         return BAD_FRAMING;
+    if (span_is(name, "Authorization") || span_is(name, "Proxy-Authorization"))
+        self->has_login |= is_connection_login(trimmed);
     problem found = feed_line(self, line);
     return found ? found : add_field(self, &self->request->fields, name, value);
 }

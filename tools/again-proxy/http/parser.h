@@ -15,6 +15,7 @@ typedef struct parser {
     bool is_complete; /* the message has ended, perhaps with its head */
     bool has_body;    /* a reply's status and its request's method allow one */
     bool keeps_alive; /* another message may follow on the connection */
+    bool has_login;   /* a request's credentials are of a kind that logs in its whole connection */
 
     llhttp_t llhttp;
     reply_chunks chunks;

@@ -17,8 +17,8 @@ static void on_poll(uv_poll_t *poll, int status, int ready);
 
 static void update_watch(stream *self)
 {
-    bool needs_to_write =
-        !backlog_is_empty(&self->unsent) || self->is_connecting || self->tls_needs_to_write;
+    bool needs_to_write = !backlog_is_empty(&self->unsent) || self->is_connecting ||
+                          self->tls_needs_to_write || self->output == OUTPUT_ENDING;
     bool needs_to_read = self->is_reading && !self->is_connecting && !self->tls_needs_to_write;
     int wanted = (needs_to_read ? UV_READABLE : 0) | (needs_to_write ? UV_WRITABLE : 0) |
                  (self->has_hung_up ? 0 : UV_DISCONNECT);
@@ -56,9 +56,12 @@ static ssize_t system_result(ssize_t count)
 }
 
 /* What a TLS call that did not succeed means: 0 for the end, -EAGAIN, or another error. */
-static int tls_result(const stream *self, int returned)
+static int tls_result(stream *self, int returned)
 {
     int system_error = errno, kind = SSL_get_error(self->tls, returned);
+    unsigned long cause = ERR_peek_error();
+    if (ERR_GET_LIB(cause) == ERR_LIB_SSL && ERR_GET_REASON(cause) > SSL_AD_REASON_OFFSET)
+        self->tls_alert = ERR_GET_REASON(cause) - SSL_AD_REASON_OFFSET;
     ERR_clear_error();
     if (kind == SSL_ERROR_WANT_READ || kind == SSL_ERROR_WANT_WRITE)
         return -EAGAIN;
@@ -145,12 +148,31 @@ static int flush(stream *self)
     return STREAM_WROTE;
 }
 
+/* False if it has to be called again when there is room. OpenSSL forbids a shutdown during the
+ * handshake and after a fatal error, and in both cases the handshake counts as unfinished. */
+static bool send_close_notify(stream *self)
+{
+    if (!self->tls || !SSL_is_init_finished(self->tls))
+        return true;
+    int returned = SSL_shutdown(self->tls);
+    return returned >= 0 || tls_result(self, returned) != -EAGAIN || !SSL_want_write(self->tls);
+}
+
 void stream_end_output(stream *self)
 {
     assert(backlog_is_empty(&self->unsent));
-    if (self->tls && SSL_shutdown(self->tls) < 0)
-        ERR_clear_error();
-    shutdown(self->socket, SHUT_WR);
+    if (self->output == OUTPUT_ENDED)
+        return;
+    self->output = send_close_notify(self) ? OUTPUT_ENDED : OUTPUT_ENDING;
+    if (self->output == OUTPUT_ENDED)
+        shutdown(self->socket, SHUT_WR);
+    update_watch(self);
+}
+
+void stream_notify_close(stream *self)
+{
+    if (self->output == OUTPUT_OPEN && !stream_is_full(self))
+        send_close_notify(self);
 }
 
 void stream_reset_on_close(stream *self, bool is_on)
@@ -219,6 +241,12 @@ bool stream_has_no_input(const stream *self)
     return system_result(recv(self->socket, &byte, 1, MSG_PEEK)) == -EAGAIN;
 }
 
+/* OpenSSL stops reading at a close_notify, so it meets the socket's end only if there was none. */
+bool stream_lacks_close_notify(const stream *self)
+{
+    return self->tls && BIO_eof(SSL_get_rbio(self->tls));
+}
+
 /* ---- Connecting, events and closing ---- */
 
 /* Returns 0 once the connection is ready, -EAGAIN until then, or why it failed. */
@@ -256,6 +284,10 @@ static int events_for(stream *self, int ready)
     }
     if ((ready & UV_WRITABLE) && !backlog_is_empty(&self->unsent))
         events |= flush(self);
+    if ((ready & UV_WRITABLE) && self->output == OUTPUT_ENDING) {
+        stream_end_output(self);
+        events |= self->output == OUTPUT_ENDED ? STREAM_WROTE : 0;
+    }
     if ((ready & UV_DISCONNECT) && !self->has_hung_up) {
         self->has_hung_up = true;
         events |= STREAM_HUNG_UP;

@@ -16,6 +16,12 @@ enum {
     STREAM_TIMED_OUT = 1 << 5
 };
 
+typedef enum output_state {
+    OUTPUT_OPEN,
+    OUTPUT_ENDING, /* TLS's close_notify waits for room, and STREAM_WROTE follows it */
+    OUTPUT_ENDED
+} output_state;
+
 typedef struct stream stream;
 typedef void stream_handler(stream *self, int events);
 
@@ -32,6 +38,8 @@ struct stream {
     backlog unsent;
     int error;        /* of connecting or writing, as a negative errno */
     bool has_written; /* the owner may reset it */
+    int tls_alert;    /* the fatal alert that the peer sent, as an SSL_AD_ number, or 0 */
+    output_state output;
     int watched, to_report;
     bool is_connecting, is_shaking_hands, tls_needs_to_write;
     bool is_reading, has_hung_up, is_closed;
@@ -49,6 +57,8 @@ void stream_set_reading(stream *self, bool is_on);
 void stream_wake(stream *self);
 /* Whether nothing has arrived, not even the end. It asks the system. */
 bool stream_has_no_input(const stream *self);
+/* After a read has met the end: whether TLS ended without the peer's word that it had sent all. */
+bool stream_lacks_close_notify(const stream *self);
 
 /* Writes what it can, and keeps the rest. A failure is reported as STREAM_BROKEN. */
 void stream_write(stream *self, const span *parts, size_t count);
@@ -56,6 +66,8 @@ void stream_write(stream *self, const span *parts, size_t count);
 void stream_fail(stream *self, int error);
 /* Tells the peer that no more is coming. Nothing may be unsent. */
 void stream_end_output(stream *self);
+/* Just before a close that cuts nothing short: sends TLS's close_notify, if there is room. */
+void stream_notify_close(stream *self);
 /* With it, the peer sees a reset when the socket closes, even if the process is killed. */
 void stream_reset_on_close(stream *self, bool is_on);
 

@@ -44,8 +44,8 @@ static SSL_CTX *new_context(const SSL_METHOD *method, char *why, size_t why_size
         snprintf(why, why_size, "cannot set up TLS: %s", cause_of_failure("out of memory"));
         return discard_context(context);
     }
-    /* Many peers close without a close_notify. A truncated message is still detected by its length
-     * or its chunks. A reply with neither is as unprotected as it is without TLS. */
+    /* Many peers close without a close_notify. That does no harm to a message with a length or
+     * chunks. For a reply with neither, stream_lacks_close_notify tells. */
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);

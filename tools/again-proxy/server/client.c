@@ -90,6 +90,9 @@ static void close_client(client *self)
 {
     void *owner = self->owner;
     self->owner = NULL;
+    if (self->state == CLIENT_IDLE) /* otherwise a reply may be cut, and must not look whole */
+        stream_notify_close(&self->stream);
+    affinity_clear(&self->affinity);
     self->state = CLIENT_CLOSED;
     release_slot(self);
     self->server->clients_without_slot--;
@@ -108,6 +111,10 @@ static void close_gracefully(client *self)
         stream_reset_on_close(&self->stream, false);
     if (self->stream.tls || !asked_to_close)
         stream_end_output(&self->stream);
+    if (self->stream.output == OUTPUT_ENDING && self->server->stage != STOPPING) {
+        enter(self, CLIENT_FLUSHING, again_now() + self->server->limits->idle_timeout);
+        return;
+    }
     if (asked_to_close || self->has_no_more_input ||
         self->server->clients_without_slot >= MOST_WITHOUT_SLOT) {
         close_client(self);
@@ -183,6 +190,7 @@ static void dispatch_request(client *self, problem found)
     const request *head = &self->head;
     self->is_for_head = request_is(head, "HEAD");
     self->is_http_1_0 = head->is_http_1_0;
+    self->has_login |= self->parser.has_login;
     self->expects_continue =
         !head->is_http_1_0 && fields_have_word(&head->fields, FIELD_EXPECT, "100-continue");
     self->keeps_alive = !found && self->parser.keeps_alive;

@@ -7,6 +7,7 @@
 
 #include "config/settings.h"
 #include "http/parser.h"
+#include "runtime/affinity.h"
 #include "runtime/stream.h"
 
 typedef struct client client;
@@ -66,6 +67,8 @@ struct client {
     client_state state;
     address_text host;
     bool holds_slot, has_hung_up, has_no_more_input, is_paused, is_using_input;
+    bool has_login; /* as in `parser`, in this request or an earlier one */
+    affinity affinity;
     backlog unread;
     again_ns read_at;                             /* when input was last used */
     again_ns read_by, write_by, presumed_gone_at; /* each AGAIN_UNLIMITED if it does not apply */
@@ -107,6 +110,12 @@ static inline const char *client_host(const client *self)
 static inline bool client_is_tls(const client *self)
 {
     return self->stream.tls != NULL;
+}
+
+/* NULL unless it needs an upstream connection of its own. It lasts as long as the client. */
+static inline affinity *client_affinity(client *self)
+{
+    return self->has_login ? &self->affinity : NULL;
 }
 
 /* When the request's first byte arrived. */

@@ -4,7 +4,8 @@
  *
  * Until a byte of the request has been written, an attempt may move to another connection or
  * endpoint, since the server cannot have seen it. From then on it stays where it is, so each
- * request on the wire is one attempt.
+ * request on the wire is one attempt. The exception is a server that turns out to have refused the
+ * TLS handshake, and so has read nothing.
  *
  * The reply is read while the request is still being written, because a server may answer early and
  * close. For that reason a failed write does not end the attempt: the read that follows does. */
@@ -222,6 +223,59 @@ static void find_connection(attempt *self, again_ns now)
     report_failure(self);
 }
 
+/* Sends the request on the client's own connection. False if it has none. */
+static bool use_kept_connection(attempt *self, again_ns now)
+{
+    const attempt_plan *plan = self->plan;
+    affinity *tie = plan->find_affinity ? plan->find_affinity(plan->owner) : NULL;
+    if (!tie || !(self->connection = connection_take_kept(tie, on_stream, self)))
+        return false;
+    if (!upstream_choose_only(plan->upstream, self->connection->endpoint, &self->search, now)) {
+        drop_connection(self);
+        return false;
+    }
+    endpoint_hold(&self->endpoint, self->connection->endpoint);
+    self->needs_report = self->is_reused = true;
+    send_request(self);
+    return true;
+}
+
+static void release_connection(attempt *self)
+{
+    const attempt_plan *plan = self->plan;
+    if (plan->find_affinity)
+        connection_keep_for(self->connection, plan->find_affinity(plan->owner));
+    else
+        connection_release(self->connection);
+    self->connection = NULL;
+}
+
+static void try_next_endpoint(attempt *self)
+{
+    drop_connection(self);
+    skip_endpoint(self);
+    find_connection(self, again_now());
+}
+
+/* Why the server has refused the handshake in a way that no retry would change, or NULL. Only TLS
+ * 1.3 has an alert for a missing certificate, and some servers send the older ones even there. */
+static const char *tls_refusal(const stream *from)
+{
+    if (from->tls_alert == SSL_AD_CERTIFICATE_REQUIRED || from->tls_alert == SSL_AD_BAD_CERTIFICATE)
+        return "it wants a client certificate";
+    if (from->tls_alert == SSL_AD_HANDSHAKE_FAILURE)
+        return "it wants a client certificate, or other ciphers";
+    return NULL;
+}
+
+static void note_tls_refusal(attempt *self)
+{
+    self->stage = AGAIN_HTTP_UNSENT;
+    self->failure.step = STEP_TLS;
+    note_failure(self, AGAIN_HTTP_BAD_PEER, "it refused the TLS handshake",
+                 tls_refusal(&self->connection->stream));
+}
+
 static void on_connecting(attempt *self, int events)
 {
     stream *made = &self->connection->stream;
@@ -236,13 +290,13 @@ static void on_connecting(attempt *self, int events)
     if (verify_result != X509_V_OK)
         note_failure(self, AGAIN_HTTP_BAD_PEER, "its certificate is not trusted",
                      X509_verify_cert_error_string(verify_result));
+    else if (tls_refusal(made))
+        note_tls_refusal(self);
     else
         note_failure(self, AGAIN_HTTP_CONNECTION_FAILED,
                      error == -EPROTO ? "the TLS handshake failed" : "cannot connect",
                      uv_strerror(error));
-    drop_connection(self);
-    skip_endpoint(self);
-    find_connection(self, again_now());
+    try_next_endpoint(self);
 }
 
 /* The server closed a pooled connection before the request was written. That does not count against
@@ -333,20 +387,35 @@ static void use_input(attempt *self, span input)
         return;
     }
     if (result == PARSE_DONE && input.size == 0 && self->parser.keeps_alive &&
-        self->body_sent == self->plan->request.request->body.size) {
-        connection_release(self->connection);
-        self->connection = NULL;
-    }
+        self->body_sent == self->plan->request.request->body.size)
+        release_connection(self);
     deliver(self, data, result == PARSE_DONE);
+}
+
+/* In TLS 1.3 a client finishes its handshake first, so a refusal comes in place of the reply. An
+ * attempt that has timed out, and only awaits a late reply, must not begin to send anew. */
+static bool is_handshake_refused(const attempt *self)
+{
+    const stream *from = &self->connection->stream;
+    return tls_refusal(from) && SSL_version(from->tls) >= TLS1_3_VERSION && !self->is_reused &&
+           self->stage != AGAIN_HTTP_ANSWERED && self->parser.size == 0 && !self->failure.kind;
 }
 
 static void on_input_end(attempt *self, int error)
 {
     connection *lost = self->connection;
     bool is_answered = self->stage == AGAIN_HTTP_ANSWERED;
-    if (!error && is_answered &&
-        (self->state == ATTEMPT_TUNNELLING || parser_ends_at_close(&self->parser))) {
+    if (!error && self->state == ATTEMPT_TUNNELLING) {
         deliver(self, (span){0}, true);
+    } else if (!error && is_answered && parser_ends_at_close(&self->parser)) {
+        if (stream_lacks_close_notify(&lost->stream))
+            fail(self, AGAIN_HTTP_CONNECTION_FAILED, "the reply was cut short",
+                 "it has no length, and TLS ended without close_notify");
+        else
+            deliver(self, (span){0}, true);
+    } else if (is_handshake_refused(self)) {
+        note_tls_refusal(self);
+        try_next_endpoint(self);
     } else if (self->is_reused && self->stage == AGAIN_HTTP_UNSENT) {
         replace_connection(self);
     } else {
@@ -381,7 +450,7 @@ static void on_stream(stream *from, int events)
     note_written(self);
     if ((events & STREAM_WROTE) && self->state == ATTEMPT_IN_FLIGHT)
         write_request(self, (span){0});
-    else if ((events & STREAM_WROTE) && !stream_is_full(from))
+    else if ((events & STREAM_WROTE) && !stream_is_full(from) && from->output == OUTPUT_OPEN)
         self->plan->events->drained(self->plan->owner);
     if ((events & (STREAM_READABLE | STREAM_BROKEN)) && !from->is_closed && from->is_reading)
         on_readable(self);
@@ -416,6 +485,8 @@ void attempt_start(attempt *self, const attempt_plan *plan, again_ns now)
     self->endpoints_failed = 0;
     endpoint_hold(&self->endpoint, NULL);
     await_reply(self);
+    if (use_kept_connection(self, now))
+        return;
     if (plan->only_endpoint || upstream_prepare(plan->upstream, &self->waiter, now))
         find_connection(self, now);
 }

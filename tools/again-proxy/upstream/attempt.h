@@ -49,6 +49,9 @@ typedef struct attempt_plan {
     size_t head_limit;
     const attempt_events *events;
     void *owner;
+    /* NULL unless the client needs a connection of its own. It returns NULL once the client has
+     * gone. */
+    affinity *(*find_affinity)(void *owner);
 } attempt_plan;
 
 /* Embed it. Zeroed, it is not running. Do not move or free it until the loop's round has ended. */

@@ -1,6 +1,9 @@
 /* The pool is a list of idle connections, with the most recently used first. They stay watched, so
  * that a close by the server is seen, and idle_limit.c learns from it how long the server keeps
- * one. A connection is reused only while it is within that limit. */
+ * one. A connection is reused only while it is within that limit.
+ *
+ * A connection on which a client may have logged in never enters the pool. It waits in that
+ * client's `affinity`, and closes with the client. */
 #include "upstream/endpoint.h"
 
 #include "runtime/tls.h"
@@ -10,7 +13,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-endpoint *endpoint_new(const endpoint_context *context, const origin *name, const address *at)
+endpoint *endpoint_new(endpoint_context *context, const origin *name, const address *at)
 {
     endpoint *self = malloc(sizeof *self);
     member *joined = self ? balancer_join(context->balancer, name, at) : NULL;
@@ -18,9 +21,14 @@ endpoint *endpoint_new(const endpoint_context *context, const origin *name, cons
         free(self);
         return NULL;
     }
-    *self = (endpoint){
-        .loop = context->loop, .origin = *name, .address = *at, .member = joined, .references = 1};
+    *self = (endpoint){.loop = context->loop,
+                       .context = context,
+                       .origin = *name,
+                       .address = *at,
+                       .member = joined,
+                       .references = 1};
     TAILQ_INIT(&self->pool);
+    LIST_INSERT_HEAD(&context->endpoints, self, link);
     endpoint_configure(self, context);
     return self;
 }
@@ -29,7 +37,6 @@ endpoint *endpoint_new(const endpoint_context *context, const origin *name, cons
  * certificates. */
 void endpoint_configure(endpoint *self, const endpoint_context *context)
 {
-    self->pool_limit = context->pool_limit;
     if (!self->origin.is_tls)
         return;
     SSL_CTX_up_ref(context->tls);
@@ -66,13 +73,37 @@ static void free_connection(stream *closed)
 
 void connection_close(connection *self)
 {
+    stream_notify_close(&self->stream); /* a request that is cut still shows it by its length */
     stream_close(&self->stream, free_connection);
 }
+
+static bool can_be_kept(const connection *self)
+{
+    return !self->endpoint->is_retired && !self->stream.has_hung_up &&
+           !stream_is_full(&self->stream);
+}
+
+/* An idle connection is of no more use if anything arrives on it, apart from TLS's own messages. */
+static bool has_ended(stream *idle, int events)
+{
+    return (events & (STREAM_HUNG_UP | STREAM_BROKEN)) || stream_read(idle, 1) != -EAGAIN;
+}
+
+static connection *hand_over(connection *self, stream_handler *handler, void *user)
+{
+    self->stream.handler = handler;
+    self->stream.has_written = false;
+    self->user = user;
+    return self;
+}
+
+/* ---- The pool ---- */
 
 static void leave_pool(connection *self)
 {
     TAILQ_REMOVE(&self->endpoint->pool, self, link);
     self->endpoint->pool_size--;
+    self->endpoint->context->pooled--;
 }
 
 static void evict(connection *self)
@@ -87,14 +118,22 @@ static void note_close(connection *self)
     evict(self);
 }
 
-/* An idle connection is closed if anything arrives on it, apart from TLS's own messages. */
+/* The largest pool gives way, so that no endpoint can keep the others from having one. */
+static void shrink_pools(endpoint *largest)
+{
+    for (endpoint *one = LIST_FIRST(&largest->context->endpoints); one; one = LIST_NEXT(one, link))
+        if (one->pool_size > largest->pool_size)
+            largest = one;
+    evict(TAILQ_LAST(&largest->pool, connection_list));
+}
+
 static void on_pooled_event(stream *from, int events)
 {
     connection *self = (connection *)from;
     if (events & STREAM_TIMED_OUT) {
         idle_limit_note_survival(&self->endpoint->idle_limit, LONGEST_IDLE);
         evict(self);
-    } else if ((events & (STREAM_HUNG_UP | STREAM_BROKEN)) || stream_read(from, 1) != -EAGAIN) {
+    } else if (has_ended(from, events)) {
         note_close(self);
     }
 }
@@ -102,7 +141,7 @@ static void on_pooled_event(stream *from, int events)
 void connection_release(connection *self)
 {
     endpoint *home = self->endpoint;
-    if (home->is_retired || self->stream.has_hung_up || stream_is_full(&self->stream)) {
+    if (!can_be_kept(self)) {
         connection_close(self);
         return;
     }
@@ -111,12 +150,14 @@ void connection_release(connection *self)
     stream_set_reading(&self->stream, true);
     timer_set(&self->stream.deadline, self->idle_since + LONGEST_IDLE);
     TAILQ_INSERT_HEAD(&home->pool, self, link);
-    if (++home->pool_size > home->pool_limit)
-        evict(TAILQ_LAST(&home->pool, connection_list));
+    home->pool_size++;
+    if (++home->context->pooled > home->context->pool_limit)
+        shrink_pools(home);
 }
 
-/* Connections that are too old to reuse stay in the pool, because when the server closes them shows
- * its idle limit. */
+/* If all are too old, the caller makes a new connection. One of them is closed in its place, or the
+ * pool would grow with each burst of writes. The oldest stays, because when the server closes it
+ * shows the idle limit. */
 connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handler, void *user)
 {
     again_ns now = again_now();
@@ -125,8 +166,11 @@ connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handle
             const connection *oldest = TAILQ_LAST(&self->pool, connection_list);
             if (stream_has_no_input(&oldest->stream))
                 idle_limit_note_survival(&self->idle_limit, now - oldest->idle_since);
-            if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write))
+            if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
+                if (one != oldest)
+                    evict(one);
                 return NULL;
+            }
         }
         /* The server may have closed it since the loop last polled. A lost write may not be safe to
          * retry, so it is worth a system call to check. */
@@ -136,13 +180,50 @@ connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handle
         }
         leave_pool(one);
         timer_set(&one->stream.deadline, AGAIN_UNLIMITED);
-        one->stream.handler = handler;
-        one->stream.has_written = false;
-        one->user = user;
-        return one;
+        return hand_over(one, handler, user);
     }
     return NULL;
 }
+
+/* ---- A connection that is kept for one client ---- */
+
+static void close_kept(stream *kept)
+{
+    connection *self = (connection *)kept;
+    ((affinity *)self->user)->kept = NULL;
+    connection_close(self);
+}
+
+static void on_kept_event(stream *from, int events)
+{
+    if (has_ended(from, events))
+        close_kept(from);
+}
+
+void connection_keep_for(connection *self, affinity *tie)
+{
+    if (!tie || tie->kept || !can_be_kept(self)) {
+        connection_close(self);
+        return;
+    }
+    *tie = (affinity){&self->stream, close_kept};
+    hand_over(self, on_kept_event, tie);
+    stream_set_reading(&self->stream, true);
+}
+
+/* Its age does not count, since no other connection has the client's login. */
+connection *connection_take_kept(affinity *tie, stream_handler *handler, void *user)
+{
+    connection *self = (connection *)tie->kept;
+    if (!self || !can_be_kept(self) || !stream_has_no_input(&self->stream)) {
+        affinity_clear(tie);
+        return NULL;
+    }
+    tie->kept = NULL;
+    return hand_over(self, handler, user);
+}
+
+/* ---- New connections ---- */
 
 /* Keep-alive finds a dead server behind a stream, which has no time limit. */
 static int open_socket(const address *to)
@@ -187,6 +268,7 @@ int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connec
 void endpoint_retire(endpoint *self)
 {
     self->is_retired = true;
+    LIST_REMOVE(self, link);
     while (!TAILQ_EMPTY(&self->pool))
         evict(TAILQ_FIRST(&self->pool));
     drop_reference(self);

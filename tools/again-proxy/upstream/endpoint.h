@@ -3,6 +3,7 @@
 #define PROXY_ENDPOINT_H
 
 #include "config/address.h"
+#include "runtime/affinity.h"
 #include "runtime/stream.h"
 #include "upstream/balancer.h"
 #include "upstream/idle_limit.h"
@@ -13,8 +14,9 @@ typedef struct endpoint endpoint;
 typedef struct endpoint_context {
     loop *loop;
     balancer *balancer;
-    SSL_CTX *tls; /* for the origins that need it */
-    size_t pool_limit;
+    SSL_CTX *tls;                    /* for the origins that need it */
+    LIST_HEAD(, endpoint) endpoints; /* those that are not retired */
+    size_t pooled, pool_limit;       /* in all their pools together */
 } endpoint_context;
 
 typedef struct connection {
@@ -27,20 +29,22 @@ typedef struct connection {
 
 struct endpoint {
     loop *loop;
+    endpoint_context *context; /* may be gone once the endpoint is retired */
+    LIST_ENTRY(endpoint) link;
     origin origin;
     address address;
     member *member;
     SSL_CTX *tls; /* or NULL */
     SSL_SESSION *session;
     TAILQ_HEAD(connection_list, connection) pool; /* the one that was used last comes first */
-    size_t pool_size, pool_limit;
+    size_t pool_size;
     idle_limit idle_limit;
     unsigned references; /* its connections, its holders, and its resolver until it is retired */
     bool is_retired;
 };
 
 /* NULL if memory runs out. */
-endpoint *endpoint_new(const endpoint_context *context, const origin *name, const address *at);
+endpoint *endpoint_new(endpoint_context *context, const origin *name, const address *at);
 /* New connections trust what the context's `tls` trusts. */
 void endpoint_configure(endpoint *self, const endpoint_context *context);
 /* Closes the pool. The endpoint is freed with its last connection or holder. */
@@ -55,6 +59,11 @@ int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connec
 
 /* Puts a connection that is ready for another request into the pool. */
 void connection_release(connection *self);
+/* Keeps it for one client in place of the pool. It is closed if `tie` is NULL, for a client that
+ * has gone. */
+void connection_keep_for(connection *self, affinity *tie);
+/* Takes the connection that was kept for the client, if it is still open. Or returns NULL. */
+connection *connection_take_kept(affinity *tie, stream_handler *handler, void *user);
 void connection_close(connection *self);
 
 #endif

@@ -1,4 +1,4 @@
-/* The name is looked up on libuv's thread pool, one look-up at a time. An answer is refreshed in
+/* Only one look-up of the name runs at a time. An answer is refreshed in
  * the background once it is 5 s old. A look-up is worth waiting for only if there is no answer, or
  * it is much older, or all its addresses have failed. If there is an old answer the wait is a
  * second at most, and that answer is kept while the name server is down. */
@@ -54,29 +54,25 @@ static void end_wait(timer *wait_timer)
     self->on_change(self->owner);
 }
 
-static void on_lookup(uv_getaddrinfo_t *lookup, int error, struct addrinfo *found)
+static void on_lookup(void *owner, int error, const struct addrinfo *found)
 {
-    resolver *self = CONTAINER_OF(lookup, resolver, lookup);
-    self->is_looking_up = self->is_suspect = false;
+    resolver *self = owner;
+    self->lookup = NULL;
+    self->is_suspect = false;
     self->lookup_error = error;
     self->answered_at = again_now();
-    if (!error && !self->is_closing)
+    if (!error)
         adopt_answer(self, found);
-    uv_freeaddrinfo(found);
-    if (self->is_closing)
-        timer_close(&self->wait_timer, free_resolver);
-    else
-        end_wait(&self->wait_timer);
+    end_wait(&self->wait_timer);
 }
 
 static void begin_lookup(resolver *self, again_ns now)
 {
-    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     self->asked_at = now;
-    self->lookup_error = uv_getaddrinfo(&self->context->loop->uv, &self->lookup, on_lookup,
-                                        self->origin.host, self->origin.port, &hints);
-    self->is_looking_up = self->lookup_error == 0;
-    if (self->is_looking_up && self->count > 0)
+    self->lookup =
+        lookup_begin(self->context->loop, self->origin.host, self->origin.port, on_lookup, self);
+    self->lookup_error = self->lookup ? 0 : EAI_MEMORY;
+    if (self->lookup && self->count > 0)
         timer_set(&self->wait_timer, now + LONGEST_LOOKUP_WAIT);
 }
 
@@ -86,7 +82,7 @@ void resolver_refresh(resolver *self, bool is_urgent, again_ns now)
         self->endpoints[0] = endpoint_new(self->context, &self->origin, &self->origin.fixed);
         self->count = self->endpoints[0] != NULL;
     }
-    if (self->origin.fixed.size || self->is_looking_up)
+    if (self->origin.fixed.size || self->lookup)
         return;
     again_ns age = now - self->answered_at;
     bool lacks_answer = self->count == 0 && (is_urgent || !self->answered_at || age > RETRY_AFTER);
@@ -96,8 +92,8 @@ void resolver_refresh(resolver *self, bool is_urgent, again_ns now)
 
 bool resolver_is_pending(const resolver *self, again_ns now)
 {
-    if (!self->is_looking_up || self->count == 0)
-        return self->is_looking_up;
+    if (!self->lookup || self->count == 0)
+        return self->lookup != NULL;
     bool is_stale = self->is_suspect || now - self->answered_at > STALE_AFTER;
     return is_stale && now - self->asked_at < LONGEST_LOOKUP_WAIT;
 }
@@ -107,7 +103,7 @@ void resolver_note_unreachable(resolver *self)
     self->is_suspect = true;
 }
 
-resolver *resolver_new(const endpoint_context *context, const origin *name,
+resolver *resolver_new(endpoint_context *context, const origin *name,
                        void (*on_change)(void *owner), void *owner)
 {
     resolver *self = malloc(sizeof *self);
@@ -122,8 +118,8 @@ void resolver_close(resolver *self)
 {
     while (self->count > 0)
         endpoint_retire(self->endpoints[--self->count]);
-    self->is_closing = true;
+    if (self->lookup)
+        lookup_cancel(self->lookup);
     timer_set(&self->wait_timer, AGAIN_UNLIMITED);
-    if (!self->is_looking_up)
-        timer_close(&self->wait_timer, free_resolver);
+    timer_close(&self->wait_timer, free_resolver);
 }

@@ -2,6 +2,7 @@
 #ifndef PROXY_RESOLVER_H
 #define PROXY_RESOLVER_H
 
+#include "runtime/lookup.h"
 #include "upstream/endpoint.h"
 
 typedef struct resolver resolver;
@@ -11,19 +12,19 @@ struct resolver {
     origin origin;
     endpoint *endpoints[MOST_ENDPOINTS];
     size_t count;
-    int lookup_error; /* of the last look-up, or 0 */
+    int lookup_error; /* of the last look-up, as getaddrinfo gives it, or 0 */
 
-    const endpoint_context *context;
+    endpoint_context *context;
     void (*on_change)(void *owner); /* its endpoints have changed, or a wait for it is over */
     void *owner;
-    uv_getaddrinfo_t lookup;
+    lookup *lookup; /* the one that is running, or NULL */
     timer wait_timer;
     again_ns asked_at, answered_at;
-    bool is_looking_up, is_suspect, is_closing;
+    bool is_suspect;
 };
 
 /* NULL if memory runs out. `context` must last until resolver_close. */
-resolver *resolver_new(const endpoint_context *context, const origin *name,
+resolver *resolver_new(endpoint_context *context, const origin *name,
                        void (*on_change)(void *owner), void *owner);
 /* `on_change` does not run after this. It is freed from the loop. */
 void resolver_close(resolver *self);

@@ -166,10 +166,16 @@ endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now)
     return NULL;
 }
 
+bool upstream_choose_only(upstream *self, const endpoint *wanted, endpoint_search *search,
+                          again_ns now)
+{
+    return balancer_choose(self->context.balancer, &wanted->member, 1, search, now) == 0;
+}
+
 const char *upstream_lookup_error(const upstream *self)
 {
     for (size_t i = 0; i < self->resolver_count; i++)
         if (self->resolvers[i] && self->resolvers[i]->lookup_error)
-            return uv_strerror(self->resolvers[i]->lookup_error);
-    return uv_strerror(UV_ENOMEM);
+            return gai_strerror(self->resolvers[i]->lookup_error);
+    return gai_strerror(EAI_MEMORY);
 }

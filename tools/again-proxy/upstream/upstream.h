@@ -16,7 +16,8 @@ typedef struct lookup_waiter {
 /* Dies on failure, as it is for start-up. */
 upstream *upstream_new(loop *on, balancer *shared);
 /* At the start and after each reload. An origin that stays keeps its connections. `origins` and
- * `tls` must last until the next call. */
+ * `tls` must last until the next call. `pool_limit` is for the idle connections of all endpoints
+ * together. */
 void upstream_configure(upstream *self, const origin_list *origins, SSL_CTX *tls,
                         size_t pool_limit);
 /* After the last attempt has ended. */
@@ -32,6 +33,9 @@ endpoint *upstream_endpoint(const upstream *self, size_t index);
 
 /* As balancer_choose. NULL if none is left, and then the names are looked up anew for a retry. */
 endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now);
+/* The same, for an attempt that has just one endpoint in mind. False if it cannot be had. */
+bool upstream_choose_only(upstream *self, const endpoint *wanted, endpoint_search *search,
+                          again_ns now);
 /* Why there is no endpoint. */
 const char *upstream_lookup_error(const upstream *self);
 
