@@ -122,6 +122,8 @@ static problem add_field(parser *self, fields *to, span name, span value)
 
 static bool asks_to_keep_alive(const fields *all, bool is_http_1_0)
 {
+    if (!(all->present & FIELD_CONNECTION))
+        return !is_http_1_0;
     return !fields_have_word(all, FIELD_CONNECTION, "close") &&
            (!is_http_1_0 || fields_have_word(all, FIELD_CONNECTION, "keep-alive"));
 }
@@ -177,14 +179,15 @@ static problem end_request_head(parser *self)
     asked->length = is_chunked ? UNKNOWN_LENGTH : length > INT64_MAX ? INT64_MAX : (int64_t)length;
     if ((all->repeated & framing) ||
         (is_chunked && (asked->is_http_1_0 || framing != FIELD_TRANSFER_ENCODING)) ||
-        (request_is(asked, "HEAD") && asked->length != 0))
+        (asked->length != 0 && request_is(asked, "HEAD")))
         return BAD_FRAMING;
     if (request_is(asked, "CONNECT"))
         return NO_TUNNELS;
     if ((all->repeated & FIELD_HOST) || (!(all->present & FIELD_HOST) && !asked->is_http_1_0))
         return BAD_REQUEST;
     asked->has_body = framing && !request_is(asked, "HEAD");
-    asked->is_websocket = fields_have_word(all, FIELD_UPGRADE, "websocket") &&
+    asked->is_websocket = (all->present & FIELD_UPGRADE) &&
+                          fields_have_word(all, FIELD_UPGRADE, "websocket") &&
                           fields_have_word(all, FIELD_CONNECTION, "upgrade") &&
                           request_is(asked, "GET") && !asked->is_http_1_0 && asked->length == 0;
     self->keeps_alive = asks_to_keep_alive(all, asked->is_http_1_0);
