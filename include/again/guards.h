@@ -173,6 +173,13 @@ typedef struct again_ticket {
  * @since 0.2 */
 int again_concurrency_init(again_concurrency *guard, const again_concurrency_settings *settings);
 
+/** Changes the `settings` of a `guard` that is in use. Tickets keep their places and their order.
+ * Under a lower limit, no work begins until enough of it has ended.
+ * @return 0, or -EINVAL for invalid settings.
+ * @since 0.3 */
+int again_concurrency_configure(again_concurrency *guard,
+                                const again_concurrency_settings *settings);
+
 /** Asks for a place for a request that has arrived. You own `ticket`, but the guard may point to
  * it until it is free again.
  * @retval AGAIN_GO Begin its work.

@@ -67,15 +67,25 @@ static void list_remove(ticket_list *list, ticket_state *ticket)
     list->count--;
 }
 
-int again_concurrency_init(again_concurrency *handle, const again_concurrency_settings *settings)
+int again_concurrency_configure(again_concurrency *handle,
+                                const again_concurrency_settings *settings)
 {
+    concurrency_state *guard = (concurrency_state *)(void *)handle;
     if (settings && (settings->limit < 0 || !is_wait_setting(settings->queue_timeout) ||
                      !RESERVED_IS_CLEAR(settings)))
         return -EINVAL;
-    memset(handle, 0, sizeof *handle);
-    if (settings)
-        ((concurrency_state *)(void *)handle)->settings = *settings;
+    guard->settings = settings ? *settings : (again_concurrency_settings){0};
+    guard->is_engaged = guard->is_engaged && guard->settings.limit == 0;
     return 0;
+}
+
+int again_concurrency_init(again_concurrency *handle, const again_concurrency_settings *settings)
+{
+    again_concurrency fresh = {0};
+    int error = again_concurrency_configure(&fresh, settings);
+    if (!error)
+        memcpy(handle, &fresh, sizeof fresh);
+    return error;
 }
 
 static int64_t limit_of(const concurrency_state *guard)

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from proxied import PROXY, answer_on, head_on, is_silent
-from scripted import EVENTS, after, chunk, hang, head, in_turn, pause, raw, reply
+from proxied import MIB, PROXY, answer_on, head_on, is_silent, response_on
+from scripted import EVENTS, LAST_CHUNK, after, chunk, close, hang, head, in_turn, pause, raw, reply
 from support import wait_until
 
 ONE = "--concurrency", "1"
@@ -290,3 +290,46 @@ def test_a_bad_setting_is_named(text, complaint):
         text=True,
     )
     assert ran.returncode != 0 and complaint in ran.stderr
+
+
+@pytest.mark.parametrize("has_length", [True, False])
+def test_a_download_keeps_its_place_until_it_ends(
+    server, proxy, sockets, enqueue, go_on, has_length
+):
+    half = bytes(MIB + 1)
+    if has_length:
+        start, end = head(200, {"Content-Length": 2 * len(half)}) + half, half
+    else:
+        start = head(200, {"Transfer-Encoding": "chunked"}) + chunk(half)
+        end = chunk(half) + LAST_CHUNK
+    server.script(in_turn(raw(start), after(go_on, raw(end))), reply(204))
+    front = proxy(*ONE, "--stream", "auto" if has_length else "off")
+    download = response_on(sockets(front.begin()))
+    waiting = enqueue(front)
+    assert len(server.seen) == 1
+    go_on.set()
+    assert (download.read(), answer_on(waiting).status) == (2 * half, 204)
+
+
+@pytest.mark.parametrize("ending", [hang, close])
+def test_a_download_that_is_left_or_cut_frees_its_place(server, proxy, ending):
+    server.script(in_turn(raw(head(200, {"Content-Length": 2 * MIB}) + bytes(MIB + 1)), ending))
+    front = proxy(*ONE)
+    with front.begin() as connection:
+        head_on(connection)
+    wait_until(lambda: gauge(front, "in_flight") == 0)
+
+
+def test_requests_in_progress_count_against_a_limit_that_a_reload_changes(
+    server, proxy, occupy, enqueue, go_on
+):
+    Path("limit.yaml").write_text("concurrency: 1")
+    front = proxy("--config", "limit.yaml")
+    calls = [occupy(front, after(go_on, reply())), enqueue(front)]
+    Path("limit.yaml").write_text("concurrency: 2")
+    front.reload()
+    wait_until(lambda: len(server.seen) == 2)
+    calls.append(enqueue(front))
+    assert (gauge(front, "limit"), gauge(front, "in_flight")) == (2, 2)
+    go_on.set()
+    assert [answer_on(one).status for one in calls] == [200] * 3

@@ -200,3 +200,11 @@ def test_auto_waits_for_enough_answers(server, proxy):
     for _ in range(200):
         front.ask()
     assert 0 < front.metrics()[delay] < 5
+
+
+@pytest.mark.parametrize("silence", [hang, in_turn(pause(0.1), reset)])
+def test_a_failures_reply_is_passed_on_if_the_other_attempt_gets_none(server, proxy, silence):
+    start = raw(head(503, {"Transfer-Encoding": "chunked"}) + chunk(b"come "))
+    server.script(silence, in_turn(start, pause(0.02), raw(chunk(b"later") + LAST_CHUNK)))
+    answer = proxy(*HEDGE, "--attempts", "2", "--timeout", "500ms").ask()
+    assert (answer.status, answer.body) == (503, b"come later")

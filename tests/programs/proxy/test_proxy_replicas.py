@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from proxied import PROXY, log_lines
-from scripted import ScriptedServer, close, reply, serving_tls
+from proxied import PROXY, is_silent, log_lines
+from scripted import ScriptedServer, close, hang, in_turn, pause, reply, serving_tls
 from servers import free_port
 from support import output_of, wait_until
 
@@ -72,7 +72,7 @@ def test_an_endpoint_that_never_completes_a_connection_is_passed_over(server, pr
         assert statuses == [200] * 30 and gauge(front, "in_service", port) == 0
 
         alone = proxy("--timeout", "100ms", "--attempts", "1", upstream=f"http://127.0.0.1:{port}")
-        assert alone.ask().status == 504 and alone.admin("/readyz").status == 503
+        wait_until(lambda: alone.ask().status == 504 and alone.admin("/readyz").status == 503)
 
 
 @pytest.mark.parametrize("key", [None, "k"])
@@ -222,3 +222,57 @@ def test_a_mistake_is_named(flags, cause):
 @pytest.mark.parametrize("flag", ["--h", "--he", "--hel"])
 def test_the_short_spellings_of_help_still_work(flag):
     assert output_of(PROXY, flag).startswith("Usage:")
+
+
+@pytest.mark.parametrize("flags", [[], ["--rate", "1000/s"], ["--rate", "auto"]])
+def test_the_wait_in_a_503_is_for_the_replica_that_sent_it(server, other, proxy, flags):
+    server.script(reply(503, headers={"Retry-After": 120}))
+    front = proxy("--upstream", other.url, *flags)
+    assert [front.ask().status for _ in range(40)] == [200] * 40
+    assert len(server.seen) == 1
+
+
+def test_a_write_that_meets_one_replicas_wait_pauses_no_other_call(server, other, proxy):
+    server.script(reply(503, headers={"Retry-After": 120}))
+    front = proxy("--upstream", other.url, "--rate", "1000/s")
+    assert sorted(front.post(None).status for _ in range(40)) == [200] * 39 + [503]
+
+
+@pytest.mark.parametrize("status, attempts", [(503, 2), (429, 1)])
+def test_a_wait_that_holds_for_every_replica_reaches_the_client(
+    server, other, proxy, status, attempts
+):
+    for one in (server, other):
+        one.script(reply(status, headers={"Retry-After": 120}))
+    answer = proxy("--upstream", other.url).ask()
+    assert (answer.status, answer.headers["Retry-After"]) == (status, "120")
+    assert len(server.seen) + len(other.seen) == attempts
+
+
+@pytest.mark.parametrize("clients, calls", [(1, 40), (10, 200)])
+def test_a_replica_that_says_404_at_once_attracts_no_requests(server, other, proxy, clients, calls):
+    server.script(reply(404))
+    other.script(in_turn(pause(0.03), reply()))
+    front = proxy("--upstream", other.url)
+    with ThreadPoolExecutor(clients) as pool:
+        statuses = list(pool.map(lambda _: front.ask().status, range(calls)))
+    assert statuses.count(404) <= calls / 2
+
+
+def test_a_replica_that_hangs_is_avoided_though_clients_leave_before_the_timeout(
+    server, other, proxy
+):
+    server.script(hang)
+    front = proxy("--upstream", other.url)
+    for call in range(60):
+        before = len(server.seen)
+        with front.begin() as connection:
+            wait_until(lambda: len(server.seen) > before or not is_silent(connection, 0.002))
+            is_silent(connection, 0.2 - call / 500)
+    assert 3 <= len(server.seen) <= 6
+
+
+def test_a_deadline_too_short_to_connect_ejects_no_replica(proxy):
+    with socket.create_server(("127.0.0.1", 0)) as mute:  # it never answers the TLS handshake
+        front = proxy("--deadline", "50ms", upstream=f"https://127.0.0.1:{mute.getsockname()[1]}")
+        assert front.ask().status == 504 and front.admin("/readyz").status == 200

@@ -3,8 +3,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from proxied import MIB, answer_on
-from scripted import ScriptedServer, chunked, close, hang, reply, reset
+from proxied import MIB, answer_on, is_silent
+from scripted import ScriptedServer, chunked, close, hang, in_turn, pause, reply, reset
 from servers import free_port
 from support import again, wait_until
 
@@ -168,3 +168,82 @@ def test_a_stream_closes_the_breaker_as_soon_as_it_begins(server, proxy):
     time.sleep(10)
     with front.begin() as probe:
         assert probe.recv(12) == b"HTTP/1.1 200" and front.metrics()["breaker_open"] == 0
+
+
+def cancel_calls(front, server, count, patience):
+    before = len(server.seen)
+    calls = [front.begin() for _ in range(count)]
+    wait_until(lambda: len(server.seen) == before + count)
+    assert is_silent(calls[0], patience)
+    for one in calls:
+        one.close()
+    wait_until(lambda: front.metrics().get("problems_total{type=client-left}") == count)
+
+
+@pytest.mark.parametrize("earlier_answers", [0, 1])
+def test_clients_that_cancel_before_an_answer_is_due_leave_the_breaker_closed(
+    server, proxy, earlier_answers
+):
+    server.script(*[in_turn(pause(0.4), reply())] * earlier_answers, *[hang] * 8, reply())
+    front = proxy("--breaker")
+    for _ in range(earlier_answers):
+        front.ask()
+    cancel_calls(front, server, 8, 0)
+    assert (front.metrics()["breaker_open"], front.ask().status) == (0, 200)
+
+
+def test_clients_that_give_up_on_a_service_that_hangs_open_the_breaker(server, proxy):
+    server.script(reply(), hang)
+    front = proxy("--breaker")
+    began = time.monotonic()
+    front.ask()
+    cancel_calls(front, server, 8, 2 * (time.monotonic() - began) + 0.15)
+    assert front.ask().problem == "breaker-open"
+
+
+@pytest.mark.parametrize("flags", [[], ["--retry-on", "timeout,504"], ["--hedge", "10ms"]])
+def test_a_write_that_timed_out_is_not_resent_to_undo_a_newer_one(server, proxy, flags):
+    front = proxy("--timeout", "200ms", *flags)
+    for method in "PUT", "DELETE":
+        server.script(hang, reply())
+        assert front.ask(method, body=b"old").problem == "upstream-timeout"
+        assert len(server.seen) <= 1
+
+
+@pytest.mark.parametrize("headers", [{}, {"If-Match": "*"}, {"If-None-Match": '"v1"'}])
+def test_a_gateways_timeout_is_passed_on_for_a_write_that_fits_any_version(server, proxy, headers):
+    server.script(reply(504, b"gateway"), reply())
+    answer = proxy().ask("PUT", headers=headers, body=b"old")
+    assert (answer.status, answer.body, len(server.seen)) == (504, b"gateway", 1)
+
+
+@pytest.mark.parametrize(
+    "flags, headers, timeout",
+    [
+        ([], {"If-Match": '"v1"'}, hang),
+        ([], {"if-none-match": "*"}, reply(504)),
+        ([], {"If-Unmodified-Since": "Sun, 06 Nov 1994 08:49:37 GMT"}, reply(504)),
+        (["--idempotent"], {}, hang),
+        (["--resend-on", "504"], {}, reply(504)),
+    ],
+)
+def test_a_write_that_timed_out_is_resent_if_that_is_safe(server, proxy, flags, headers, timeout):
+    server.script(timeout, reply(204))
+    assert proxy("--timeout", "400ms", *flags).ask("PUT", headers=headers, body=b"a").status == 204
+
+
+def test_a_conflict_is_the_answer_to_a_create_only_if_no_earlier_attempt_may_have_won(server, proxy):
+    server.script(close, reply(409))
+    front = proxy()
+    create = {"headers": {"If-None-Match": "*"}, "body": b"mine"}
+    assert front.ask("PUT", **create).problem == "upstream-failed"
+    assert front.ask("PUT", **create).status == 409
+
+
+@pytest.mark.parametrize("method", ["QUERY", "PROPFIND", "REPORT", "SEARCH", "OPTIONS"])
+def test_every_safe_method_is_retried_as_a_read(server, proxy, method):
+    front = proxy("--attempts", "2")
+    server.script(reply(503), reply(200))
+    assert front.ask(method, body=b"question").status == 200
+    server.script(reply(503), reset)
+    assert front.ask(method, body=b"question").status == 503

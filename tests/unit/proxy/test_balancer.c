@@ -271,6 +271,65 @@ TEST(a_good_probe_undoes_a_refusal_but_not_failed_requests)
     assert_false(is_in_service(B));
 }
 
+TEST(a_paused_endpoint_is_used_again_when_its_pause_ends)
+{
+    open_pool(2);
+    member_pause(pool.members[A], AGAIN_SECONDS(120), pool.now);
+    call_for(AGAIN_SECONDS(119), false);
+    assert_int_equal(pool.chosen[A], 0);
+    call_for(AGAIN_SECONDS(3), false);
+    assert_between(pool.chosen[A], 70, 130);
+}
+
+TEST(pauses_never_send_all_calls_to_a_few_endpoints)
+{
+    open_pool(3);
+    member_pause(pool.members[A], AGAIN_SECONDS(120), pool.now);
+    member_pause(pool.members[B], AGAIN_SECONDS(120), pool.now);
+    pool.reports[A] = pool.reports[B] = REPORT_ABANDONED;
+    call_for(AGAIN_SECONDS(3), false);
+    assert_between(pool.chosen[C], 70, 130);
+}
+
+TEST(an_endpoint_that_rejects_everything_is_avoided_until_it_recovers)
+{
+    open_pool(2);
+    pool.reports[A] = REPORT_REJECTED;
+    pool.latencies[A] = 1;
+    call_for(AGAIN_SECONDS(10), false);
+    assert_between(pool.chosen[A], 15, 35);
+    pool.reports[A] = REPORT_ANSWERED;
+    pool.latencies[A] = QUICK;
+    call_for(AGAIN_SECONDS(2), false);
+    call_for(AGAIN_SECONDS(2), false);
+    assert_between(pool.chosen[A], 70, 130);
+}
+
+TEST(rejections_that_all_endpoints_share_do_not_unbalance_them)
+{
+    open_pool(2);
+    unsigned short seed[3] = {1, 2, 3};
+    for (int calls = 0; calls < 20000; calls++) {
+        pool.reports[A] = pool.reports[B] = erand48(seed) < 0.7 ? REPORT_REJECTED : REPORT_ANSWERED;
+        attempt(&(tried_endpoints){0}, false);
+    }
+    assert_between(pool.chosen[A], 9500, 10500);
+}
+
+TEST(an_endpoint_that_hangs_is_tried_ever_more_rarely_until_it_recovers)
+{
+    open_pool(2);
+    pool.reports[A] = REPORT_ABANDONED;
+    pool.latencies[A] = 3 * QUICK;
+    call_for(AGAIN_SECONDS(60), false);
+    assert_between(pool.chosen[A], 7, 9);
+    pool.reports[A] = REPORT_ANSWERED;
+    pool.latencies[A] = QUICK;
+    call_for(AGAIN_SECONDS(31), false);
+    call_for(AGAIN_SECONDS(2), false);
+    assert_between(pool.chosen[A], 70, 130);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -299,6 +358,14 @@ int main(void)
             two_bad_probes_take_an_endpoint_out_until_a_good_one_or_until_probes_stop, close_pool),
         cmocka_unit_test_teardown(a_good_probe_undoes_a_refusal_but_not_failed_requests,
                                   close_pool),
+        cmocka_unit_test_teardown(a_paused_endpoint_is_used_again_when_its_pause_ends, close_pool),
+        cmocka_unit_test_teardown(pauses_never_send_all_calls_to_a_few_endpoints, close_pool),
+        cmocka_unit_test_teardown(an_endpoint_that_rejects_everything_is_avoided_until_it_recovers,
+                                  close_pool),
+        cmocka_unit_test_teardown(rejections_that_all_endpoints_share_do_not_unbalance_them,
+                                  close_pool),
+        cmocka_unit_test_teardown(
+            an_endpoint_that_hangs_is_tried_ever_more_rarely_until_it_recovers, close_pool),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,6 +103,16 @@ again_concurrency_status admission_read(admission *self)
     return status;
 }
 
+void admission_configure(admission *self, const again_concurrency_settings *chosen)
+{
+    again_concurrency_status status;
+    uv_mutex_lock(&self->lock);
+    again_concurrency_configure(&self->guard, chosen);
+    self->is_automatic = chosen->limit == 0;
+    self->was_limiting = self->was_limiting && self->is_automatic;
+    move_queue(self, NULL, again_now(), &status);
+}
+
 bool place_request(place *self, again_ns *check_at)
 {
     if (!self->admission)

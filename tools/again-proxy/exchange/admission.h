@@ -13,6 +13,8 @@ typedef struct admission admission;
 
 /* NULL if memory runs out. The route's name is for messages. */
 admission *admission_new(const char *route_name, const again_concurrency_settings *chosen);
+/* For a reload. Requests that have a place or wait for one count against the new limit. */
+void admission_configure(admission *self, const again_concurrency_settings *chosen);
 void admission_free(void *self);
 again_concurrency_status admission_read(admission *self);
 

@@ -80,8 +80,7 @@ static void fail_attempt(exchange *self, int32_t kind)
         place_give_up(&self->place);
     hedging_cancel_other(self);
     /* An earlier attempt's refusal would hide from the client that this write may have run. */
-    if (failed->stage != AGAIN_HTTP_UNSENT && !request_is(&self->request, "GET") &&
-        !request_is(&self->request, "HEAD"))
+    if (failed->stage != AGAIN_HTTP_UNSENT && !again_http_is_safe(self->request.method))
         reply_clear(&self->reply);
     again_outcome outcome = judging_note_failure(self);
     if (kind == AGAIN_HTTP_CANCELLED)
@@ -98,15 +97,7 @@ static void fail_attempt(exchange *self, int32_t kind)
 static void complete_attempt(exchange *self)
 {
     again_ns now = again_now();
-    reply *whole = &self->attempt->reply;
-    if (self->attempt->parser.has_body)
-        whole->length = (int64_t)whole->body.size;
-    /* A resent conditional write may have failed only because its first attempt took effect. */
-    if (self->outcome.flags & AGAIN_NOT_REPEATABLE)
-        reply_clear(&self->reply);
-    else
-        exchange_take_reply(self);
-    judging_note_answer(self, self->outcome);
+    judging_keep_answer(self, self->outcome);
     again_report(&self->call, self->outcome, now);
     after_attempt(self, now);
 }
@@ -182,8 +173,8 @@ static void begin_stream(exchange *self, span data, bool is_last)
     judging_note_answer(self, outcome);
     again_report(&self->call, outcome, again_now());
     attempt_begin_stream(self->attempt);
-    queueing_leave(self, true);
     exchange_take_reply(self);
+    queueing_note_stream(self, is_last);
     timer_set(&self->timer, self->is_orphan ? exchange_orphan_deadline(self) : AGAIN_UNLIMITED);
     self->rest = REST_COMING;
     self->is_from_call = true;
@@ -212,7 +203,7 @@ static void take_head(exchange *self, bool is_whole)
         self->stream_at = IMMEDIATELY;
         return;
     }
-    self->outcome = judging_outcome(self, head, 0);
+    self->outcome = judging_note_head(self);
     if (is_whole || may_be_retried(self))
         return;
     again_ns delay = streaming_delay(self->rules->stream, head);
@@ -241,11 +232,16 @@ static void collect(exchange *self, span data, bool is_last)
 static void on_received(void *owner, attempt *from, span data, bool is_last)
 {
     exchange *self = owner;
-    if (self->state != EXCHANGE_ATTEMPTING) {
-        (self->awaits_late_reply ? late_reply_add : sending_add)(self, data, is_last);
+    if (self->awaits_late_reply) {
+        late_reply_add(self, data, is_last);
         return;
     }
-    if (self->other && !hedging_head_wins(self, from))
+    if (self->state != EXCHANGE_ATTEMPTING) {
+        queueing_note_stream(self, is_last);
+        sending_add(self, data, is_last);
+        return;
+    }
+    if (self->other && !hedging_reply_wins(self, from, data, is_last))
         return;
     if (from->reply.fields.records.has_failed) {
         strcpy(from->failure.cause, "the proxy is out of memory");
@@ -255,6 +251,12 @@ static void on_received(void *owner, attempt *from, span data, bool is_last)
     if (!self->has_head)
         take_head(self, is_last);
     collect(self, data, is_last);
+}
+
+static void cut_stream(exchange *self, int32_t failure)
+{
+    queueing_leave(self, false);
+    sending_cut(self, AGAIN_STOP_CHANGED, judging_outcome(self, &self->reply, failure));
 }
 
 static void on_failed(void *owner, attempt *from)
@@ -267,8 +269,7 @@ static void on_failed(void *owner, attempt *from)
     else if (self->awaits_late_reply)
         late_reply_give_up(self);
     else
-        sending_cut(self, AGAIN_STOP_CHANGED,
-                    judging_outcome(self, &self->reply, from->failure.kind));
+        cut_stream(self, from->failure.kind);
 }
 
 static void on_drained(void *owner)
@@ -297,18 +298,6 @@ void calling_on_timer(exchange *self)
     }
 }
 
-/* A key makes a request safe to resend only with --upstream-dedupes. A request whose key we have
- * claimed must run only once even if it is a PUT or a DELETE, so it is described as a POST. */
-static again_http_request describe_request(const exchange *self)
-{
-    const char *key = self->rules->upstream_dedupes
-                          ? fields_find(&self->request.fields, self->rules->key_header, 0)
-                          : NULL;
-    return (again_http_request){.method = self->identity ? "POST" : self->request.method,
-                                .flags = (key && *key ? AGAIN_HTTP_KEYED : 0) |
-                                         (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0)};
-}
-
 void calling_begin(exchange *self)
 {
     static const attempt_events events = {on_received, on_failed, on_drained};
@@ -334,7 +323,7 @@ void calling_begin(exchange *self)
         .rate = route_part_of(self->route, PART_RATE),
         .hedge = hedging_guard(self),
         .queue_timeout = self->rules->queue_timeout ? self->rules->queue_timeout : AGAIN_ZERO};
-    self->http = describe_request(self);
+    self->http = judging_describe_request(self);
     context.flags = again_http_can_repeat(&self->http) ? AGAIN_IDEMPOTENT : 0;
     context.flags |= self->rules->has_queue_timeout ? 0 : AGAIN_WAIT_OUT_PAUSES;
     again_init(&self->call, &self->rules->policy, &context, now);

@@ -1,6 +1,7 @@
 #include "exchange/concluding.h"
 
 #include "exchange/queueing.h"
+#include "exchange/retry_rules.h"
 #include "exchange/sending.h"
 #include "keys/effect.h"
 
@@ -24,7 +25,7 @@ static reply reply_for_failure(const exchange *self)
         return reply_from_problem(OVERLOADED, NULL);
     if (status->attempts == 0 && status->reason == AGAIN_STOP_RATE)
         return reply_from_problem(RATE_LIMITED, NULL);
-    if (status->last.flags & AGAIN_NOT_REPEATABLE)
+    if (is_doubtful_refusal(status->last))
         return reply_from_problem(
             UPSTREAM_FAILED,
             "its condition failed when it was resent, perhaps because it had taken effect");

@@ -24,6 +24,8 @@ static bool open_routes(configuration *self, const configuration *previous, char
         const live_route *old = find_route_by_name(previous, &chosen->routes[i]);
         is_open = live_route_open(&self->routes[i], default_route, old, why);
     }
+    for (size_t i = 0; is_open && i <= chosen->route_count; i++)
+        live_route_activate(&self->routes[i], i == chosen->route_count);
     return is_open;
 }
 

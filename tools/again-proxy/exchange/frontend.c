@@ -320,7 +320,7 @@ void frontend_end_endless_streams(frontend *self)
 {
     for (exchange *one = LIST_FIRST(&self->exchanges); one; one = LIST_NEXT(one, link))
         if (one->state == EXCHANGE_TUNNELLING ||
-            (one->state == EXCHANGE_STREAMING && request_is(&one->request, "GET") &&
+            (one->state == EXCHANGE_STREAMING && again_http_is_safe(one->request.method) &&
              is_event_stream(&one->reply)))
             abort_exchange(one, SHUTTING_DOWN);
 }

@@ -1,6 +1,6 @@
-/* libagain's hedge guard decides whether and when. The race ends with the first head or failure of
- * either attempt, so nothing has reached the client by then, and the rest of the exchange only ever
- * deals with one attempt. */
+/* libagain's hedge guard decides whether and when. The race ends with the first good head, or when
+ * either attempt has failed. So nothing has reached the client by then, and the rest of the
+ * exchange only ever deals with one attempt. */
 #include "exchange/hedging.h"
 
 #include "exchange/judging.h"
@@ -27,7 +27,7 @@ again_hedge *hedging_guard(const exchange *self)
     /* A hedge would go on a second connection, which lacks the login of the client's own. */
     if (!guard || asked->is_websocket || self->identity || self->plan.find_affinity)
         return NULL;
-    if (request_is(asked, "GET") || request_is(asked, "HEAD") || request_is(asked, "OPTIONS"))
+    if (again_http_is_safe(asked->method))
         return guard;
     bool has_key = fields_find(&asked->fields, self->rules->key_header, 0) != NULL;
     return self->rules->is_idempotent && !has_key && !is_conditional(asked) ? guard : NULL;
@@ -98,16 +98,29 @@ static void continue_with_other(exchange *self, again_outcome failure)
     end_other(self);
 }
 
-bool hedging_head_wins(exchange *self, attempt *from)
+static bool collect(exchange *self, reply *failure, span data)
+{
+    return !failure->fields.records.has_failed &&
+           failure->body.size + data.size <= LARGEST_BUFFERED_REPLY &&
+           body_add(&failure->body, exchange_memory(self), data, LARGEST_BUFFERED_REPLY);
+}
+
+/* A reply that is a failure is kept, since the other attempt may get none at all. */
+bool hedging_reply_wins(exchange *self, attempt *from, span data, bool is_last)
 {
     make_current(self, from);
-    again_outcome outcome = judging_outcome(self, &from->reply, 0);
+    again_outcome outcome = judging_note_head(self);
     bool is_final = outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT;
     if (is_final && !(outcome.flags & AGAIN_UNHEALTHY)) {
         hedging_cancel_other(self);
         return true;
     }
-    judging_note_answer(self, outcome);
+    if (!collect(self, &from->reply, data))
+        judging_note_answer(self, outcome);
+    else if (is_last)
+        judging_keep_answer(self, outcome);
+    else
+        return false;
     continue_with_other(self, outcome);
     return false;
 }

@@ -1,12 +1,40 @@
 #include "exchange/judging.h"
 
 #include "exchange/retry_rules.h"
+#include "http/status.h"
 
 #include <time.h>
 
 static const char *look_up_field(const void *all, const char *name, size_t index)
 {
     return fields_find(all, name, index);
+}
+
+/* Whether a newer write would make the request's condition fail. `If-Match: *` holds for every
+ * version, and If-None-Match with a tag for all but one. */
+static bool is_tied_to_a_version(const fields *all)
+{
+    const char *match = fields_find(all, "If-Match", 0);
+    const char *none_match = fields_find(all, "If-None-Match", 0);
+    if (none_match && strcmp(none_match, "*") == 0)
+        return true;
+    if (match) /* a server then ignores If-Unmodified-Since */
+        return *match && strcmp(match, "*") != 0;
+    return fields_find(all, "If-Unmodified-Since", 0) != NULL;
+}
+
+/* A key makes a request safe to resend only with --upstream-dedupes. A request whose key we have
+ * claimed must run only once even if it is a PUT or a DELETE, so it is described as a POST. */
+again_http_request judging_describe_request(const exchange *self)
+{
+    const fields *all = &self->request.fields;
+    const char *key =
+        self->rules->upstream_dedupes ? fields_find(all, self->rules->key_header, 0) : NULL;
+    bool is_conditional = !again_http_is_safe(self->request.method) && is_tied_to_a_version(all);
+    return (again_http_request){.method = self->identity ? "POST" : self->request.method,
+                                .flags = (key && *key ? AGAIN_HTTP_KEYED : 0) |
+                                         (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0) |
+                                         (is_conditional ? AGAIN_HTTP_CONDITIONAL : 0)};
 }
 
 static again_http_result result_of(const exchange *self, const reply *head, int32_t failure)
@@ -24,6 +52,35 @@ again_outcome judging_outcome(const exchange *self, const reply *head, int32_t f
     again_http_result result = result_of(self, head, failure);
     return retry_rules_apply(self->rules, &result,
                              again_http_judge(&self->http, &result, again_status_of(&self->call)));
+}
+
+static bool is_any_endpoint_available(const upstream *all, again_ns now)
+{
+    for (size_t i = 0; i < upstream_endpoint_count(all); i++)
+        if (member_is_available(upstream_endpoint(all, i)->member, now))
+            return true;
+    return false;
+}
+
+/* The wait in a 503 is for the replica that sent it. The call and the rate guard have to wait only
+ * if no other can serve. The wait in a 429 is about the caller's quota, which replicas share. */
+static again_outcome leave_wait_to_replica(const exchange *self, again_outcome outcome)
+{
+    const attempt *asked = self->attempt;
+    if (asked->reply.status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
+        return outcome;
+    again_ns now = again_now();
+    member_pause(asked->endpoint->member, outcome.retry_after, now);
+    if (is_any_endpoint_available(self->plan.upstream, now)) {
+        outcome.retry_after = 0;
+        outcome.flags &= (uint16_t)~AGAIN_OVERLOAD;
+    }
+    return outcome;
+}
+
+again_outcome judging_note_head(const exchange *self)
+{
+    return leave_wait_to_replica(self, judging_outcome(self, &self->attempt->reply, 0));
 }
 
 static void note_failure(exchange *self, int cause)
@@ -51,7 +108,13 @@ again_outcome judging_note_failure(exchange *self)
 {
     const attempt *failed = self->attempt;
     note_failure(self, (int)cause_of(failed));
-    return judging_outcome(self, &failed->reply, failed->failure.kind);
+    again_outcome outcome = judging_outcome(self, &failed->reply, failed->failure.kind);
+    /* A client that leaves before an answer was to be expected says nothing about the service. */
+    if (failed->failure.kind == AGAIN_HTTP_CANCELLED &&
+        !(failed->endpoint &&
+          member_is_overdue(failed->endpoint->member, &failed->search, again_now())))
+        outcome.flags |= AGAIN_HEALTH_UNKNOWN;
+    return leave_wait_to_replica(self, outcome);
 }
 
 /* A plain refusal, such as 404, is an answer and no failure. */
@@ -60,6 +123,18 @@ void judging_note_answer(exchange *self, again_outcome outcome)
     if (outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE ||
         (outcome.flags & AGAIN_EFFECT_UNKNOWN))
         note_failure(self, outcome.code);
+}
+
+void judging_keep_answer(exchange *self, again_outcome outcome)
+{
+    reply *whole = &self->attempt->reply;
+    if (self->attempt->parser.has_body)
+        whole->length = (int64_t)whole->body.size;
+    if (is_doubtful_refusal(outcome))
+        reply_clear(&self->reply);
+    else
+        exchange_take_reply(self);
+    judging_note_answer(self, outcome);
 }
 
 void judging_report_quota(const exchange *self, const reply *head)

@@ -112,17 +112,23 @@ static bool has_own_admission(const route *rules)
     return rules->has_own_concurrency;
 }
 
+/* A new guard would not count the requests at the upstream, so the old one gets the new settings.
+ */
 static bool has_same_admission(const route *one, const route *other)
 {
-    return one->has_concurrency == other->has_concurrency &&
-           one->concurrency == other->concurrency && one->queue_timeout == other->queue_timeout;
+    return one->has_concurrency == other->has_concurrency;
+}
+
+static again_concurrency_settings admission_settings(const route *rules)
+{
+    return (again_concurrency_settings){.limit = rules->concurrency,
+                                        .queue_timeout = rules->queue_timeout ? rules->queue_timeout
+                                                                              : AGAIN_ZERO};
 }
 
 static bool open_admission(const route *rules, shared **out, char *why)
 {
-    again_concurrency_settings chosen = {
-        .limit = rules->concurrency,
-        .queue_timeout = rules->queue_timeout ? rules->queue_timeout : AGAIN_ZERO};
+    again_concurrency_settings chosen = admission_settings(rules);
     return !rules->has_concurrency ||
            share(admission_new(rules->name, &chosen), admission_free, out, why);
 }
@@ -222,6 +228,13 @@ bool live_route_open(live_route *self, const live_route *default_route, const li
             return false;
     }
     return true;
+}
+
+void live_route_activate(const live_route *self, bool is_default)
+{
+    again_concurrency_settings chosen = admission_settings(self->rules);
+    if (self->parts[PART_ADMISSION] && (is_default || has_own_admission(self->rules)))
+        admission_configure(route_part_of(self, PART_ADMISSION), &chosen);
 }
 
 void live_route_close(live_route *self)

@@ -26,6 +26,8 @@ typedef struct live_route {
  * `old` is the route of the same name before a reload, or NULL. On failure `why` gets a message. */
 bool live_route_open(live_route *self, const live_route *default_route, const live_route *old,
                      char *why);
+/* Gives its settings to the parts that were kept. Call it once the reload can no longer fail. */
+void live_route_activate(const live_route *self, bool is_default);
 /* Releases the parts. It is needed after a failure too. */
 void live_route_close(live_route *self);
 

@@ -1,5 +1,7 @@
 #include "exchange/queueing.h"
 
+#include "http/status.h"
+
 bool queueing_try(exchange *self)
 {
     again_ns unused;
@@ -44,6 +46,19 @@ bool queueing_check(exchange *self)
         return false;
     check_later(self, now, place_check(&self->place));
     return true;
+}
+
+/* A fixed limit stands for the upstream's workers, and a download occupies one until it ends. A
+ * reply with no length may never end, so it counts only until it would have streamed whatever its
+ * size. The automatic limit goes by the time to an answer, which a slow reader must not stretch. */
+void queueing_note_stream(exchange *self, bool is_last)
+{
+    if (!self->has_place)
+        return;
+    bool is_download = self->reply.status != STATUS_SWITCHING_PROTOCOLS &&
+                       (self->reply.length != UNKNOWN_LENGTH || again_now() < self->stream_at);
+    if (is_last || !self->rules->concurrency || !is_download)
+        queueing_leave(self, true);
 }
 
 void queueing_leave(exchange *self, bool was_answered)

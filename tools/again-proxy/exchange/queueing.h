@@ -10,6 +10,8 @@ bool queueing_enter(exchange *self, queue_purpose purpose);
 bool queueing_try(exchange *self);
 /* Call it when the timer fires. False if the request's deadline has passed. */
 bool queueing_check(exchange *self);
+/* Call it for each piece of a reply that streams. It leaves the place when that is due. */
+void queueing_note_stream(exchange *self, bool is_last);
 void queueing_leave(exchange *self, bool was_answered);
 
 #endif

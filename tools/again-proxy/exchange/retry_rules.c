@@ -32,10 +32,18 @@ static bool is_resent(const route *rules, const again_http_result *result, again
            (means_429 && status_set_has(&rules->resend_on, STATUS_TOO_MANY_REQUESTS));
 }
 
+bool is_doubtful_refusal(again_outcome outcome)
+{
+    return (outcome.flags & AGAIN_NOT_REPEATABLE) &&
+           (outcome.flags & AGAIN_HEALTH_UNKNOWN) == AGAIN_HEALTHY;
+}
+
+/* A write that timed out keeps its AGAIN_NOT_REPEATABLE, so `retry-on` cannot make it safe to
+ * resend. `resend-on` can, since it vouches that the attempt did no work. */
 again_outcome retry_rules_apply(const route *rules, const again_http_result *result,
                                 again_outcome proposed)
 {
-    if (result->stage == AGAIN_HTTP_UNSENT || (proposed.flags & AGAIN_NOT_REPEATABLE))
+    if (result->stage == AGAIN_HTTP_UNSENT || is_doubtful_refusal(proposed))
         return proposed;
     if (is_resent(rules, result, proposed))
         return with_verdict(proposed, AGAIN_TRANSIENT);

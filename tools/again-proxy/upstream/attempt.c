@@ -45,10 +45,12 @@ static endpoint_report report_for(const attempt *self)
     if (kind == AGAIN_HTTP_CONNECTION_FAILED || kind == AGAIN_HTTP_BAD_PEER)
         return REPORT_FAILED;
     if (kind == AGAIN_HTTP_TIMED_OUT)
-        return self->state == ATTEMPT_CONNECTING ? REPORT_UNREACHABLE : REPORT_TIMED_OUT;
+        return self->state == ATTEMPT_CONNECTING ? REPORT_CONNECT_TIMED_OUT : REPORT_TIMED_OUT;
     if (self->stage != AGAIN_HTTP_ANSWERED)
         return REPORT_ABANDONED;
-    return is_endpoint_failure(self->status) ? REPORT_FAILED : REPORT_ANSWERED;
+    if (is_endpoint_failure(self->status))
+        return REPORT_FAILED;
+    return self->status >= FIRST_ERROR_STATUS ? REPORT_REJECTED : REPORT_ANSWERED;
 }
 
 static void report_to_balancer(attempt *self, endpoint_report report)
@@ -57,7 +59,7 @@ static void report_to_balancer(attempt *self, endpoint_report report)
         return;
     self->needs_report = false;
     const char *cause = "it keeps failing while others answer";
-    if (report == REPORT_UNREACHABLE)
+    if (report == REPORT_UNREACHABLE || report == REPORT_CONNECT_TIMED_OUT)
         cause = self->failure.kind == AGAIN_HTTP_TIMED_OUT ? "cannot connect in time"
                                                            : self->failure.cause;
     member_report(self->endpoint->member, &self->search, report, cause, again_now());
@@ -480,8 +482,8 @@ void attempt_start(attempt *self, const attempt_plan *plan, again_ns now)
     self->state = ATTEMPT_LOOKING_UP;
     self->step.run = run_step;
     self->waiter.ready = &self->step;
-    self->search = (endpoint_search){
-        .tried = plan->tried, .is_write = !request_is(asked, "GET") && !request_is(asked, "HEAD")};
+    self->search =
+        (endpoint_search){.tried = plan->tried, .is_write = !again_http_is_safe(asked->method)};
     self->endpoints_failed = 0;
     endpoint_hold(&self->endpoint, NULL);
     await_reply(self);

@@ -5,8 +5,9 @@
  * taken out of service. Now and then it gets one real request, a trial, to see if it has recovered.
  *
  * A choice has three steps. An ejected endpoint that is due a trial gets the request. Otherwise the
- * candidates are ranked by whether they are in service and whether this call has tried them. Of the
- * best rank two are drawn at random, and the healthier one wins. */
+ * candidates are ranked by whether they are in service, whether they have asked for a pause, and
+ * whether this call has tried them. Of the best rank two are drawn at random, and the healthier one
+ * wins. */
 #include "upstream/balancer.h"
 
 #include "runtime/loop.h"
@@ -106,14 +107,34 @@ member_status member_read(member *self, again_ns now)
 
 /* ---- Choosing ---- */
 
-/* A lower rank is better. Being out of service adds RANK_OUT. */
-enum { RANK_UNTRIED, RANK_TRIED, RANK_TRIED_LAST, RANK_OUT, RANK_NONE = 2 * RANK_OUT };
+/* A lower rank is better. A pause adds RANK_PAUSED, and being out of service adds RANK_OUT. */
+enum {
+    RANK_UNTRIED,
+    RANK_TRIED,
+    RANK_TRIED_LAST,
+    RANK_PAUSED,
+    RANK_OUT = 2 * RANK_PAUSED,
+    RANK_NONE = 2 * RANK_OUT
+};
 
-static int rank_of(const member *one, const endpoint_search *search, again_ns now)
+/* If most endpoints ask for a pause, the cause is the service or one kind of request. Sending all
+ * new calls to the few that are left would overload those. */
+static bool are_most_paused(member *const *candidates, size_t count, again_ns now)
+{
+    size_t paused = 0;
+    for (size_t i = 0; i < count; i++)
+        paused += health_is_paused(&candidates[i]->health, now);
+    return 2 * paused > count;
+}
+
+static int rank_of(const member *one, const endpoint_search *search, bool heeds_pauses,
+                   again_ns now)
 {
     if (one->last_refusal > search->refusals_before)
         return RANK_NONE;
     int rank = health_is_in_service(&one->health, now) ? 0 : RANK_OUT;
+    if (heeds_pauses && health_is_paused(&one->health, now))
+        rank += RANK_PAUSED;
     const uint64_t *ids = search->tried->ids;
     for (size_t i = 0; i < REMEMBERED_ENDPOINTS && ids[i]; i++)
         if (ids[i] == one->id)
@@ -131,8 +152,9 @@ static size_t choose(balancer *self, member *const *candidates, size_t count,
 {
     size_t best[MOST_ENDPOINTS], best_count = 0, due_trial = count;
     int best_rank = RANK_NONE - 1;
+    bool heeds_pauses = search->tried->ids[0] || !are_most_paused(candidates, count, now);
     for (size_t i = 0; i < count; i++) {
-        int rank = rank_of(candidates[i], search, now);
+        int rank = rank_of(candidates[i], search, heeds_pauses, now);
         if (rank < best_rank) {
             best_rank = rank;
             best_count = 0;
@@ -209,6 +231,11 @@ static bool fails_alone(const member *self)
     return false;
 }
 
+static bool is_answer(endpoint_report report)
+{
+    return report == REPORT_ANSWERED || report == REPORT_REJECTED;
+}
+
 /* Ejects the endpoint or puts it back. One that fails no more than the others is put back, even
  * after a failed trial. An attempt that began before the ejection says nothing about recovery, and
  * is ignored. */
@@ -218,7 +245,7 @@ static void update_ejection(member *self, endpoint_report report, again_ns began
     if (known->is_ejected && began < known->ejected_at)
         return;
     known->is_unreachable = report == REPORT_UNREACHABLE;
-    bool is_bad = known->is_unreachable || (report != REPORT_ANSWERED && fails_alone(self));
+    bool is_bad = known->is_unreachable || (!is_answer(report) && fails_alone(self));
     if (is_bad && !known->is_ejected)
         health_eject(known, erand48(self->balancer->random), now);
     known->is_ejected = is_bad;
@@ -228,21 +255,51 @@ void member_report(member *self, const endpoint_search *search, endpoint_report 
                    const char *cause, again_ns now)
 {
     health *known = &self->health;
+    again_ns began = search->chosen_at;
     uv_mutex_lock(&self->balancer->lock);
     known->in_flight--;
-    if (report != REPORT_FAILED && report != REPORT_UNREACHABLE)
-        health_note_latency(known, now - search->chosen_at, report != REPORT_ANSWERED, now);
+    if (report == REPORT_CONNECT_TIMED_OUT)
+        report =
+            health_note_connect_timeout(known, began, now) ? REPORT_UNREACHABLE : REPORT_ABANDONED;
+    if (report == REPORT_TIMED_OUT || report == REPORT_ABANDONED)
+        health_note_latency(known, now - began, true, now);
+    if (report == REPORT_ABANDONED)
+        health_note_give_up(known, began, now);
     if (report == REPORT_UNREACHABLE)
         self->last_refusal = ++self->balancer->refusals;
-    if (report != REPORT_ANSWERED && report != REPORT_ABANDONED) {
+    if (!is_answer(report) && report != REPORT_ABANDONED) {
         health_note_failure(known, now);
         self->failures++;
     }
     if (report != REPORT_ABANDONED)
-        update_ejection(self, report, search->chosen_at, now);
-    if (report == REPORT_ANSWERED)
-        health_note_answer(known, now);
+        update_ejection(self, report, began, now);
+    if (is_answer(report))
+        health_note_answer(known, report == REPORT_REJECTED, began, now);
     unlock_and_announce(self, cause, now);
+}
+
+void member_pause(member *self, again_ns wait, again_ns now)
+{
+    uv_mutex_lock(&self->balancer->lock);
+    health_pause(&self->health, wait, now);
+    uv_mutex_unlock(&self->balancer->lock);
+}
+
+bool member_is_available(member *self, again_ns now)
+{
+    uv_mutex_lock(&self->balancer->lock);
+    bool is_available =
+        health_is_in_service(&self->health, now) && !health_is_paused(&self->health, now);
+    uv_mutex_unlock(&self->balancer->lock);
+    return is_available;
+}
+
+bool member_is_overdue(member *self, const endpoint_search *search, again_ns now)
+{
+    uv_mutex_lock(&self->balancer->lock);
+    bool is_overdue = health_is_overdue(&self->health, now - search->chosen_at);
+    uv_mutex_unlock(&self->balancer->lock);
+    return is_overdue;
 }
 
 /* The health page can work while real requests fail. So a good probe ends an ejection only if that

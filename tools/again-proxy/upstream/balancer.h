@@ -46,8 +46,10 @@ size_t balancer_choose(balancer *self, member *const *candidates, size_t count,
 
 typedef enum endpoint_report {
     REPORT_ANSWERED,
+    REPORT_REJECTED, /* an answer such as 404, which blames the request */
     REPORT_FAILED,
     REPORT_TIMED_OUT,
+    REPORT_CONNECT_TIMED_OUT, /* the attempt's own time ran out, however short that was */
     REPORT_UNREACHABLE,
     REPORT_ABANDONED /* for a reason that is not the endpoint's fault */
 } endpoint_report;
@@ -56,6 +58,13 @@ typedef enum endpoint_report {
 void member_report(member *self, const endpoint_search *search, endpoint_report report,
                    const char *cause, again_ns now);
 void member_note_probe(member *self, bool is_healthy, const char *cause, again_ns now);
+
+/* It has asked to be left alone for `wait`, so other endpoints are preferred until then. */
+void member_pause(member *self, again_ns wait, again_ns now);
+/* Whether it is in service and not paused. */
+bool member_is_available(member *self, again_ns now);
+/* Whether it would normally have answered this attempt by now. */
+bool member_is_overdue(member *self, const endpoint_search *search, again_ns now);
 
 typedef struct member_status {
     const char *upstream, *name;

@@ -26,8 +26,53 @@ enum { SLOW_FACTOR = 4, AVOID_FACTOR = 20 };
 #define SLOW_MARGIN AGAIN_MS(20)
 #define LONGEST_AVOIDANCE AGAIN_SECONDS(30)
 
-void health_note_answer(health *self, again_ns now)
+enum { GIVE_UPS_TO_AVOID = 3, FIRST_AVOIDANCE_FACTOR = 5 };
+#define SHORTEST_AVOIDANCE AGAIN_SECONDS(1)
+
+/* The slowest answer is remembered for long, since a slow kind of request may be rare. */
+enum { REJECTION_WINDOW = 16, SLOWEST_ANSWER_WINDOW = 256 };
+/* Chance alone gives two endpoints shares of rejections that differ by about this much. */
+#define REJECTION_MARGIN 0.1
+#define OVERDUE_MARGIN AGAIN_MS(100)
+#define OVERDUE_WITH_NO_HISTORY AGAIN_SECONDS(5)
+
+#define LONGEST_CONNECT AGAIN_SECONDS(1)
+/* A mistaken Retry-After must not cost the service a replica for a day. */
+#define LONGEST_PAUSE AGAIN_SECONDS(300)
+
+static again_ns longer(again_ns one, again_ns other)
 {
+    return one > other ? one : other;
+}
+
+static again_ns shorter(again_ns one, again_ns other)
+{
+    return one < other ? one : other;
+}
+
+/* A rejection often takes no work, so it does not show how quickly the endpoint serves. */
+static void note_kind_of_answer(health *self, bool is_rejection, again_ns latency, again_ns now)
+{
+    self->rejected_at = is_rejection ? now : 0;
+    self->rejection_share += (is_rejection - self->rejection_share) / REJECTION_WINDOW;
+    if (self->rejection_share < CHANCE_OF_COINCIDENCE)
+        self->rejection_share = 0;
+    if (is_rejection)
+        return;
+    health_note_latency(self, latency, false, now);
+    self->usual_answer +=
+        (latency - self->usual_answer) / (self->usual_answer ? AVERAGING_WINDOW : 1);
+    self->slowest_answer =
+        longer(latency, self->slowest_answer - self->slowest_answer / SLOWEST_ANSWER_WINDOW);
+}
+
+void health_note_answer(health *self, bool is_rejection, again_ns began, again_ns now)
+{
+    note_kind_of_answer(self, is_rejection, now - began, now);
+    if (began > self->paused_at)
+        self->paused_until = 0;
+    self->silence = (struct silence){0};
+    self->connect_wait = 0;
     self->answered_at = now;
     self->failures = 0;
     self->failure_share -= self->failure_share / AVERAGING_WINDOW;
@@ -42,6 +87,32 @@ void health_note_failure(health *self, again_ns now)
         self->first_failed_at = now;
     self->last_failed_at = now;
     self->failure_share += (1 - self->failure_share) / AVERAGING_WINDOW;
+}
+
+/* An answer to another request in the meantime shows that only this one was slow. The time for
+ * which a silent endpoint is avoided doubles with each further chance that it misses. */
+void health_note_give_up(health *self, again_ns began, again_ns now)
+{
+    struct silence *run = &self->silence;
+    if (self->answered_at > began)
+        return;
+    if (run->give_ups++ == 0)
+        run->began = began;
+    run->longest_wait = longer(run->longest_wait, now - began);
+    if (run->give_ups <= GIVE_UPS_TO_AVOID)
+        run->avoided_for = longer(SHORTEST_AVOIDANCE, FIRST_AVOIDANCE_FACTOR * run->longest_wait);
+    else if (began >= run->last_give_up)
+        run->avoided_for *= 2;
+    run->avoided_for = shorter(run->avoided_for, LONGEST_AVOIDANCE);
+    run->last_give_up = now;
+}
+
+/* Attempts that wait side by side count that time once. */
+bool health_note_connect_timeout(health *self, again_ns began, again_ns now)
+{
+    self->connect_wait += longer(0, now - longer(began, self->connect_waited_until));
+    self->connect_waited_until = longer(self->connect_waited_until, now);
+    return self->connect_wait >= LONGEST_CONNECT;
 }
 
 void health_note_latency(health *self, again_ns latency, bool was_given_up, again_ns now)
@@ -65,6 +136,12 @@ void health_note_probe(health *self, bool is_healthy, again_ns now)
     else if (self->probe_failures < PROBES_TO_EJECT)
         self->probe_failures++;
     self->probed_at = now;
+}
+
+bool health_is_overdue(const health *self, again_ns waited)
+{
+    return waited > (self->slowest_answer ? 2 * self->slowest_answer + OVERDUE_MARGIN
+                                          : OVERDUE_WITH_NO_HISTORY);
 }
 
 bool health_fails_alone(const health *self, const health *other)
@@ -93,11 +170,49 @@ static int64_t load_of(const health *self, again_ns now)
     return self->in_flight + (now - self->last_failed_at < FAILURE_WEIGHS_FOR ? self->failures : 0);
 }
 
+/* Clients that leave before the timeout turn a hang into no failure at all. */
+static bool hangs_alone(const health *self, const health *other, again_ns now)
+{
+    const struct silence *run = &self->silence;
+    return run->give_ups >= GIVE_UPS_TO_AVOID && now - run->last_give_up < run->avoided_for &&
+           other->silence.give_ups < GIVE_UPS_TO_AVOID && other->failures == 0 &&
+           other->answered_at >= run->began && run->longest_wait > 2 * other->usual_answer;
+}
+
+/* A replica with a broken deployment says 404 or 401 at once, and so looks idle. It is passed over
+ * if it accepts less than half the share of its requests that the other does. */
+static bool rejects_alone(const health *self, const health *other, again_ns now)
+{
+    return self->rejected_at && now - self->rejected_at < FAILURE_WEIGHS_FOR &&
+           other->failures == 0 && other->silence.give_ups < GIVE_UPS_TO_AVOID &&
+           1 - self->rejection_share + REJECTION_MARGIN < (1 - other->rejection_share) / 2;
+}
+
+static bool seems_broken(const health *self, const health *other, again_ns now)
+{
+    return hangs_alone(self, other, now) || rejects_alone(self, other, now);
+}
+
 bool health_is_better(const health *self, const health *other, again_ns now)
 {
+    if (seems_broken(self, other, now))
+        return false;
+    if (seems_broken(other, self, now))
+        return true;
     if (is_much_slower(self, other, now))
         return false;
     return is_much_slower(other, self, now) || load_of(self, now) < load_of(other, now);
+}
+
+void health_pause(health *self, again_ns wait, again_ns now)
+{
+    self->paused_at = now;
+    self->paused_until = now + shorter(wait, LONGEST_PAUSE);
+}
+
+bool health_is_paused(const health *self, again_ns now)
+{
+    return self->paused_until && now < self->paused_until;
 }
 
 void health_begin_trial(health *self, double jitter, again_ns now)
@@ -117,7 +232,7 @@ void health_eject(health *self, double jitter, again_ns now)
 void health_restore(health *self)
 {
     self->is_ejected = self->is_unreachable = false;
-    self->failures = self->trial_wait = 0;
+    self->failures = self->trial_wait = self->connect_wait = 0;
 }
 
 static bool fails_probes(const health *self, again_ns now)
@@ -132,6 +247,6 @@ bool health_is_in_service(const health *self, again_ns now)
 
 bool health_is_due_trial(const health *self, bool is_write, again_ns now)
 {
-    return self->is_ejected && !fails_probes(self, now) &&
+    return self->is_ejected && !fails_probes(self, now) && !health_is_paused(self, now) &&
            now >= self->trial_at + (is_write ? WAIT_FOR_A_READ : 0);
 }
