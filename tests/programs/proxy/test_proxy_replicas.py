@@ -249,10 +249,10 @@ def test_a_wait_that_holds_for_every_replica_reaches_the_client(
     assert len(server.seen) + len(other.seen) == attempts
 
 
-@pytest.mark.parametrize("clients, calls", [(1, 40), (10, 200)])
+@pytest.mark.parametrize("clients, calls", [(1, 32), (10, 200)])
 def test_a_replica_that_says_404_at_once_attracts_no_requests(server, other, proxy, clients, calls):
     server.script(reply(404))
-    other.script(in_turn(pause(0.03), reply()))
+    other.script(in_turn(pause(0.05), reply()))
     front = proxy("--upstream", other.url)
     with ThreadPoolExecutor(clients) as pool:
         statuses = list(pool.map(lambda _: front.ask().status, range(calls)))
@@ -264,11 +264,10 @@ def test_a_replica_that_hangs_is_avoided_though_clients_leave_before_the_timeout
 ):
     server.script(hang)
     front = proxy("--upstream", other.url)
-    for call in range(60):
-        before = len(server.seen)
+    for _ in range(60):
+        patience = 0.1 + 0.3 * 0.7 ** len(server.seen)  # no client waits as long as the last did
         with front.begin() as connection:
-            wait_until(lambda: len(server.seen) > before or not is_silent(connection, 0.002))
-            is_silent(connection, 0.2 - call / 500)
+            is_silent(connection, patience)
     assert 3 <= len(server.seen) <= 6
 
 

@@ -232,7 +232,7 @@ def test_a_write_that_timed_out_is_resent_if_that_is_safe(server, proxy, flags, 
     assert proxy("--timeout", "400ms", *flags).ask("PUT", headers=headers, body=b"a").status == 204
 
 
-def test_a_conflict_is_the_answer_to_a_create_only_if_no_earlier_attempt_may_have_won(server, proxy):
+def test_a_conflict_answers_a_create_only_if_no_earlier_attempt_may_have_won(server, proxy):
     server.script(close, reply(409))
     front = proxy()
     create = {"headers": {"If-None-Match": "*"}, "body": b"mine"}
