@@ -264,10 +264,11 @@ def test_a_replica_that_hangs_is_avoided_though_clients_leave_before_the_timeout
 ):
     server.script(hang)
     front = proxy("--upstream", other.url)
-    for _ in range(60):
-        patience = 0.1 + 0.3 * 0.7 ** len(server.seen)  # no client waits as long as the last did
+    for _ in range(40):
+        patience = 0.5 * 0.85 ** len(server.seen)  # no client waits as long as the last did
         with front.begin() as connection:
             is_silent(connection, patience)
+        wait_until(lambda: gauge(front, "in_flight", server.port) == 0)
     assert 3 <= len(server.seen) <= 6
 
 
