@@ -5,8 +5,8 @@ target_link_libraries(tools-common PUBLIC again-static)
 
 set(again_sources dry_run.c environment.c help.c loop.c main.c messages.c options.c report.c
                   series.c
-                  io/descriptors.c io/destination.c io/input.c io/output.c io/spool.c io/stream.c
-                  io/writing.c
+                  io/descriptors.c io/destination.c io/input.c io/inputs.c io/output.c io/spool.c
+                  io/stream.c io/writing.c
                   process/attempt.c process/between.c process/child.c process/signals.c
                   rules/asked_wait.c rules/ending.c rules/matcher.c rules/pattern.c rules/rules.c
                   rules/shorthands.c rules/visible_text.c)

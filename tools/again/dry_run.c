@@ -1,6 +1,8 @@
 #include "dry_run.h"
 
+#include "later.h"
 #include "say.h"
+#include "series.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,6 +36,18 @@ static void print_row(const again_policy *policy, int64_t retry)
     printf("\n");
 }
 
+/* Returns the total of the waits within the streak that ends the run. */
+static again_ns print_repeats(const options *chosen)
+{
+    int64_t repeats = chosen->successes - 1;
+    if (repeats == 0)
+        return 0;
+    again_ns wait = series_repeat_wait(chosen->policy);
+    printf("between %" PRId64 " successes in a row: %s each time\n", chosen->successes,
+           duration_text(wait).text);
+    return wait > AGAIN_UNLIMITED / repeats ? AGAIN_UNLIMITED : wait * repeats;
+}
+
 void print_schedule(const options *chosen)
 {
     const again_policy *policy = &chosen->policy;
@@ -45,7 +59,8 @@ void print_schedule(const options *chosen)
                duration_text(chosen->stagger).text);
 
     bool endless = policy->attempts == AGAIN_UNLIMITED;
-    int64_t retries = policy->attempts - 1;
+    /* A success starts the backoff afresh, so the worst case has all its failures first. */
+    int64_t retries = policy->attempts - (endless ? 1 : chosen->successes);
     for (int64_t retry = 1; retry <= retries && retry <= MOST_ROWS; retry++)
         print_row(policy, retry);
     if (endless)
@@ -53,12 +68,14 @@ void print_schedule(const options *chosen)
     else if (retries > MOST_ROWS)
         printf("... and %" PRId64 " more\n", retries - MOST_ROWS);
 
-    bool can_reset = retries > 0 && chosen->reset_after != AGAIN_UNLIMITED;
+    again_ns repeating = print_repeats(chosen);
+    bool can_reset = policy->attempts > 1 && chosen->reset_after != AGAIN_UNLIMITED;
     if (can_reset)
         printf("an attempt that lasts %s leads back to retry 1\n",
                duration_text(chosen->reset_after).text);
 
-    again_ns total = longest_total(policy, can_reset ? AGAIN_UNLIMITED - 1 : retries);
+    again_ns total =
+        later(repeating, longest_total(policy, can_reset ? AGAIN_UNLIMITED - 1 : retries));
     if (total > policy->deadline)
         printf("worst case: %s in all, which is the deadline\n",
                duration_text(policy->deadline).text);

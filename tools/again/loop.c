@@ -9,6 +9,7 @@
 #include "process/signals.h"
 #include "report.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -47,7 +48,8 @@ static void report_outcome(run *state, again_ns now)
 {
     const finished_attempt *last = &state->last;
     again_outcome outcome = last->judged.outcome;
-    if (signals_ending() && outcome.verdict != AGAIN_OK)
+    /* A command that is told to stop may exit with 0 half-way, and that must not replace a file. */
+    if (signals_ending() && (outcome.verdict != AGAIN_OK || state->chosen.output_path))
         series_abandon(&state->series, AGAIN_STOP_CANCELLED, now);
     else if (loop_lost_reader(state) || (last->end.start_error && last->judged.objection))
         series_abandon(&state->series, AGAIN_STOP_LOCAL, now);
@@ -55,13 +57,23 @@ static void report_outcome(run *state, again_ns now)
         series_report(&state->series, outcome, last->elapsed, now);
 }
 
+/* An attempt that finds its input empty could well succeed, with a wrong result. */
+static void check_inputs(run *state, again_ns now)
+{
+    const char *spent = inputs_spent(&state->in);
+    if (!spent)
+        return;
+    say("no retry after attempt %" PRId64
+        " (%s): %s has been read and cannot be replayed; use a file or stdin",
+        state->last.number, ending_text(state->last.end).text, spent);
+    series_abandon(&state->series, AGAIN_STOP_LOCAL, now);
+}
+
 static void make_attempt(run *state, again_ns finish_by)
 {
     const options *chosen = &state->chosen;
     again_ns began = again_now();
     environment_set_attempt(state->series.counted);
-    if (state->series.attempts == 2)
-        warn_of_spent_pipes(chosen->command);
     ending end = attempt_run(&(attempt){chosen, &state->in, &state->out, finish_by,
                                         state->series.streak + 1 == chosen->successes});
 
@@ -71,6 +83,8 @@ static void make_attempt(run *state, again_ns finish_by)
     if (state->last.judged.outcome.verdict == AGAIN_TRANSIENT)
         warn_of_unreadable_wait(&state->out.found);
     report_outcome(state, now);
+    if (goes_on(state))
+        check_inputs(state, now);
     if (goes_on(state) && !chosen->quiet)
         announce_next_attempt(state);
     report_attempt(&state->last, state->series.wait);

@@ -12,15 +12,19 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char program_name[] = "again";
 const int program_failure = EXIT_OWN_FAILURE;
 
 /* Static, because the exit handler needs it. */
 static run state;
+static pid_t main_process;
 
 static void clean_up(void)
 {
+    if (getpid() != main_process)
+        return; /* one that stayed behind to serve a daemon has failed */
     child_abort();
     destination_discard_draft(&state.out.target);
     report_end(&state.series, AGAIN_STOP_LOCAL, EXIT_OWN_FAILURE);
@@ -66,6 +70,8 @@ static int finish(void)
         end_by_signal(SIGPIPE, AGAIN_STOP_LOCAL);
 
     int exit_status = succeeded ? EXIT_SUCCESS : status_of_failed_run();
+    if (!succeeded)
+        destination_show_unused(&state.out.target);
     if (!succeeded && reason != AGAIN_STOP_LOCAL)
         announce_giving_up(&state);
     return report_end(&state.series, reason, exit_status) ? exit_status : EXIT_OWN_FAILURE;
@@ -80,6 +86,7 @@ int main(int argc, char **argv)
         exit_after_output();
     }
     reserve_standard_descriptors();
+    main_process = getpid();
     atexit(clean_up);
     again_context context = open_context(chosen);
     if (chosen->report_path)
@@ -87,7 +94,7 @@ int main(int argc, char **argv)
     environment_begin(chosen->policy.attempts);
 
     spool_set_limit(chosen->max_spool);
-    state.in = input_open(chosen->stdin_mode);
+    state.in = inputs_open(chosen->stdin_mode, chosen->command);
     output_open(&state.out, chosen->stdout_mode, chosen->output_path, chosen->rules.patterns,
                 chosen->stall != AGAIN_UNLIMITED);
     signals_catch();

@@ -2,10 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* A batch waits for every turn, and a line for each would bury its output. */
 #define NOTICEABLE_WAIT AGAIN_SECONDS(10)
@@ -109,16 +105,4 @@ void warn_of_unreadable_wait(const findings *found)
     has_warned = true;
     say("--retry-after found \"%s\", which is not seconds, a duration or a time; ignoring it",
         found->unreadable.text);
-}
-
-/* The shell's <(...) arrives as such a path. */
-void warn_of_spent_pipes(char *const *command)
-{
-    struct stat about;
-    for (char *const *word = command; *word; word++) {
-        const char *path = strstr(*word, "/dev/fd/");
-        if (path && strtol(path + strlen("/dev/fd/"), NULL, 10) > STDERR_FILENO &&
-            stat(path, &about) == 0 && S_ISFIFO(about.st_mode))
-            say("%s is a pipe, so what was read from it is gone; use a file or stdin", path);
-    }
 }

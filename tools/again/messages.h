@@ -11,6 +11,5 @@ void announce_next_attempt(const run *state);
 void announce_giving_up(const run *state);
 
 void warn_of_unreadable_wait(const findings *found);
-void warn_of_spent_pipes(char *const *command);
 
 #endif

@@ -31,12 +31,6 @@ static void take_policy(void *into, const char *name, const char *value)
     take_policy_field(into, NULL, value);
 }
 
-static void take_factor(void *into, const char *name, const char *value)
-{
-    (void)name;
-    take_policy_field(into, "factor", value);
-}
-
 static options *chosen_in(void *read)
 {
     return ((reading *)read)->chosen;
@@ -245,16 +239,6 @@ static const flag flags[] = {
     {"report", 0, true, take_report},
     {"quiet", 'q', false, take_quiet},
     {"dry-run", 0, false, take_dry_run},
-
-    /* Abbreviations that 0.1 took, and that a newer flag would make ambiguous. */
-    {"f", 0, true, take_factor},
-    {"fa", 0, true, take_factor},
-    {"sta", 0, true, take_stagger},
-    {"su", 0, true, take_success},
-    {"suc", 0, true, take_success},
-    {"succ", 0, true, take_success},
-    {"succe", 0, true, take_success},
-    {"succes", 0, true, take_success},
     {NULL, 0, false, NULL},
 };
 

@@ -1,7 +1,7 @@
 #ifndef TOOL_OPTIONS_H
 #define TOOL_OPTIONS_H
 
-#include "io/input.h"
+#include "io/inputs.h"
 #include "io/output.h"
 #include "process/child.h"
 #include "rules/rules.h"

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { LINE_SIZE = 256, NEW_FILE_MODE = 0666 };
 
@@ -17,7 +18,10 @@ static bool failed; /* the command goes on without its report, and the exit stat
 
 void report_open(const char *path)
 {
-    report = standard_stream_at(path);
+    bool is_stdout = strcmp(path, "-") == 0;
+    if (is_stdout && was_closed(STDOUT_FILENO))
+        die("cannot write the report to stdout: %s", strerror(EBADF));
+    report = is_stdout ? STDOUT_FILENO : standard_stream_at(path);
     if (report < 0)
         report = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, NEW_FILE_MODE);
     if (report < 0)

@@ -13,7 +13,7 @@ typedef struct finished_attempt {
 
 typedef struct run {
     options chosen;
-    input in;
+    inputs in;
     output out;
     series series;
     finished_attempt last;

@@ -45,7 +45,7 @@ void series_restart_wait(series *run, again_ns now)
 }
 
 /* Decorrelated jitter would make the first window three times as long. */
-static again_ns plain_delay(again_policy policy)
+again_ns series_repeat_wait(again_policy policy)
 {
     policy.jitter = AGAIN_JITTER_NONE;
     return again_policy_window(&policy, 1);
@@ -62,7 +62,7 @@ void series_report(series *run, again_outcome outcome, again_ns ran_for, again_n
     run->streak = outcome.verdict == AGAIN_OK ? run->streak + 1 : 0;
     if (run->streak > 0 && run->streak < run->chosen->successes) {
         begin_call(run, now);
-        run->wait = plain_delay(run->chosen->policy);
+        run->wait = series_repeat_wait(run->chosen->policy);
         series_restart_wait(run, now);
     } else if (series_status(run)->reason == AGAIN_RUNNING) {
         run->wait = series_status(run)->wait;

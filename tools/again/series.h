@@ -27,6 +27,8 @@ void series_report(series *run, again_outcome outcome, again_ns ran_for, again_n
 void series_abandon(series *run, again_reason reason, again_ns now);
 /* Starts the wait after the latest attempt anew, or gives up if that would pass the deadline. */
 void series_restart_wait(series *run, again_ns now);
+/* The wait after a success that is not yet the last. */
+again_ns series_repeat_wait(again_policy policy);
 
 static inline const again_status *series_status(const series *run)
 {

@@ -14,7 +14,7 @@ enum { CODE_HELP = 'h', CODE_VERSION = 'V', FIRST_LONG_CODE = 256 };
 
 typedef struct getopt_tables {
     char letters[2 * MOST_FLAGS + 8];
-    struct option names[MOST_FLAGS + 5];
+    struct option names[MOST_FLAGS + 3];
 } getopt_tables;
 
 static int code_of(const flag *flags, const flag *one)
@@ -27,9 +27,6 @@ static void fill_tables(getopt_tables *tables, const flag *flags, flag_order ord
     char *letter = stpcpy(tables->letters, order == FLAGS_FIRST ? "+:hV" : ":hV");
     struct option *name = tables->names;
     *name++ = (struct option){"help", no_argument, NULL, CODE_HELP};
-    /* --h and --he go on meaning --help, although --hedge now begins the same way. */
-    *name++ = (struct option){"h", no_argument, NULL, CODE_HELP};
-    *name++ = (struct option){"he", no_argument, NULL, CODE_HELP};
     *name++ = (struct option){"version", no_argument, NULL, CODE_VERSION};
     for (const flag *one = flags; one->name; one++) {
         if (one - flags == MOST_FLAGS)
@@ -52,23 +49,41 @@ static const flag *find_flag(const flag *flags, int code)
     return NULL;
 }
 
-static _Noreturn void refuse_unknown(const flag_hint *hints, const char *name, size_t length)
+/* Returns unless `word` is the beginning of several options. */
+static void refuse_ambiguous(const getopt_tables *tables, const char *word, size_t length)
+{
+    size_t dashes = strlen("--"), used = 0, count = 0;
+    char meanings[WHY_SIZE];
+    if (length <= dashes)
+        return;
+    for (const struct option *one = tables->names; one->name && used < sizeof meanings; one++)
+        if (strncmp(one->name, word + dashes, length - dashes) == 0)
+            used += (size_t)snprintf(meanings + used, sizeof meanings - used, "%s--%s",
+                                     count++ ? ", " : "", one->name);
+    if (count > 1)
+        die("option %.*s is ambiguous; it could be %s", (int)length, word, meanings);
+}
+
+static _Noreturn void refuse_unknown(const getopt_tables *tables, const flag_hint *hints,
+                                     const char *name, size_t length)
 {
     for (const flag_hint *hint = hints; hint && hint->option; hint++)
         if (strlen(hint->option) == length && strncmp(hint->option, name, length) == 0)
             die("unknown option %s; %s", hint->option, hint->advice);
+    refuse_ambiguous(tables, name, length);
     die("unknown option %.*s; see %s --help", (int)length, name, program_name);
 }
 
 /* Shows the name only: what follows '=' may be a secret. */
-static _Noreturn void refuse(const flag *flags, const flag_hint *hints, int code, const char *word)
+static _Noreturn void refuse(const getopt_tables *tables, const flag_hint *hints, int code,
+                             const char *word)
 {
-    const flag *known = find_flag(flags, optopt);
-    if (known)
-        die("--%s %s", known->name, code == ':' ? "needs a value" : "takes no value");
+    for (const struct option *known = tables->names; known->name; known++)
+        if (known->val == optopt)
+            die("--%s %s", known->name, code == ':' ? "needs a value" : "takes no value");
     if (optopt > 0 && optopt < FIRST_LONG_CODE)
-        refuse_unknown(hints, (char[]){'-', (char)optopt}, 2);
-    refuse_unknown(hints, word, strcspn(word, "="));
+        refuse_unknown(tables, hints, (char[]){'-', (char)optopt}, 2);
+    refuse_unknown(tables, hints, word, strcspn(word, "="));
 }
 
 char **flags_read(int argc, char **argv, const flag *flags, flag_order order, const char *help,
@@ -91,7 +106,7 @@ char **flags_read_with_hints(int argc, char **argv, const flag *flags, const fla
             exit_after_output();
         const flag *one = find_flag(flags, code);
         if (!one)
-            refuse(flags, hints, code, argv[optind - 1]);
+            refuse(&tables, hints, code, argv[optind - 1]);
         one->take(options, one->name, optarg);
     }
     return argv + optind;

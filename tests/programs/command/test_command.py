@@ -48,6 +48,7 @@ def test_options_end_at_the_command_and_no_shell_is_involved():
         (["-z", "true"], "unknown option -z"),
         (["--delay"], "--delay needs a value"),
         (["--quiet=1", "true"], "--quiet takes no value"),
+        (["--help=1"], "--help takes no value"),
         (["-a", "0", "true"], "at least 1"),
         (["-d", "1,5", "true"], "comma"),
         (["-d", "1s attempts=9", "true"], "not a duration"),
@@ -202,10 +203,16 @@ def test_a_mistake_gets_advice(arguments, advice):
     assert done.returncode != 0 and advice in done.stderr
 
 
-def test_abbreviations_keep_their_meaning():
-    assert "factor=3" in output_of(AGAIN, "--dry-run", "--fa", "3")
-    assert "stagger:" in output_of(AGAIN, "--dry-run", "--sta", "3")
-    assert again("--succ", "1", "false").returncode == 0
+def test_an_abbreviation_works_unless_it_is_ambiguous():
+    assert "factor=3" in output_of(AGAIN, "--dry-run", "--fac", "3")
+    done = again("--succ=secret", "true")
+    assert done.returncode == 125
+    assert done.stderr == "again: option --succ is ambiguous; it could be --successes, --success\n"
+
+
+def test_a_report_to_a_dash_goes_to_stdout():
+    lines = again("--report", "-", "true").stdout.splitlines()
+    assert [json.loads(line)["status"] for line in lines] == [0, 0] and not Path("-").exists()
 
 
 def test_each_report_line_has_the_time_of_day(monkeypatch):

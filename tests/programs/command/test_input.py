@@ -1,7 +1,8 @@
-"""`again`: every attempt sees the same stdin."""
+"""`again`: every attempt sees the same input."""
 import os
 import random
 import resource
+import signal
 import socket
 from pathlib import Path
 
@@ -128,6 +129,81 @@ def test_memory_stays_flat():
     assert SANITIZERS or peak < 8192
 
 
-def test_a_retry_warns_of_a_pipe_that_cannot_be_replayed():
-    assert shell("again -a 3 grep -q x <(echo y)").stderr.count("is a pipe") == 1
-    assert shell("again grep -q y <(echo y)").stderr == ""
+SECOND_TIME = "[ $AGAIN_ATTEMPT = 2 ]"
+
+
+@pytest.mark.parametrize("program", [AGAIN, POSIX_AGAIN], ids=["native", "posix"])
+@pytest.mark.parametrize("lines", [3, 100_000])
+def test_process_substitutions_are_replayed(program, lines):
+    body = f"cat $0 $1; {SECOND_TIME}"
+    done = shell(f"'{program}' -d 0 sh -c '{body}' <(seq {lines}) <(echo end)")
+    assert done.returncode == 0
+    assert done.stdout.split() == [*map(str, range(1, lines + 1)), "end"]
+
+
+@pytest.mark.parametrize("fd", [3, 200])
+@pytest.mark.parametrize("source", ["<lines", "<>lines", "< <(cat lines)"])
+def test_each_attempt_reads_the_same_from_an_inherited_descriptor(fd, source):
+    Path("lines").write_text("1\n2\n3\n4\n")
+    body = f"read -u {fd} x; echo $x; {SECOND_TIME}"
+    done = shell(f"while read -u {fd}; do again bash -c '{body}'; done {fd}{source}")
+    assert done.stdout.split() == ["2", "4"]
+
+
+@pytest.mark.parametrize("fd", [0, 3])
+@pytest.mark.parametrize("source", ["<lines", "< <(cat lines)"])
+def test_a_retry_in_the_background_leaves_a_loops_list_alone(fd, source):
+    Path("lines").write_text("1\n2\n3\n")
+    body = f"{SECOND_TIME} || {{ echo >began; read x <go; false; }}"
+    done = shell(
+        f"""mkfifo began go; {{ again -c '{body}' <&0 & read <began; read -u {fd}
+            echo >go; wait $! && cat <&{fd}; }} {fd}{source}"""
+    )
+    assert (done.returncode, done.stdout) == (0, "2\n3\n")
+
+
+def test_a_copy_of_stdin_stays_the_same_pipe():
+    done = shell(f"seq 3 | again -c 'read x; cat <&3; {SECOND_TIME}' 3<&0")
+    assert (done.returncode, done.stdout) == (0, "2\n3\n")
+
+
+def test_a_log_that_is_open_both_ways_is_not_rewound():
+    shell("again -a 3 -c 'echo $AGAIN_ATTEMPT >&3; false' 3<>log")
+    assert text_of("log") == "1\n2\n3\n"
+
+
+def test_there_is_no_retry_once_an_input_that_cannot_be_replayed_was_read():
+    ours, theirs = socket.socketpair()
+    ours.sendall(b"one\ntwo\n")
+    fd = theirs.fileno()
+    assert again("-c", SECOND_TIME, pass_fds=[fd]).returncode == 0
+    done = again("bash", "-c", f"read -u {fd}; {SECOND_TIME}", pass_fds=[fd])
+    assert done.returncode == 1 and f"descriptor {fd} has been read" in done.stderr
+    done = shell(f"'{POSIX_AGAIN}' -c 'cat <&3; {SECOND_TIME}' 3< <(echo x)")
+    assert done.returncode == 1 and "descriptor 3 has been read" in done.stderr
+
+
+def test_makes_job_server_is_no_input(monkeypatch):
+    take, give = os.pipe()
+    os.write(give, b"abc")
+    monkeypatch.setenv("MAKEFLAGS", f" -j4 --jobserver-auth={take},{give}")
+    body = f"read -n 1 -u {take} token; echo $token; {SECOND_TIME}"
+    done = again("bash", "-c", body, pass_fds=[take, give])
+    assert (done.returncode, done.stdout, os.read(take, 9)) == (0, "b\n", b"c")
+
+
+@pytest.mark.parametrize("lines", [3, 100_000])
+def test_a_daemon_gets_the_rest_of_its_input(lines):
+    body = "read x <&3; (read x <go; cat <&3 >got; touch ended) >/dev/null 2>&1 &"
+    assert shell(f"mkfifo go; again -c '{body}' 3< <(exec seq {lines} 2>&-)").returncode == 0
+    Path("go").write_text("\n")
+    wait_until(Path("ended").exists)
+    assert text_of("got").split() == list(map(str, range(2, lines + 1)))
+
+
+def test_a_daemon_that_reads_nothing_takes_nothing():
+    body = "sleep 20 & echo $! >>pids"
+    line = f"while read -u 3 x; do again -c '{body}' >/dev/null 2>&1; echo $x; done 3< <(seq 3)"
+    assert shell(line).stdout == "1\n2\n3\n"
+    for pid in text_of("pids").split():
+        os.kill(int(pid), signal.SIGTERM)

@@ -129,3 +129,45 @@ def test_output_that_is_still_in_a_filter_when_the_command_ends_is_not_lost(stat
 
 def test_output_for_dev_null_is_not_spooled():
     assert shell("again --max-spool 1K head -c 100000 /dev/zero >/dev/null").returncode == 0
+
+
+def test_output_waits_for_a_slow_filter():
+    Path("out").write_text("old\n")
+    done = again("-o", "out", "bash", "-c", "echo new > >(sleep .5; cat)")
+    assert (done.returncode, text_of("out")) == (0, "new\n")
+
+
+@pytest.mark.parametrize("limit", ["--timeout", "--deadline", "--stall"])
+def test_output_that_does_not_end_in_time_replaces_nothing(limit):
+    Path("out").write_text("old")
+    done = again("-a", "1", limit, "200ms", "-o", "out", "-c", "echo part; sleep 30 &")
+    assert (done.returncode, text_of("out")) == (124, "old")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(while kill -0 $$; do sleep 0.01; done; touch ready; exec sleep 30) &",
+        "trap 'exit 0' TERM; sleep 30 >/dev/null & touch ready; wait",
+    ],
+    ids=["in a filter", "with status 0"],
+)
+def test_output_that_a_signal_cut_short_replaces_nothing(body):
+    Path("out").write_text("old")
+    process = start("-o", "out", "-c", f"echo part; {body}")
+    wait_until(Path("ready").exists)
+    process.terminate()
+    assert (process.wait(20), text_of("out")) == (-signal.SIGTERM, "old")
+
+
+def test_output_of_a_run_that_failed_is_shown_on_stderr():
+    done = again("-q", "-a", "2", "-o", "out", *script("printf cause$n; false"))
+    assert (done.returncode, done.stdout, os.listdir()) == (1, "", ["runs"])
+    assert done.stderr.splitlines()[:2] == ["again: not written to out:", "cause2"]
+
+
+def test_half_a_download_does_not_flood_stderr():
+    text = again("-a", "1", "-o", "out", "-c", "seq 100000; false").stderr
+    assert "the last 65536 of 588895 bytes" in text and "\n100000\n" in text and len(text) < 66000
+    text = again("-a", "1", "-o", "out", "-c", "head -c 99 /dev/zero; false").stderr
+    assert "dropped 99 bytes of binary output" in text and "\0" not in text

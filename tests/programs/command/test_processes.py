@@ -73,9 +73,17 @@ DAEMON = """(for i in $(seq 2000); do [ -e go ] && break; sleep 0.01; done
 
 
 @pytest.mark.parametrize("arguments", [[], ["--stop-if", "never"]])
-def test_a_daemon_is_not_waited_for_and_can_go_on_writing(arguments):
-    done = again(*arguments, "sh", "-c", DAEMON, timeout=15)
-    assert (done.returncode, done.stdout) == (0, "started\n")
+def test_a_daemon_is_not_waited_for_and_its_later_output_reaches_a_pipe(arguments):
+    process = start(*arguments, "sh", "-c", DAEMON)
+    assert (process.wait(15), process.stdout.readline()) == (0, "started\n")
+    Path("go").touch()
+    assert process.stdout.read() == "late\n"
+
+
+def test_a_daemon_can_go_on_writing_when_the_reader_has_gone():
+    process = start("sh", "-c", DAEMON.replace("echo late", "seq 100000 || exit"))
+    assert process.wait(15) == 0
+    process.stdout.close()
     Path("go").touch()
     wait_until(Path("survived").exists)
 
@@ -101,6 +109,15 @@ def test_a_signal_ends_a_wait(number):
     assert "retrying in 1h" in process.stderr.readline()
     process.send_signal(number)
     assert (process.wait(20), runs()) == (-number, 1) and '"cancelled"' in text_of("report")
+
+
+@pytest.mark.parametrize("number", ENDING_SIGNALS)
+def test_as_a_containers_first_process_it_exits_with_the_signals_status(number):
+    container = ["unshare", "--map-root-user", "--pid", "--fork"]
+    if run(*container, "true").returncode != 0:
+        pytest.skip("this user may not make namespaces")
+    done = run(*container, AGAIN, "-c", f"kill -{int(number)} $PPID; exec sleep 30")
+    assert (done.returncode, done.stderr) == (128 + number, "")
 
 
 @pytest.mark.parametrize("then", ["exec sleep 100", "true"])

@@ -48,6 +48,18 @@ def test_a_long_attempt_counts_as_the_first_of_a_new_run():
     assert done.stderr.count("so it counts as attempt 1") == 1
 
 
+def test_a_dry_run_shows_the_waits_of_the_worst_run_that_needs_several_successes():
+    flags = ["-a", "5", "--successes", "3", "-d", "1ms", "-j", "none"]
+    assert again("--dry-run", *flags).stdout.splitlines()[1:] == [
+        "retry  1: 1ms",
+        "retry  2: 2ms",
+        "between 3 successes in a row: 1ms each time",
+        "worst case: 5ms of waiting in total",
+    ]
+    assert again(*flags, "--report", "report", *script('[ "$n" -gt 2 ]')).returncode == 0
+    assert [line["wait"] for line in report()[:-1]] == [0.001, 0.002, 0.001, 0.001, 0]
+
+
 def test_a_dry_run_promises_no_end_to_a_run_that_can_be_reset():
     flags = ["--dry-run", "-d", "1s", "--reset-after", "1m"]
     assert again(*flags).stdout.endswith("worst case: unlimited time of waiting in total\n")

@@ -2,8 +2,10 @@
 
 #include "say.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -44,6 +46,40 @@ void close_descriptor(int *fd)
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
+}
+
+int access_mode(int fd)
+{
+    return fcntl(fd, F_GETFL) & O_ACCMODE;
+}
+
+/* FreeBSD lists only the first three by default, so those that shells use always count. */
+int highest_descriptor(void)
+{
+    enum { HIGHEST_OF_SHELLS = 63 };
+    long highest = HIGHEST_OF_SHELLS;
+    DIR *open_ones = opendir("/dev/fd");
+    if (!open_ones)
+        return (int)highest;
+    for (const struct dirent *entry; (entry = readdir(open_ones));) {
+        long fd = strtol(entry->d_name, NULL, 10);
+        highest = fd > highest ? fd : highest;
+    }
+    closedir(open_ones);
+    return (int)highest;
+}
+
+void detach_keeping(const int *kept, size_t count)
+{
+    setsid();
+    (void)!chdir("/");
+    for (int fd = highest_descriptor(); fd >= 0; fd--) {
+        bool is_kept = false;
+        for (size_t i = 0; i < count; i++)
+            is_kept |= kept[i] == fd;
+        if (!is_kept)
+            close(fd);
+    }
 }
 
 size_t bytes_waiting(int pipe)

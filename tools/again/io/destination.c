@@ -2,9 +2,11 @@
 
 #include "descriptors.h"
 #include "say.h"
+#include "writing.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +14,7 @@
 #include <unistd.h>
 
 #define DRAFT_NAME ".again-XXXXXX"
-enum { MOST_LINKS = 40, PERMISSION_BITS = 07777, NEW_FILE_MODE = 0666 };
+enum { MOST_LINKS = 40, PERMISSION_BITS = 07777, NEW_FILE_MODE = 0666, MOST_SHOWN = 1 << 16 };
 
 static _Noreturn void fail(const destination *target, int error)
 {
@@ -114,6 +116,28 @@ bool destination_deliver(destination *target, bool succeeded)
     if (errno != EPIPE && errno != EINTR)
         fail(target, errno);
     return false;
+}
+
+/* The output often has the cause of the failure. But half a download must not flood a log. */
+void destination_show_unused(const destination *target)
+{
+    static char tail[MOST_SHOWN + 1];
+    int64_t held = target->held.size;
+    if (!target->only_success || held == 0)
+        return;
+    ssize_t size =
+        pread(target->held.fd, tail, MOST_SHOWN, held > MOST_SHOWN ? held - MOST_SHOWN : 0);
+    if (size <= 0 || memchr(tail, '\0', (size_t)size)) {
+        say("dropped %" PRId64 " byte%s of binary output", held, plural(held));
+        return;
+    }
+    if (size < held)
+        say("not written to %s; the last %zd of %" PRId64 " bytes:", target->name, size, held);
+    else
+        say("not written to %s:", target->name);
+    if (tail[size - 1] != '\n')
+        tail[size++] = '\n';
+    write_all(STDERR_FILENO, tail, (size_t)size);
 }
 
 void destination_discard_draft(destination *target)

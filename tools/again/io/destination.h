@@ -17,6 +17,8 @@ typedef struct destination {
 void destination_open(destination *target, const char *path);
 /* False if its reader has gone, or a signal cut it short. Any other failure ends the program. */
 bool destination_deliver(destination *target, bool succeeded);
+/* After a run that failed: shows on stderr what --output did not get. */
+void destination_show_unused(const destination *target);
 void destination_discard_draft(destination *target);
 
 #endif

@@ -61,23 +61,17 @@ void output_close(output *both)
     close_descriptor(&both->err.from);
 }
 
-/* Where a daemon's later stdout goes. Keeping a pipe open would make its reader wait for it. */
-static int place_for_late_output(const output *both)
+bool output_is_incomplete(const output *both)
 {
-    struct stat about;
-    if (!both->out.held)
-        return both->out.to;
-    if (both->target.only_success || fstat(STDOUT_FILENO, &about) != 0)
-        return -1;
-    return S_ISFIFO(about.st_mode) || S_ISSOCK(about.st_mode) ? -1 : STDOUT_FILENO;
+    return both->target.only_success && both->out.from >= 0;
 }
 
 bool output_deliver(output *both, bool succeeded)
 {
     bool delivered = destination_deliver(&both->target, succeeded) && !both->out.lost_reader;
     if (succeeded) {
-        stream_hand_over(&both->out, place_for_late_output(both));
-        stream_hand_over(&both->err, both->err.to);
+        stream_hand_over(&both->out, STDOUT_FILENO);
+        stream_hand_over(&both->err, STDERR_FILENO);
     }
     return delivered;
 }

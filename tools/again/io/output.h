@@ -23,6 +23,8 @@ again_ns output_quiet_since(const output *both);
 /* Takes and matches all that the attempt has written so far. */
 void output_drain(output *both);
 void output_close(output *both);
+/* Whether something can still write to a stdout that --output must have whole. */
+bool output_is_incomplete(const output *both);
 /* After the last attempt. False if the reader of stdout has gone. */
 bool output_deliver(output *both, bool succeeded);
 

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+extern const bool can_peek_at_pipes;
+
 /* Makes a pipe hold one write at a time, so that it is writable exactly when it is empty.
  * False if that cannot be done, and then pipe_peek cannot either. */
 bool pipe_narrow(int pipe);

@@ -9,6 +9,8 @@
 
 enum { WIDE_PIPE = 1 << 20 };
 
+const bool can_peek_at_pipes = true;
+
 bool pipe_narrow(int pipe)
 {
     return fcntl(pipe, F_SETPIPE_SZ, 1) > 0; /* rounded up to one page */

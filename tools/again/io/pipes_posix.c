@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+const bool can_peek_at_pipes = false;
+
 static ssize_t unsupported(void)
 {
     errno = EINVAL;

@@ -7,9 +7,9 @@
 #include "writing.h"
 
 #include <again/again.h>
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -107,32 +107,16 @@ void stream_drain(stream *out)
     matcher_finish(&out->matcher);
 }
 
-/* Whoever waits for the end of one of our other descriptors must not wait for the copier. */
-static void close_all_but(int one, int other)
-{
-    DIR *open_ones = opendir("/dev/fd");
-    for (const struct dirent *entry; open_ones && (entry = readdir(open_ones));) {
-        int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != one && fd != other && fd != dirfd(open_ones))
-            close(fd);
-    }
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fd != other)
-            close(fd);
-}
-
 static int copy_until_the_end(void *argument)
 {
     const stream *out = argument;
-    int to = out->to;
-    setsid(); /* a daemon that survives the terminal needs a reader that does */
-    (void)!chdir("/");
-    close_all_but(out->from, to);
+    int kept[] = {out->from, out->to};
+    detach_keeping(kept, COUNT_OF(kept));
+    signal(SIGPIPE, SIG_IGN); /* a daemon outlives the reader too */
     fcntl(out->from, F_SETFL, 0);
     char chunk[STREAM_CHUNK];
     for (ssize_t size; (size = read(out->from, chunk, sizeof chunk)) > 0;)
-        if (to >= 0)
-            write_all(to, chunk, (size_t)size);
+        write_all(out->to, chunk, (size_t)size);
     return EXIT_SUCCESS;
 }
 

@@ -6,7 +6,7 @@
 
 typedef struct attempt {
     const options *chosen;
-    input *in;
+    const inputs *in;
     output *out;
     again_ns finish_by;
     bool can_be_last; /* a success would end the run, so what it leaves running may stay */

@@ -15,9 +15,10 @@ static void wait_and_reap(child *shell, again_ns until)
 
 ending between_run(char *const *command, stop_method stop, again_ns finish_by)
 {
-    int streams[STANDARD_STREAMS] = {
-        open_null(), was_closed(STDERR_FILENO) ? open_null() : duplicate(STDERR_FILENO), -1};
-    child *shell = child_start(command, streams, finish_by != AGAIN_UNLIMITED);
+    redirection given[] = {
+        {open_null(), STDIN_FILENO},
+        {was_closed(STDERR_FILENO) ? open_null() : duplicate(STDERR_FILENO), STDOUT_FILENO}};
+    child *shell = child_start(command, given, COUNT_OF(given), finish_by != AGAIN_UNLIMITED);
     while (shell->id && again_now() < finish_by)
         wait_and_reap(shell, finish_by);
     if (shell->id || shell->end.status != 0)

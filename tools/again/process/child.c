@@ -20,7 +20,8 @@ static bool is_watched;
 
 typedef struct launch {
     char *const *command;
-    const int *streams;
+    const redirection *given;
+    size_t count;
     int errors;
 } launch;
 
@@ -28,21 +29,21 @@ static int become_command(void *argument)
 {
     const launch *plan = argument;
     descendants_tie_to_parent();
-    for (int fd = 0; fd < STANDARD_STREAMS; fd++)
-        if (plan->streams[fd] >= 0)
-            dup2(plan->streams[fd], fd);
+    for (size_t i = 0; i < plan->count; i++)
+        if (plan->given[i].from >= 0)
+            dup2(plan->given[i].from, plan->given[i].to);
     execvp(plan->command[0], plan->command);
     int error = errno;
     (void)!write(plan->errors, &error, sizeof error);
     return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 }
 
-child *child_start(char *const *command, int streams[STANDARD_STREAMS], bool has_time_limit)
+child *child_start(char *const *command, redirection *given, size_t count, bool has_time_limit)
 {
     int errors[2];
     make_pipe(errors, READ_END);
     descendants_spare_present();
-    launch plan = {command, streams, errors[WRITE_END]};
+    launch plan = {command, given, count, errors[WRITE_END]};
     /* An exec can hang on a network file system, and a time limit must hold then too. */
     sharing memory = has_time_limit ? COPIED : SHARED_UNTIL_EXEC;
     current = (child){.id = signals_spawn(memory, become_command, &plan),
@@ -50,8 +51,8 @@ child *child_start(char *const *command, int streams[STANDARD_STREAMS], bool has
                       .start_errors = errors[READ_END]};
     is_watched = true;
     close(errors[WRITE_END]);
-    for (int fd = 0; fd < STANDARD_STREAMS; fd++)
-        close_descriptor(&streams[fd]);
+    for (size_t i = 0; i < count; i++)
+        close_descriptor(&given[i].from);
     return &current;
 }
 
@@ -90,10 +91,15 @@ bool child_reap(child *process)
     return was_running && process->id == 0;
 }
 
+void child_time_out(child *process)
+{
+    process->end = (ending){.status = EXIT_TIMED_OUT, .timed_out = true};
+}
+
 void child_stop(child *process, stop_method method)
 {
     if (process->id)
-        process->end = (ending){.status = EXIT_TIMED_OUT, .timed_out = true};
+        child_time_out(process);
     process->is_stopping = true;
     process->kill_at = later(again_now(), method.kill_after);
     if (descendants_signal(process->id, method.signal).any_reached)

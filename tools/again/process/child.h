@@ -6,7 +6,10 @@
 
 #include <sys/types.h>
 
-enum { STANDARD_STREAMS = 3 };
+/* The child gets our descriptor `from` as its `to`. With a `from` of -1 it inherits `to`. */
+typedef struct redirection {
+    int from, to;
+} redirection;
 
 /* Only our own children announce their end, so other descendants are looked for this often. */
 #define POLL_INTERVAL AGAIN_MS(20)
@@ -25,10 +28,12 @@ typedef struct child {
     again_ns kill_at;
 } child;
 
-/* Closes the streams. Where one is -1 the child inherits ours. The result lasts until the next. */
-child *child_start(char *const *command, int streams[STANDARD_STREAMS], bool has_time_limit);
+/* Closes each `from`. The result lasts until the next. */
+child *child_start(char *const *command, redirection *given, size_t count, bool has_time_limit);
 /* Collects all processes that have died. Returns whether the child was among them. */
 bool child_reap(child *process);
+/* It has then timed out, whatever its status. */
+void child_time_out(child *process);
 /* Signals it and its descendants. If it is still running, it has timed out. */
 void child_stop(child *process, stop_method method);
 /* After child_stop: sends KILL once that is due. Returns whether to wait on. */

@@ -1,6 +1,7 @@
 #include "signals.h"
 
 #include "io/descriptors.h"
+#include "rules/ending.h"
 #include "say.h"
 
 #include <again/again.h>
@@ -37,7 +38,7 @@ typedef struct notice {
 
 static sigset_t first_mask;
 static int notices[2];
-static volatile sig_atomic_t ending, is_finishing;
+static volatile sig_atomic_t ending_signal, is_finishing;
 
 /* Its only work is to interrupt a write, and to do so again. */
 static void on_alarm(int number)
@@ -57,9 +58,9 @@ static void on_signal(int number, siginfo_t *about, void *unused)
     (void)unused;
     int saved = errno;
     for (size_t i = 0; i < COUNT_OF(handled); i++)
-        if (handled[i].number == number && handled[i].use == END_RUN && !ending)
-            ending = number;
-    if (ending && is_finishing)
+        if (handled[i].number == number && handled[i].use == END_RUN && !ending_signal)
+            ending_signal = number;
+    if (ending_signal && is_finishing)
         start_alarms();
     notice news = {number, about->si_code != SI_USER && about->si_pid == 0};
     (void)!write(notices[WRITE_END], &news, sizeof news); /* a full pipe wakes us all the same */
@@ -159,13 +160,13 @@ bool signals_poll(struct pollfd *watches, size_t count, again_ns until, pid_t ch
 
 int signals_ending(void)
 {
-    return (int)ending;
+    return (int)ending_signal;
 }
 
 void signals_interrupt_writes(void)
 {
     is_finishing = true;
-    if (ending)
+    if (ending_signal)
         start_alarms();
 }
 
@@ -175,4 +176,6 @@ void signals_die_by(int signal)
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     restore_signals();
     raise(signal);
+    if (getpid() == 1)
+        _exit(EXIT_SIGNAL_BASE + signal);
 }

@@ -22,7 +22,8 @@ bool signals_poll(struct pollfd *watches, size_t count, again_ns until, pid_t ch
 int signals_ending(void);
 /* Until the next fork, a signal that ends the run gives blocked writes a second and no more. */
 void signals_interrupt_writes(void);
-/* Returns only if the signal was ignored or blocked from the start. */
+/* Returns only if the signal was ignored or blocked from the start. A container's first process
+ * cannot die by its own signal, so it exits with the status that a shell would give. */
 void signals_die_by(int signal);
 
 #endif
