@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,7 +82,10 @@ static _Noreturn void refuse(const getopt_tables *tables, const flag_hint *hints
     for (const struct option *known = tables->names; known->name; known++)
         if (known->val == optopt)
             die("--%s %s", known->name, code == ':' ? "needs a value" : "takes no value");
-    if (optopt > 0 && optopt < FIRST_LONG_CODE)
+    /* In the middle of a word of letters, `word` is still the one before. */
+    if (optopt < 0 || optopt > SCHAR_MAX)
+        die("unknown option, with a letter or dash that is not ASCII; see %s --help", program_name);
+    if (optopt > 0)
         refuse_unknown(tables, hints, (char[]){'-', (char)optopt}, 2);
     refuse_unknown(tables, hints, word, strcspn(word, "="));
 }

@@ -48,6 +48,7 @@ def test_options_end_at_the_command_and_no_shell_is_involved():
         (["-z", "true"], "unknown option -z"),
         (["--delay"], "--delay needs a value"),
         (["--quiet=1", "true"], "--quiet takes no value"),
+        (["-c", "secret", "-\N{EN DASH}quiet"], "not ASCII"),
         (["--help=1"], "--help takes no value"),
         (["-a", "0", "true"], "at least 1"),
         (["-d", "1,5", "true"], "comma"),
