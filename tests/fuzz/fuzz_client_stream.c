@@ -15,8 +15,9 @@ static void write_head(reading *self)
     require(asked->length == UNKNOWN_LENGTH || asked->length == (int64_t)self->body.size);
     asked->body.size = self->body.size;
     forward_drop_hop_by_hop(&asked->fields);
-    forwarded_request from = {.request = asked, .client_host = "::1", .preserves_host = true};
-    forward_write_request_head(&from, &upstream, &self->written);
+    static const forwarding_rules rules = {SWITCH_ON, SWITCH_ON};
+    forwarded_request from = {.request = asked, .client_host = "::1", .rules = &rules};
+    forward_write_request_head(&from, &upstream, &upstream.fixed, &self->written);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

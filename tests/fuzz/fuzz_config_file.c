@@ -1,5 +1,6 @@
 /* Any file gives sound settings or a message. */
 #include "config/layers.h"
+#include "config/path.h"
 #include "config/report.h"
 #include "flags.h"
 #include "fuzz.h"
@@ -16,16 +17,20 @@ static bool reaches_outside(const config_file *file)
     return false;
 }
 
-/* A pattern's own text is a path that it matches, so no later route can get that. */
+/* A pattern's own text is a path that it matches, so a later route gets that only by another
+ * reading, and then with its cautious rules. */
 static void check_routes(const settings *chosen, const char *any_target)
 {
+    const route *rules;
     for (size_t i = 0; i < chosen->pattern_count; i++) {
         const pattern *one = &chosen->patterns[i];
         const char *method = one->method ? one->method : "PUT";
         if (!strpbrk(one->path, "%?#\\"))
-            require(settings_find_route(chosen, method, one->path) <= one->route);
+            require(settings_find_route(chosen, method, one->path, &rules) <= one->route ||
+                    !rules->cautious);
     }
-    require(settings_find_route(chosen, "GET", any_target) <= chosen->route_count);
+    require(settings_find_route(chosen, "GET", any_target, &rules) <= chosen->route_count);
+    require(!path_may_leave_root(any_target) || strpbrk(any_target, ".%"));
     char *report = NULL;
     size_t size;
     FILE *out = allocated(open_memstream(&report, &size));

@@ -1,3 +1,4 @@
+#include "http/location.h"
 #include "http_stream.h"
 
 const char program_name[] = "fuzz_upstream_stream";
@@ -21,6 +22,9 @@ static void write_head(reading *self)
     else if (answer->length != UNKNOWN_LENGTH)
         require(answer->length == (int64_t)self->body.size);
     forward_prepare_reply(answer);
+    static const origin upstream = {.authority = "a", .base_path = "/b"};
+    location_make_portable(&answer->fields, &(forwarded_request){.request = &(request){0}},
+                           &(origin_list){{&upstream}, 1});
     /* The real date could change between two readings. */
     fields_set(&answer->fields, "Date", "Fri, 01 Jan 2027 09:05:00 GMT");
     forward_write_reply_head(answer, &self->written);

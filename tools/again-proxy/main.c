@@ -150,6 +150,16 @@ static void on_signal(uv_signal_t *handle, int number)
         end_drain(&self->drain_timeout);
 }
 
+/* A SIGHUP during start-up is held back, and then reloads: the file may have changed since it was
+ * read. `how` is SIG_BLOCK or SIG_UNBLOCK. */
+static void mask_reload_signal(int how)
+{
+    sigset_t only_hangup;
+    sigemptyset(&only_hangup);
+    sigaddset(&only_hangup, SIGHUP);
+    must(-pthread_sigmask(how, &only_hangup, NULL));
+}
+
 static void watch_signals(proxy *self)
 {
     for (size_t i = 0; i < COUNT_OF(signal_numbers); i++) {
@@ -248,11 +258,13 @@ int main(int argc, char **argv)
 {
     /* It is static because its loop still watches the signals while the process exits. */
     static proxy self;
+    mask_reload_signal(SIG_BLOCK);
     argv = hide_secret_arguments(argc, argv);
     reserve_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a write then fails, as on a full disk */
     start(&self, settings_read(argc, argv));
+    mask_reload_signal(SIG_UNBLOCK);
     loop_run(self.loop);
     clean_up(&self);
     return EXIT_SUCCESS;

@@ -22,7 +22,7 @@ def test_the_upstream_may_be_a_unix_socket_that_appears_later(proxy):
     with ScriptedServer(path="App.sock") as local:
         local.script(reply(503), reply(200, b"hello"))
         assert front.ask().body == b"hello"
-    assert local.seen[1].headers["Host"] == "localhost"
+    assert local.seen[1].headers["Host"] == "front"
 
 
 def test_a_client_on_a_unix_socket_adds_no_address(server, proxy):

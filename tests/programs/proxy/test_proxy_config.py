@@ -299,23 +299,11 @@ def test_both_addresses_may_take_a_free_port():
     assert resolved(UPSTREAM + "listen: 0\nadmin: 0")["proxy"]["admin"] == "127.0.0.1:0"
 
 
-RELEASED_FLAGS = """upstream listen admin cacert budget store access-log preserve-host breaker
-    upstream-dedupes require-key policy budget-policy scope-header key-wait lease retention
-    release-on workers max-body max-headers max-connections client-timeout idle-timeout
-    drain-timeout help version""".split()
+def test_trusted_proxies_are_read_as_people_write_them():
+    text = UPSTREAM + "trusted-proxies: Private, 192.0.2.7 ,[2001:DB8::]/32"
+    assert resolved(text)["proxy"]["trusted-proxies"] == "private,192.0.2.7/32,2001:db8::/32"
 
 
-@pytest.mark.parametrize("flag", RELEASED_FLAGS[:-2])
-def test_every_start_of_a_flag_that_was_unambiguous_in_0_1_keeps_its_meaning(flag):
-    switches = ["preserve-host", "breaker", "upstream-dedupes", "require-key"]
-
-    def outcome(name):
-        value = [] if flag in switches else ["7"]
-        done = check(UPSTREAM + "store: k", f"--{name}", *value)
-        return done.stdout, done.stderr
-
-    expected = outcome(flag)
-    assert expected != (check(UPSTREAM + "store: k").stdout, "")
-    for start in (flag[:size] for size in range(1, len(flag))):
-        if sum(name.startswith(start) for name in RELEASED_FLAGS) == 1:
-            assert outcome(start) == expected
+@pytest.mark.parametrize("value", ["10.0.0.0/33", "10.0.0.0/", "10.0.0", "lb.example", "::/-1"])
+def test_a_trusted_proxy_that_is_no_network_is_named(value):
+    assert f'not "{value}"' in check(UPSTREAM, "--trusted-proxies", value).stderr

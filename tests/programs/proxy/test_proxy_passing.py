@@ -50,7 +50,7 @@ def test_only_the_documented_request_headers_change(server, proxy):
     chain = [("Via", "1.1 a"), ("via", "1.1 b"), ("X-Forwarded-For", "192.0.2.1")]
     proxy().ask("POST", "/", dropped + kept + chain, b"x")
     assert server.seen[0].headers.items() == [
-        ("Host", server.url.removeprefix("http://")),
+        ("Host", "front"),
         *kept,
         ("Via", "1.1 a, 1.1 b, 1.1 again-proxy"),
         ("X-Forwarded-For", "192.0.2.1, 127.0.0.1"),

@@ -1,14 +1,18 @@
 """SIGHUP gives a running proxy new settings."""
 import signal
 import socket
+import sqlite3
 import ssl
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
-from proxied import answer_on, edit_shop, log_lines, request_bytes, shop_flags
+from proxied import PROXY, answer_on, edit_shop, log_lines, request_bytes, shop_flags
 from scripted import ScriptedServer, after, reply
+from servers import await_port, free_port
 from support import output_of, text_of, wait_until
 
 
@@ -178,3 +182,19 @@ def test_the_log_is_reopened_even_if_the_file_is_bad(shop):
     shop.process.send_signal(signal.SIGHUP)
     wait_until(lambda: shop.ask() and text_of("access.log"))
     wait_until(lambda: shop.metrics()["last_reload_ok"] == 0)
+
+
+def test_a_sighup_during_start_up_becomes_a_reload(server):
+    port = free_port()
+    command = [PROXY, "--store", "keys.db", "--upstream", server.url, "--listen", str(port)]
+    with closing(sqlite3.connect("keys.db")) as store, open("said", "w") as said:
+        store.execute("BEGIN EXCLUSIVE")  # The proxy opens its port, and then waits for the store.
+        with subprocess.Popen(command, stderr=said) as starting:
+            try:
+                await_port(port, starting)
+                starting.send_signal(signal.SIGHUP)
+                store.rollback()
+                wait_until(lambda: "reloaded" in text_of("said"))
+            finally:
+                starting.terminate()
+    assert starting.returncode == 0

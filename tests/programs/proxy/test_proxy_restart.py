@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from proxied import WEBSOCKET, answer_on, head_on, rest_of
 from scripted import EVENTS, after, chunked, echo_tunnel, hang, in_turn, reply
-from support import output_of, wait_until
+from support import ROOT, output_of, wait_until
 
 OPEN_STREAM = in_turn(chunked([b"data: 1\n\n"], EVENTS, ends=False), hang)
 
@@ -76,3 +76,9 @@ def test_the_installed_units_name_the_installed_program_and_a_socket(installatio
     assert program == installation / "bin/again-proxy"
     assert output_of(program, "--version").startswith("again-proxy")
     assert "\nListenStream=" in next(installation.rglob("again-proxy.socket")).read_text()
+
+
+def test_under_the_unit_only_the_services_group_may_connect_to_a_unix_socket(proxy):
+    unit = (ROOT / "tools/again-proxy/systemd/again-proxy.service.in").read_text()
+    proxy(listen="unix:front.sock", umask=int(re.search(r"(?m)^UMask=(\d+)", unit)[1], 8))
+    assert Path("front.sock").stat().st_mode & 0o222 == 0o220

@@ -1,4 +1,5 @@
 /* Seeded requests, most of them damaged, go through the real frontend in random pieces. */
+#include "flags.h"
 #include "proxy_rig.h"
 #include "strict_http.h"
 
@@ -153,9 +154,47 @@ TEST(a_trailer_past_the_limit_is_refused_even_if_it_comes_with_the_body)
     assert_int_equal(rig.upstream_count, 0);
 }
 
+static void assert_told(const char *ip, bool is_tls, bool gets_host, bool gets_forwarding)
+{
+    char why[WHY_SIZE];
+    address at;
+    request asked = {0};
+    buffer head = {0};
+    assert_true(read_address("at", ip, &at, why));
+    assert_int_equal(request_read_line(&asked, (span){"GET / HTTP/1.1", 14}), 0);
+    fields_add(&asked.fields, "Host", "front");
+    forwarded_request from = {&asked, "::1", .rules = &(forwarding_rules){0}};
+    forward_write_request_head(&from, &(origin){is_tls, .authority = "back"}, &at, &head);
+    buffer_add(&head, "", 1);
+    assert_non_null(strstr(head.data, gets_host ? "\nHost: front" : "\nHost: back"));
+    assert_int_equal(strstr(head.data, "X-Forwarded") || strstr(head.data, "Via"), gets_forwarding);
+    bool is_trusted = network_list_has(&rig.settings->trusted_proxies, address_host(&at).text);
+    assert_int_equal(is_trusted, gets_forwarding);
+    buffer_clear(&head);
+    request_clear(&asked);
+}
+
+TEST(an_address_decides_whose_an_upstream_is_and_whether_a_client_is_believed)
+{
+    static const char *const local[] = {"127.9.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1", "unix:a"};
+    static const char *const private[] = {"10.1.1.1:1",   "172.31.0.1:1", "192.168.0.1:1",
+                                          "100.64.0.1:1", "[fd00::1]:1",  "[fe80::1]:1"};
+    static const char *const public[] = {"192.0.2.1:1", "172.32.0.1:1", "100.128.0.1:1",
+                                         "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"};
+    for (size_t i = 0; i < COUNT_OF(local); i++) {
+        assert_told(local[i], false, true, true);
+        assert_told(local[i], true, false, true);
+    }
+    for (size_t i = 0; i < COUNT_OF(private); i++)
+        assert_told(private[i], false, false, true);
+    for (size_t i = 0; i < COUNT_OF(public); i++)
+        assert_told(public[i], false, false, false);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        RIG_TEST(an_address_decides_whose_an_upstream_is_and_whether_a_client_is_believed),
         RIG_TEST(a_valid_request_arrives_once_with_its_body),
         RIG_TEST(whatever_is_accepted_arrives_as_exactly_one_well_formed_request),
         RIG_TEST(the_strict_reader_refuses_what_could_be_read_in_two_ways),

@@ -36,7 +36,8 @@ static settings *start_with(const char *text)
 
 static const char *route_of(const settings *chosen, const char *method, const char *target)
 {
-    size_t place = settings_find_route(chosen, method, target);
+    const route *rules;
+    size_t place = settings_find_route(chosen, method, target, &rules);
     return place == chosen->route_count ? "default" : chosen->routes[place].name;
 }
 
@@ -50,11 +51,12 @@ static void no_spelling_gets_round_a_route_that_requires_a_key(void **state)
         "/pay/1",        "//pay//1",      "/%70ay/1",      "/pay%2F1",    "/x/../pay/1",
         "/x/%2e%2E/buy", "/../../buy",    "/./buy?a/../b", "/buy#x",      "/buy%00x",
         "/pay/..%2Fx",   "/x/..%2fbuy",   "/x#/../buy",    "/x\\..\\buy", "/pay/1/..",
-        "/pay/%00/../1", "/x%2Fy/../buy", "/pay/100%"};
+        "/pay/%00/../1", "/x%2Fy/../buy", "/pay/100%",     "/buy/",       "/BUY",
+        "/Pay/",         "/buy;a=1",      "/pay;a/1",      "/x/..;/buy",  "/Buy.json/"};
     for (size_t i = 0; i < COUNT_OF(payments); i++)
         assert_string_equal(route_of(chosen, "POST", payments[i]), "pay");
-    static const char *const others[] = {"/pay",      "/buy/x",  "/%2562uy", "/buy%3Fx",
-                                         "/pay/../x", "/x?/buy", "*"};
+    static const char *const others[] = {"/pay",     "/buy/x",    "/%2562uy", "/buy%3Fx", "/buys",
+                                         "/buy.d/x", "/pay/../x", "/x?/buy",  "*"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_string_equal(route_of(chosen, "POST", others[i]), "default");
     assert_string_equal(route_of(chosen, "Post", "/pay/1"), "pay");
@@ -68,6 +70,27 @@ static void no_spelling_gets_round_a_route_that_requires_a_key(void **state)
     settings_free(chosen);
 }
 
+static void no_spelling_avoids_a_limit_or_borrows_leave_to_repeat(void **state)
+{
+    (void)state;
+    settings *chosen = start_with("concurrency: 9\nroutes:\n"
+                                  "- {name: find, match: /find/, idempotent: on, rate: 1/s}\n"
+                                  "- {name: small, match: /a/*/Note/*/text, max-body: 1K}\n"
+                                  "- {name: free, match: /free/*, concurrency: off}\n"
+                                  "- {name: capital, match: /Find/}\n");
+    static const char *const cases[][2] = {{"/find", "find"},     {"/FIND/", "find"},
+                                           {"/Find/", "capital"}, {"/A/1/note/2/TEXT/", "small"},
+                                           {"/free/a;b", "free"}, {"/free/..;/x", "default"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(route_of(chosen, "POST", cases[i][0]), cases[i][1]);
+    const route *rules;
+    settings_find_route(chosen, "POST", "/find/", &rules);
+    assert_true(rules->is_idempotent);
+    settings_find_route(chosen, "POST", "/FIND/", &rules);
+    assert_false(rules->is_idempotent);
+    settings_free(chosen);
+}
+
 static void draw_path(char text[12], const char *letters, unsigned *seed)
 {
     int size = 1 + rand_r(seed) % 11;
@@ -75,6 +98,12 @@ static void draw_path(char text[12], const char *letters, unsigned *seed)
     for (int i = 1; i < size; i++)
         text[i] = letters[(size_t)rand_r(seed) % strlen(letters)];
     text[size] = '\0';
+}
+
+static void ignore(const pattern *found, void *arg)
+{
+    (void)found;
+    (void)arg;
 }
 
 static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
@@ -96,8 +125,9 @@ static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
             size_t first = 0;
             while (first < COUNT && fnmatch(texts[first], target, 0) != 0)
                 first++;
-            assert_ptr_equal(pattern_index_find(&index, "GET", target, strlen(target)),
-                             first < COUNT ? &patterns[first] : NULL);
+            assert_ptr_equal(
+                pattern_index_find(&index, "GET", target, strlen(target), ignore, NULL),
+                first < COUNT ? &patterns[first] : NULL);
             late_matches += first >= 64 && first < COUNT;
         }
     }
@@ -142,6 +172,7 @@ int main(void)
     close(mkstemp(path));
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_spelling_gets_round_a_route_that_requires_a_key),
+        cmocka_unit_test(no_spelling_avoids_a_limit_or_borrows_leave_to_repeat),
         cmocka_unit_test(the_first_pattern_that_fnmatch_accepts_is_found),
         cmocka_unit_test(a_reload_keeps_the_flags_and_what_needs_a_restart),
         cmocka_unit_test(a_reload_cannot_rely_on_a_store_that_is_not_open),

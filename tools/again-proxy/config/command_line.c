@@ -6,24 +6,6 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-/* getopt accepts any unambiguous prefix of a flag. These prefixes were unambiguous until a newer
- * flag shared them, so they are listed to keep their meaning. */
-static const struct {
-    const char *start, *name;
-} abbreviations[] = {
-    {"br", "breaker"},          {"bre", "breaker"},
-    {"brea", "breaker"},        {"break", "breaker"},
-    {"breake", "breaker"},      {"d", "drain-timeout"},
-    {"i", "idle-timeout"},      {"id", "idle-timeout"},
-    {"ret", "retention"},       {"st", "store"},
-    {"k", "key-wait"},          {"ke", "key-wait"},
-    {"key", "key-wait"},        {"key-", "key-wait"},
-    {"sc", "scope-header"},     {"sco", "scope-header"},
-    {"scop", "scope-header"},   {"scope", "scope-header"},
-    {"scope-", "scope-header"},
-};
 
 typedef struct reading {
     settings *owner;
@@ -63,18 +45,10 @@ static char *make_help(void)
     return allocated(text);
 }
 
-static const setting *setting_for_flag(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(abbreviations); i++)
-        if (strcmp(name, abbreviations[i].start) == 0)
-            return setting_find(abbreviations[i].name);
-    return setting_find(name);
-}
-
 static void take_flag(void *into, const char *name, const char *value)
 {
     reading *self = into;
-    const setting *row = setting_for_flag(name);
+    const setting *row = setting_find(name);
     if (is_word(name, "config") && entry_find(self->flags.first, name))
         die("there can be only one --%s", name);
     if (!entry_add(&self->flags, self->owner, (entry){.row = row, .value = value}))
@@ -85,12 +59,8 @@ static void make_flags(flag flags[MOST_FLAGS + 1])
 {
     size_t count = 0;
     for (const setting *row = setting_table; row->name; row++) {
-        assert(count + COUNT_OF(abbreviations) < MOST_FLAGS);
+        assert(count < MOST_FLAGS);
         flags[count++] = (flag){row->name, row->letter, row->argument != NULL, take_flag};
-    }
-    for (size_t i = 0; i < COUNT_OF(abbreviations); i++) {
-        const setting *row = setting_find(abbreviations[i].name);
-        flags[count++] = (flag){abbreviations[i].start, 0, row->argument != NULL, take_flag};
     }
     flags[count] = (flag){0};
 }

@@ -86,9 +86,10 @@ bool parse_scope_claim(const assignment *given)
 
 /* ---- Lists of words ---- */
 
-/* Checks a word, and puts it in its usual spelling, which is never longer. */
+/* Checks a word, and adds it to the field. It may change the word to its usual spelling. */
 typedef bool word_reader(const assignment *given, char *word);
 
+/* For a field that is an array of texts, up to a NULL. */
 static bool add_word(const assignment *given, const char *word)
 {
     const char **words = given->field;
@@ -101,7 +102,6 @@ static bool add_word(const assignment *given, const char *word)
     return true;
 }
 
-/* The field is an array of texts, up to a NULL. */
 static bool read_words(const assignment *given, word_reader *read_word)
 {
     const char *name = given->row->name;
@@ -118,7 +118,7 @@ static bool read_words(const assignment *given, word_reader *read_word)
     for (; word; word = strtok_r(NULL, separators, &rest)) {
         if (is_word(word, "none"))
             return refuse_value(given->why, "%s cannot list none with others", name);
-        if (!read_word(given, word) || !add_word(given, word))
+        if (!read_word(given, word))
             return false;
     }
     return true;
@@ -133,7 +133,7 @@ static bool read_key_method(const assignment *given, char *word)
         return refuse_value(given->why,
                             "%s needs methods that write, such as POST,PUT, or none; not \"%s\"",
                             given->row->name, word);
-    return true;
+    return add_word(given, word);
 }
 
 bool parse_key_methods(const assignment *given)
@@ -147,10 +147,11 @@ static bool read_ignored_header(const assignment *given, char *word)
     for (char *at = word; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     const char *star = strchr(word, '*');
-    return (is_token((span){word, strlen(word)}) && (!star || (star > word && !star[1]))) ||
-           refuse_value(given->why,
-                        "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
-                        given->row->name);
+    if (!is_token((span){word, strlen(word)}) || (star && (star == word || star[1])))
+        return refuse_value(given->why,
+                            "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
+                            given->row->name);
+    return add_word(given, word);
 }
 
 bool parse_ignore_headers(const assignment *given)
@@ -160,8 +161,9 @@ bool parse_ignore_headers(const assignment *given)
 
 static bool read_cors_origin(const assignment *given, char *word)
 {
-    return strcmp(word, "*") == 0 || web_origin_normalize(word) ||
-           refuse_value(given->why,
+    if (strcmp(word, "*") == 0 || web_origin_normalize(word))
+        return add_word(given, word);
+    return refuse_value(given->why,
                         "%s needs * or whole origins in ASCII, such as https://shop.example:8443, "
                         "with no path, user or wildcard",
                         given->row->name);
@@ -170,6 +172,28 @@ static bool read_cors_origin(const assignment *given, char *word)
 bool parse_cors_origins(const assignment *given)
 {
     return read_words(given, read_cors_origin);
+}
+
+static bool read_network(const assignment *given, char *word)
+{
+    network_list *all = given->field;
+    if (is_word(word, "private"))
+        all->has_private = true;
+    else if (is_word(word, "unix"))
+        all->has_unix = true;
+    else if (all->count == MOST_NETWORKS)
+        return refuse_value(given->why, "%s can list at most %d", given->row->name, MOST_NETWORKS);
+    else if (!network_read(word, &all->items[all->count++]))
+        return refuse_value(given->why,
+                            "%s needs addresses or networks, such as 192.0.2.0/24, or private, "
+                            "unix or none; not \"%s\"",
+                            given->row->name, word);
+    return true;
+}
+
+bool parse_networks(const assignment *given)
+{
+    return read_words(given, read_network);
 }
 
 /* ---- Lists of statuses ---- */

@@ -2,7 +2,7 @@
 
 #include "http/hex.h"
 
-#include <stdbool.h>
+#include <string.h>
 
 int path_escaped_byte(const char *text)
 {
@@ -39,6 +39,8 @@ static unsigned ambiguity_of(int byte, bool is_escaped)
         return is_escaped ? 0 : PATH_KEEPS_FRAGMENT;
     case '\\':
         return PATH_SPLITS_AT_BACKSLASH;
+    case ';':
+        return PATH_DROPS_PARAMETERS;
     default:
         return 0;
     }
@@ -46,7 +48,8 @@ static unsigned ambiguity_of(int byte, bool is_escaped)
 
 size_t path_normalise(const char *target, unsigned interpretation, char *out, unsigned *ambiguities)
 {
-    static const bool is_special[256] = {['/'] = true, ['%'] = true, ['#'] = true, ['\\'] = true};
+    static const bool is_special[256] = {
+        ['/'] = true, ['%'] = true, ['#'] = true, ['\\'] = true, [';'] = true};
     size_t size = 0;
     unsigned found = 0;
     for (const char *at = target; *at && *at != '?'; at++) {
@@ -63,6 +66,10 @@ size_t path_normalise(const char *target, unsigned interpretation, char *out, un
             bool is_chosen = interpretation & ambiguity;
             if (is_chosen ? ambiguity == PATH_ENDS_AT_NUL : ambiguity == PATH_KEEPS_FRAGMENT)
                 break;
+            if (is_chosen && ambiguity == PATH_DROPS_PARAMETERS) {
+                at += strcspn(at + 1, "/?");
+                continue;
+            }
             if (is_chosen && ambiguity == PATH_KEEPS_ENCODED_SLASH)
                 byte = SLASH_IN_SEGMENT;
             if (is_chosen && ambiguity == PATH_SPLITS_AT_BACKSLASH)
@@ -75,4 +82,65 @@ size_t path_normalise(const char *target, unsigned interpretation, char *out, un
     }
     *ambiguities = found;
     return resolve_dots(out, size);
+}
+
+/* ---- Leaving the root ---- */
+
+static int take_decoded(const char **at)
+{
+    int escaped = path_escaped_byte(*at), plain = (unsigned char)**at;
+    *at += escaped >= 0 ? 3 : plain != '\0';
+    return escaped >= 0 ? escaped : plain;
+}
+
+/* A gateway and the server behind it may each decode the path. */
+static int take_twice_decoded(const char **at)
+{
+    int byte = take_decoded(at);
+    if (byte != '%')
+        return byte;
+    const char *after = *at;
+    int high = hex_value((char)take_decoded(&after)), low = hex_value((char)take_decoded(&after));
+    if (high < 0 || low < 0)
+        return byte;
+    *at = after;
+    return high * 16 + low;
+}
+
+/* The least that a segment adds to the path's depth on any server. The segment is cut into pieces
+ * wherever a server might cut it. Each piece that might be ".." counts against it, and it counts as
+ * a level only if there is none and it begins with a name. */
+static int least_depth_of(const char *at, const char *end)
+{
+    int climbs = 0, dots = 0;
+    bool is_first = true, has_only_dots = true, begins_with_name = false;
+    for (bool is_over = false; !is_over;) {
+        is_over = at >= end;
+        int byte = is_over ? '/' : take_twice_decoded(&at);
+        if (byte == '.') {
+            dots++;
+            continue;
+        }
+        bool ends_piece = byte == '/' || byte == '\\';
+        bool ends_name = ends_piece || byte == ';' || byte == '#' || byte == '?' || byte <= ' ';
+        climbs += has_only_dots && ends_name && dots == 2;
+        begins_with_name |= is_first && (!ends_name || dots > 2);
+        is_first = false;
+        has_only_dots = ends_piece;
+        dots = 0;
+    }
+    return climbs ? -climbs : begins_with_name;
+}
+
+bool path_may_leave_root(const char *target)
+{
+    if (!strchr(target, '%') && !strstr(target, ".."))
+        return false;
+    int depth = 0;
+    for (const char *at = target; *at == '/' && depth >= 0;) {
+        const char *segment = at + 1;
+        at = segment + strcspn(segment, "/?");
+        depth += least_depth_of(segment, at);
+    }
+    return depth < 0;
 }

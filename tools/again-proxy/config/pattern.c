@@ -17,21 +17,39 @@ static bool matches_method(const pattern *self, const char *method)
            (strcasecmp(method, "HEAD") == 0 && strcmp(self->method, "GET") == 0);
 }
 
+static inline bool is_same(const char *path, const char *part, size_t size, bool ignores_case)
+{
+    /* A path may hold a NUL, but a part does not. */
+    return size == 0 ||
+           (ignores_case ? strncasecmp(path, part, size) : memcmp(path, part, size)) == 0;
+}
+
+static const char *find_part(const char *at, const char *end, const char *part, size_t size,
+                             bool ignores_case)
+{
+    if (!ignores_case)
+        return memmem(at, (size_t)(end - at), part, size);
+    for (; size <= (size_t)(end - at); at++)
+        if ((*at | ' ') == (*part | ' ') && is_same(at, part, size, true))
+            return at;
+    return NULL;
+}
+
 /* Each part between two stars is matched at its first occurrence, which needs no backtracking. */
-static bool matches_path(const pattern *self, const char *path, size_t size)
+static inline bool matches_path(const pattern *self, const char *path, size_t size,
+                                bool ignores_case)
 {
     size_t prefix = self->prefix_size, suffix = self->suffix_size;
-    if (prefix + suffix > size || memcmp(path, self->path, prefix) != 0)
+    if (prefix + suffix > size || (prefix == self->size && prefix != size) ||
+        !is_same(path, self->path, prefix, ignores_case))
         return false;
-    if (prefix == self->size)
-        return prefix == size;
     const char *parts_end = self->path + self->size - suffix;
     const char *at = path + prefix, *end = path + size - suffix;
-    if (memcmp(end, parts_end, suffix) != 0)
+    if (!is_same(end, parts_end, suffix, ignores_case))
         return false;
     for (const char *part = self->path + prefix + 1; part < parts_end;) {
         size_t part_size = (size_t)(strchr(part, '*') - part);
-        at = memmem(at, (size_t)(end - at), part, part_size);
+        at = find_part(at, end, part, part_size, ignores_case);
         if (!at)
             return false;
         at += part_size;
@@ -40,16 +58,47 @@ static bool matches_path(const pattern *self, const char *path, size_t size)
     return true;
 }
 
-bool pattern_matches(const pattern *self, const char *method, const char *path, size_t size)
+static pattern without_last_slash(pattern self)
 {
-    return matches_path(self, path, size) && matches_method(self, method);
+    if (self.size < 2 || self.path[self.size - 1] != '/')
+        return self;
+    if (self.prefix_size == self.size)
+        self.prefix_size--;
+    else
+        self.suffix_size--;
+    self.size--;
+    return self;
+}
+
+static bool matches_path_loosely(const pattern *self, const char *path, size_t size)
+{
+    if (matches_path(self, path, size, true))
+        return true;
+    if (self->path[self->size - 1] == '*')
+        return false;
+    pattern bare = without_last_slash(*self);
+    size -= size > 1 && path[size - 1] == '/';
+    if (matches_path(&bare, path, size, true))
+        return true;
+    while (size > 0 && path[size - 1] != '.' && path[size - 1] != '/')
+        size--;
+    return size > 2 && path[size - 1] == '.' && matches_path(&bare, path, size - 1, true);
+}
+
+match_kind pattern_match(const pattern *self, const char *method, const char *path, size_t size)
+{
+    if (!matches_method(self, method))
+        return MATCH_NONE;
+    if (matches_path(self, path, size, false))
+        return MATCH_EXACT;
+    return matches_path_loosely(self, path, size) ? MATCH_LOOSE : MATCH_NONE;
 }
 
 static const pattern *pattern_find(const pattern *patterns, size_t count, const char *method,
                                    const char *path, size_t size)
 {
     for (size_t i = 0; i < count; i++)
-        if (pattern_matches(&patterns[i], method, path, size))
+        if (pattern_match(&patterns[i], method, path, size) == MATCH_EXACT)
             return &patterns[i];
     return NULL;
 }

@@ -18,8 +18,11 @@ typedef struct pattern {
 /* It rewrites `text`, which has no space around it and must outlive the pattern. It fails as the
  * read functions of flags.h do. */
 bool read_pattern(char *text, pattern *out, char *why);
+/* A loose match needs a server that ignores letter case, a last slash or a suffix such as .json. */
+typedef enum match_kind { MATCH_NONE, MATCH_LOOSE, MATCH_EXACT } match_kind;
+
 /* The path is a normalised one. */
-bool pattern_matches(const pattern *self, const char *method, const char *path, size_t size);
+match_kind pattern_match(const pattern *self, const char *method, const char *path, size_t size);
 /* One of the `earlier` patterns, if together they leave no request for `later`. Otherwise NULL. */
 const pattern *pattern_find_shadow(const pattern *earlier, size_t count, const pattern *later);
 

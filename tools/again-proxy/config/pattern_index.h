@@ -17,8 +17,12 @@ typedef struct pattern_index {
 
 /* *self must be zeroed, and the patterns must outlive it. */
 void pattern_index_build(pattern_index *self, const pattern *patterns, size_t count);
-/* The first that matches a normalised path, or NULL. */
+
+/* Takes a pattern that matches loosely. */
+typedef void loose_match_handler(const pattern *found, void *arg);
+/* The first pattern that matches the normalised path exactly, or NULL. Each one before it that
+ * matches loosely goes to `on_loose`. */
 const pattern *pattern_index_find(const pattern_index *self, const char *method, const char *path,
-                                  size_t size);
+                                  size_t size, loose_match_handler *on_loose, void *arg);
 
 #endif

@@ -92,10 +92,21 @@ static void show_origins(const shown *value)
         (void)fprintf(value->out, "%s%s", i ? ", " : "", origin_format(all->items[i]).text);
 }
 
-static void show_stream(const shown *value)
+static void show_networks(const shown *value)
 {
-    stream_mode mode = *(const stream_mode *)value->field;
-    put(value, mode == STREAM_AUTO ? "auto" : mode == STREAM_ON ? "on" : "off");
+    const network_list *all = value->field;
+    bool has_word = all->has_private || all->has_unix;
+    if (has_word || all->count == 0)
+        put(value, all->has_private ? "private" : all->has_unix ? "unix" : "none");
+    for (size_t i = 0; i < all->count; i++)
+        (void)fprintf(value->out, "%s%s", i || has_word ? "," : "",
+                      network_format(&all->items[i]).text);
+}
+
+static void show_auto_switch(const shown *value)
+{
+    auto_switch mode = *(const auto_switch *)value->field;
+    put(value, mode == SWITCH_AUTO ? "auto" : mode == SWITCH_ON ? "on" : "off");
 }
 
 static void show_policy(const shown *value)
@@ -242,7 +253,8 @@ static const struct {
     {parse_origins, show_origins},
     {parse_health_path, show_text},
     {parse_hedge, show_hedge},
-    {parse_stream, show_stream},
+    {parse_auto_switch, show_auto_switch},
+    {parse_networks, show_networks},
     {parse_policy, show_policy},
     {parse_budget_policy, show_budget_policy},
     {parse_breaker_policy, show_breaker_policy},

@@ -1,57 +1,109 @@
-/* Which route a request takes. */
+/* Which route a request takes.
+ *
+ * The proxy cannot know how the upstream reads a path. One server takes /Pay/, /pay;a and
+ * /x/..%2Fpay for /pay, and another does not. So every reading is tried. If they lead to different
+ * routes, the strictest applies, so that no spelling avoids a rule. It then applies with its
+ * cautious rules, so that no spelling borrows a route's leave to repeat a write. */
 #include "config/path.h"
 #include "config/settings.h"
+#include "say.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static size_t route_for_path(const settings *self, const char *method, const char *path,
-                             size_t size)
+typedef struct search {
+    const settings *settings;
+    const char *method;
+    size_t best; /* the index of a route, or NO_ROUTE */
+    bool is_disputed;
+} search;
+
+#define NO_ROUTE SIZE_MAX
+
+static const route *route_at(const settings *self, size_t index)
 {
-    const pattern *found = pattern_index_find(self->index, method, path, size);
-    return found ? found->route : self->route_count;
+    return index < self->route_count ? &self->routes[index] : &self->default_route;
 }
 
-static bool requires_key(const settings *self, size_t index)
+static unsigned strictness_of(const route *rules, const char *method)
 {
-    return (index < self->route_count ? &self->routes[index] : &self->default_route)->require_key;
+    const bool in_order_of_weight[] = {
+        route_requires_key(rules, method), route_takes_keys(rules, method),
+        !rules->cautious->is_idempotent,   !rules->cautious->upstream_dedupes,
+        rules->rate.has_settings,          rules->has_concurrency};
+    unsigned strictness = 0;
+    for (size_t i = 0; i < COUNT_OF(in_order_of_weight); i++)
+        strictness = strictness << 1 | in_order_of_weight[i];
+    return strictness;
 }
 
-/* The upstream may interpret an odd target in another way, and take /pay/..%2Fx for a payment. So
- * every interpretation is tried, and one that leads to a route which requires a key wins over the
- * usual one. */
-static size_t route_for_target(const settings *self, const char *method, const char *target,
-                               char *path)
+static bool beats_best(const search *self, size_t index)
+{
+    const route *one = route_at(self->settings, index),
+                *best = route_at(self->settings, self->best);
+    unsigned own = strictness_of(one, self->method), to_beat = strictness_of(best, self->method);
+    if (own != to_beat)
+        return own > to_beat;
+    return one->max_body != best->max_body ? one->max_body < best->max_body : index < self->best;
+}
+
+static inline void consider(search *self, size_t index)
+{
+    if (self->best == NO_ROUTE) {
+        self->best = index;
+    } else if (index != self->best) {
+        self->is_disputed = true;
+        self->best = beats_best(self, index) ? index : self->best;
+    }
+}
+
+static void consider_loose_match(const pattern *found, void *self)
+{
+    consider(self, found->route);
+}
+
+/* A path that a pattern spells out in full is that pattern's, however like an earlier one it is. */
+static inline void consider_path(search *self, const char *path, size_t size)
+{
+    search before = *self;
+    const pattern *exact = pattern_index_find(self->settings->index, self->method, path, size,
+                                              consider_loose_match, self);
+    if (exact && exact->prefix_size == exact->size)
+        *self = before;
+    consider(self, exact ? exact->route : self->settings->route_count);
+}
+
+/* `path` is room for the target. */
+static void consider_readings(search *self, const char *target, char *path)
 {
     unsigned ambiguities, more;
-    size_t usual =
-        route_for_path(self, method, path, path_normalise(target, 0, path, &ambiguities));
-    if (!ambiguities || requires_key(self, usual))
-        return usual;
+    consider_path(self, path, path_normalise(target, 0, path, &ambiguities));
+    if (!ambiguities)
+        return;
     /* The usual interpretation stops at a fragment, which may hold more ambiguities. */
     path_normalise(target, PATH_KEEPS_FRAGMENT, path, &ambiguities);
-    for (unsigned interpretation = 1; interpretation <= ambiguities; interpretation++) {
-        if (interpretation & ~ambiguities)
-            continue;
-        size_t size = path_normalise(target, interpretation, path, &more);
-        size_t other = route_for_path(self, method, path, size);
-        if (requires_key(self, other))
-            return other;
-    }
-    return usual;
+    for (unsigned interpretation = 1; interpretation <= ambiguities; interpretation++)
+        if (!(interpretation & ~ambiguities))
+            consider_path(self, path, path_normalise(target, interpretation, path, &more));
 }
 
-size_t settings_find_route(const settings *self, const char *method, const char *target)
+size_t settings_find_route(const settings *self, const char *method, const char *target,
+                           const route **rules)
 {
     enum { ORDINARY_SIZE = 4096 };
+    *rules = &self->default_route;
     if (self->route_count == 0)
         return 0;
     char ordinary[ORDINARY_SIZE];
     size_t size = (size_t)(strchrnul(target, '?') - target);
-    if (size <= sizeof ordinary)
-        return route_for_target(self, method, target, ordinary);
-    char *large = malloc(size);
-    size_t index = large ? route_for_target(self, method, target, large) : SIZE_MAX;
-    free(large);
-    return index;
+    char *path = size <= sizeof ordinary ? ordinary : malloc(size);
+    if (!path)
+        return SIZE_MAX;
+    search found = {.settings = self, .method = method, .best = NO_ROUTE};
+    consider_readings(&found, target, path);
+    if (path != ordinary)
+        free(path);
+    const route *chosen = route_at(self, found.best);
+    *rules = found.is_disputed ? chosen->cautious : chosen;
+    return found.best;
 }

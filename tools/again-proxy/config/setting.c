@@ -93,14 +93,14 @@ bool parse_text(const assignment *given)
     return *text != NULL;
 }
 
-bool parse_stream(const assignment *given)
+bool parse_auto_switch(const assignment *given)
 {
-    stream_mode *mode = given->field;
-    bool is_on;
-    if (is_word(given->value, "auto"))
-        *mode = STREAM_AUTO;
-    else if (read_truth(given->value, &is_on))
-        *mode = is_on ? STREAM_ON : STREAM_OFF;
+    auto_switch *mode = given->field;
+    bool is_on = true;
+    if (given->value && is_word(given->value, "auto"))
+        *mode = SWITCH_AUTO;
+    else if (!given->value || read_truth(given->value, &is_on))
+        *mode = is_on ? SWITCH_ON : SWITCH_OFF;
     else
         return refuse_value(given->why, "%s needs one of auto|on|off, not \"%s\"", given->row->name,
                             given->value);

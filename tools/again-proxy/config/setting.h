@@ -69,7 +69,8 @@ setting_parser parse_budget;         /* const char * */
 setting_parser parse_address;        /* address */
 setting_parser parse_origins;        /* origin_list */
 setting_parser parse_health_path;    /* const char * */
-setting_parser parse_stream;         /* stream_mode */
+setting_parser parse_auto_switch;    /* auto_switch */
+setting_parser parse_networks;       /* network_list */
 setting_parser parse_policy;         /* again_policy */
 setting_parser parse_policy_field;   /* again_policy */
 setting_parser parse_breaker_policy; /* again_breaker_settings */

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 typedef struct owned_block {
     struct owned_block *next;
@@ -23,6 +24,7 @@ static const char default_listen[] = "127.0.0.1:8080";
 static const settings defaults = {
     .keys = {.lease = AGAIN_SECONDS(30),
              .max_result_size = LARGEST_BUFFERED_REPLY + 2 * MOST_MAX_HEADERS},
+    .trusted_proxies.has_private = true,
     .workers = 1,
     .max_memory = 256 << 20,
     .limits = {.max_headers = 32 << 10,
@@ -35,17 +37,18 @@ static const settings defaults = {
                       /* One request's retries must not be enough to refuse everyone else. */
                       .breaker.flags = AGAIN_BREAKER_ONCE_PER_CALL,
                       .queue_timeout = AGAIN_SECONDS(30),
-                      .stream = STREAM_AUTO,
+                      .stream = SWITCH_AUTO,
                       .key_header = "Idempotency-Key",
                       .key_methods = {"POST", "PATCH", "PUT", "DELETE"},
                       .max_body = 64 << 20,
                       .key_wait = AGAIN_SECONDS(10)},
 };
 
+/* Some servers accept a method in any letter case. */
 bool route_takes_keys(const route *rules, const char *method)
 {
     for (const char *const *listed = rules->key_methods; *listed; listed++)
-        if (strcmp(*listed, method) == 0)
+        if (**listed == (*method & ~' ') && strcasecmp(*listed, method) == 0)
             return rules->key_header[0] != '\0';
     return false;
 }
@@ -249,6 +252,24 @@ static bool check_route(settings *self, const route *rules, char *why)
     return !mistake || refuse_value(note_fault(self, "budget", why), "%s", mistake);
 }
 
+static bool add_cautious_rules(settings *self, route *rules, char *why)
+{
+    const route *top = &self->default_route;
+    route *cautious = settings_allocate(self, sizeof *cautious);
+    if (!cautious)
+        return refuse_value(why, "out of memory");
+    *cautious = *rules;
+    cautious->is_idempotent &= top->is_idempotent;
+    cautious->upstream_dedupes &= top->upstream_dedupes;
+    for (size_t i = 0; i < COUNT_OF(top->release_on.bits); i++) {
+        cautious->resend_on.bits[i] &= top->resend_on.bits[i];
+        cautious->release_on.bits[i] &= top->release_on.bits[i];
+    }
+    cautious->cautious = NULL;
+    rules->cautious = cautious;
+    return true;
+}
+
 static bool finish_route(settings *self, route *rules, char *why)
 {
     /* The proxy carries many clients' traffic, so a fixed reserve would cover little of a short
@@ -263,11 +284,13 @@ static bool finish_route(settings *self, route *rules, char *why)
     for (size_t i = 0; i < COUNT_OF(rules->release_on.bits); i++)
         rules->release_on.bits[i] |= rules->resend_on.bits[i];
     self->at_fault.rules = rules;
-    return check_route(self, rules, why);
+    return check_route(self, rules, why) && add_cautious_rules(self, rules, why);
 }
 
 bool settings_finish(settings *self, char *why)
 {
+    for (size_t i = 0; i < self->upstreams.count; i++)
+        self->has_base_path |= self->upstreams.items[i]->base_path[0] != '\0';
     bool is_valid = settings_fill_in(self, why) && check_locations(self, why) &&
                     check_fleet(self, why) && finish_tls(self, why) && check_retention(self, why) &&
                     finish_route(self, &self->default_route, why);

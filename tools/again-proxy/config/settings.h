@@ -2,7 +2,7 @@
 #ifndef PROXY_SETTINGS_H
 #define PROXY_SETTINGS_H
 
-#include "config/address.h"
+#include "config/network.h"
 #include "config/pattern_index.h"
 #include "shared_rate.h"
 
@@ -26,7 +26,12 @@ static inline void status_set_add(status_set *set, int status)
     set->bits[status / 64] |= UINT64_C(1) << status % 64;
 }
 
-typedef enum stream_mode { STREAM_AUTO, STREAM_ON, STREAM_OFF } stream_mode;
+typedef enum auto_switch { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } auto_switch;
+
+/* What the upstream is told of the client. By default its address decides; see http/forward.c. */
+typedef struct forwarding_rules {
+    auto_switch is_own_upstream, preserve_host;
+} forwarding_rules;
 
 /* What is retried after it was sent. */
 typedef struct retry_choice {
@@ -43,9 +48,9 @@ typedef struct route {
     retry_choice retry_on;
     status_set resend_on;
     int64_t max_body;
-    stream_mode stream;
+    auto_switch stream;
     bool is_idempotent;
-    bool preserve_host;
+    forwarding_rules forwarding;
 
     /* A route that sets a guard has one of its own, and otherwise shares the default route's. */
     budget_choice budget;
@@ -71,6 +76,10 @@ typedef struct route {
     const char *ignore_headers[MOST_IGNORED_HEADERS + 1]; /* in lower case, and up to a NULL */
     again_ns key_wait;
     const char *needs_store; /* the name of a given setting that needs a store, or NULL */
+
+    /* For a request that only some servers would take for one of this route's: the same rules, but
+     * with no repeat allowed that the top level does not allow. */
+    const struct route *cautious;
 } route;
 
 /* Whether a key on a request with this method counts. */
@@ -91,6 +100,8 @@ typedef struct settings {
     bool reuse_port;
     const char *tls_cert, *tls_key;
     origin_list upstreams;
+    bool has_base_path; /* one of them has */
+    network_list trusted_proxies;
     const char *health_path; /* or NULL */
     const char *cacert;
     const char *store; /* or NULL */
@@ -137,9 +148,10 @@ settings *settings_read(int argc, char **argv);
 /* Reads the flags and the file anew, while `running` serves. A setting that needs a restart keeps
  * its running value, and is named on stderr. NULL, with a message in `why`, if they are wrong. */
 settings *settings_reread(const settings *running, char *why);
-/* The index of the first route that matches, or route_count for the default route. SIZE_MAX if
- * memory runs out. It may be called from any thread. */
-size_t settings_find_route(const settings *self, const char *method, const char *target);
+/* The index of the request's route, or route_count for the default route. SIZE_MAX if memory runs
+ * out. *rules gets the rules that apply. It may be called from any thread. */
+size_t settings_find_route(const settings *self, const char *method, const char *target,
+                           const route **rules);
 void settings_free(settings *self);
 
 #endif

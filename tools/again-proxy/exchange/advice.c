@@ -27,7 +27,5 @@ void advice_add(reply *to, const again_status *call, bool invites_retry)
     bool was_refused = call->reason == AGAIN_STOP_BUDGET || call->reason == AGAIN_STOP_DOWN;
     if (!gave_up || invites_retry || (call->attempts <= 1 && !was_refused))
         return;
-    fields_set(&to->fields, "X-Should-Retry", "false");
-    if (fields_find(&to->fields, "Stripe-Should-Retry", 0))
-        fields_set(&to->fields, "Stripe-Should-Retry", "false");
+    problem_advise_retry(&to->fields, false);
 }

@@ -306,16 +306,11 @@ void calling_begin(exchange *self)
     plan->loop = home->server.loop;
     plan->upstream = home->upstream;
     plan->tried = &self->tried;
-    plan->request.request = &self->request;
-    plan->request.client_host = self->client_host;
-    plan->request.preserves_host = self->rules->preserve_host;
     plan->head_limit = self->configuration->settings->limits.max_headers;
     plan->events = &events;
     plan->owner = self;
 
     again_ns now = again_now();
-    if (!self->deadline)
-        self->deadline = exchange_deadline_from(self, now);
     again_context context = {
         .not_after = self->deadline,
         .budget = route_part_of(self->route, PART_BUDGET),

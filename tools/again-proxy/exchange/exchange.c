@@ -1,5 +1,7 @@
 #include "exchange/exchange.h"
 
+#include "http/location.h"
+
 #include <assert.h>
 #include <stdlib.h>
 
@@ -13,7 +15,8 @@ exchange *exchange_new(frontend *home, client *from, request *head, void (*on_ti
                        void (*on_place)(place *, place_decision))
 {
     const settings *chosen = home->configuration->settings;
-    size_t matched = head->method ? settings_find_route(chosen, head->method, head->target)
+    const route *rules = &chosen->default_route;
+    size_t matched = head->method ? settings_find_route(chosen, head->method, head->target, &rules)
                                   : chosen->route_count;
     exchange *self = matched != SIZE_MAX ? calloc(1, sizeof *self) : NULL;
     if (!self)
@@ -21,17 +24,21 @@ exchange *exchange_new(frontend *home, client *from, request *head, void (*on_ti
     self->frontend = home;
     self->configuration = configuration_hold(home->configuration);
     self->route = &self->configuration->routes[matched];
-    self->rules = self->route->rules;
+    self->rules = rules;
     self->place = (place){.admission = route_part_of(self->route, PART_ADMISSION),
                           .loop = home->server.loop,
                           .on_decision = on_place};
     self->attempt = &self->own_attempt;
     self->client = from;
     self->began = client_request_began(from);
+    self->deadline = exchange_deadline_from(self, self->began);
     memcpy(self->client_host, client_host(from), sizeof self->client_host - 1);
-    self->plan.request.came_over_tls = client_is_tls(from);
     if (client_affinity(from))
         self->plan.find_affinity = find_affinity;
+    self->plan.request = (forwarded_request){.request = &self->request,
+                                             .client_host = self->client_host,
+                                             .came_over_tls = client_is_tls(from),
+                                             .rules = &rules->forwarding};
     self->request = *head;
     *head = (request){0};
     timer_init(&self->timer, home->server.loop, on_timer);
@@ -119,6 +126,13 @@ void exchange_take_reply(exchange *self)
 {
     reply_move(&self->reply, &self->attempt->reply);
     endpoint_hold(&self->endpoint, self->attempt->endpoint);
+}
+
+void exchange_settle_key(exchange *self, key_result result, reply *given, const char *cause)
+{
+    location_make_portable(&given->fields, &self->plan.request,
+                           &self->configuration->settings->upstreams);
+    keyed_settle(self->keyed, result, given, cause);
 }
 
 bool exchange_become_orphan(exchange *self)

@@ -76,7 +76,7 @@ typedef struct exchange {
     LIST_ENTRY(exchange) link;
     configuration *configuration;
     const live_route *route;
-    const route *rules; /* the route's */
+    const route *rules; /* the route's, or its cautious ones */
     timer timer;
 
     client *client; /* NULL once it is gone or has its reply */
@@ -98,8 +98,7 @@ typedef struct exchange {
     bool has_place;
     queue_purpose queued_for;
     again_ns queued_at;
-    /* When the policy's deadline passes, or 0 until the request first queues or begins its call. */
-    again_ns deadline;
+    again_ns deadline; /* the policy's, counted from the request's arrival */
 
     bool has_call;
     bool awaits_retry; /* it is counted in the service's waiting_retries */
@@ -144,6 +143,8 @@ void exchange_finish(exchange *self);
 
 /* Makes the current attempt's reply the exchange's. */
 void exchange_take_reply(exchange *self);
+/* Calls keyed_settle, with the reply made fit for a replay through any proxy. */
+void exchange_settle_key(exchange *self, key_result result, reply *given, const char *cause);
 
 /* An orphan is an exchange that goes on without its client. It is either a write that holds its
  * key, so that a repeat will find its reply, or an attempt that still occupies the upstream. So

@@ -3,6 +3,7 @@
  * on. A request begins at on_request, near the end of the file. */
 #include "exchange/frontend.h"
 
+#include "config/path.h"
 #include "exchange/calling.h"
 #include "exchange/late_reply.h"
 #include "exchange/queueing.h"
@@ -88,7 +89,7 @@ static void claim_key(exchange *self)
     identity_end(self->identity, all, client_came_to(self->client, fields_get(all, FIELD_HOST)));
     self->state = EXCHANGE_CLAIMING;
     self->keyed = keyed_begin(exchange_loop(self), self->frontend->service->store, self->identity,
-                              queueing_try(self), &events, self);
+                              queueing_try(self), self->deadline, &events, self);
     if (!self->keyed)
         sending_refuse(self, OUT_OF_MEMORY);
 }
@@ -251,8 +252,13 @@ static void on_timer(timer *due)
 static problem check_head(exchange *self)
 {
     request *asked = &self->request;
+    const settings *chosen = self->configuration->settings;
     if (asked->length > self->rules->max_body)
         return BODY_TOO_LARGE;
+    if (chosen->has_base_path && path_may_leave_root(asked->target))
+        return OUTSIDE_BASE_PATH;
+    /* This comes first, so that a header which is not believed cannot choose a key's scope. */
+    forward_drop_untrusted(&asked->fields, self->client_host, &chosen->trusted_proxies);
     self->key_problem =
         identity_begin(asked, self->rules, self->frontend->service->store != NULL, &self->identity);
     forward_drop_hop_by_hop(&asked->fields);

@@ -36,7 +36,7 @@ static void settle(exchange *self, key_result result)
     attempt_close(self->attempt);
     queueing_leave(self, result != KEY_MAYBE_RUN);
     if (self->keyed)
-        keyed_settle(self->keyed, result, &self->attempt->reply, NULL);
+        exchange_settle_key(self, result, &self->attempt->reply, NULL);
     reply_clear(&self->attempt->reply);
     if (!self->keyed && self->state == EXCHANGE_DONE)
         exchange_finish(self);

@@ -33,8 +33,6 @@ bool queueing_enter(exchange *self, queue_purpose purpose)
     self->state = EXCHANGE_QUEUED;
     self->queued_for = purpose;
     self->queued_at = again_now();
-    if (!self->deadline)
-        self->deadline = exchange_deadline_from(self, self->queued_at);
     check_later(self, self->queued_at, due);
     return false;
 }

@@ -7,6 +7,7 @@
 
 #include "exchange/advice.h"
 #include "http/cors.h"
+#include "http/location.h"
 #include "http/status.h"
 #include "http/streaming.h"
 #include "observe/labels.h"
@@ -19,6 +20,16 @@ static bool has_bytes_waiting(const exchange *self)
     return self->sent < self->reply.body.size || !backlog_is_empty(&self->overflow);
 }
 
+/* The reply itself stays as it is, since a stream's is stored only after it was sent. */
+static void send_relocated(const exchange *self, client *to, span data, bool is_last)
+{
+    reply head = self->reply;
+    head.fields = location_rewrite(&head.fields, &self->plan.request,
+                                   &self->configuration->settings->upstreams);
+    response_send(to, &head, data, is_last);
+    fields_clear(&head.fields);
+}
+
 static void write_piece(exchange *self, span data, bool is_last)
 {
     client *to = self->client;
@@ -26,7 +37,10 @@ static void write_piece(exchange *self, span data, bool is_last)
     self->has_sent_head = true;
     if (is_last)
         self->client = NULL;
-    response_send(to, head, data, is_last);
+    if (head && (head->fields.present & FIELD_LOCATION))
+        send_relocated(self, to, data, is_last);
+    else
+        response_send(to, head, data, is_last);
 }
 
 static void abort_client(exchange *self)
@@ -157,7 +171,7 @@ void sending_settle(exchange *self, key_result result)
     attempt_pause(self->attempt, !self->awaits_late_reply);
     label_text cause = cause_label(self->last_failure ? self->last_failure : self->reply.status);
     bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
-    keyed_settle(self->keyed, result, &self->reply, is_done ? NULL : cause.text);
+    exchange_settle_key(self, result, &self->reply, is_done ? NULL : cause.text);
 }
 
 static void keep_for_later(exchange *self, span data)

@@ -2,45 +2,66 @@
  * and a NUL. */
 #include "http/fields.h"
 
+#include <limits.h>
 #include <strings.h>
 
 typedef struct record {
     uint32_t id, name_size, value_size;
 } record;
 
-/* clang-format off */
-#define KNOWN(name, id) {name, sizeof(name) - 1, id}
-/* clang-format on */
-static const struct {
+typedef struct known_field {
     const char *name;
     size_t size;
     field_id id;
-} known_fields[] = {
-    KNOWN("host", FIELD_HOST),
-    KNOWN("date", FIELD_DATE),
-    KNOWN("connection", FIELD_CONNECTION),
-    KNOWN("content-type", FIELD_CONTENT_TYPE),
-    KNOWN("content-length", FIELD_CONTENT_LENGTH),
-    KNOWN("expect", FIELD_EXPECT),
-    KNOWN("keep-alive", FIELD_KEEP_ALIVE),
-    KNOWN("proxy-connection", FIELD_PROXY_CONNECTION),
-    KNOWN("te", FIELD_TE),
-    KNOWN("transfer-encoding", FIELD_TRANSFER_ENCODING),
-    KNOWN("upgrade", FIELD_UPGRADE),
-    KNOWN("via", FIELD_VIA),
-    KNOWN("x-accel-buffering", FIELD_X_ACCEL_BUFFERING),
-    KNOWN("x-forwarded-for", FIELD_X_FORWARDED_FOR),
-    KNOWN("x-forwarded-host", FIELD_X_FORWARDED_HOST),
-    KNOWN("x-forwarded-proto", FIELD_X_FORWARDED_PROTO),
+} known_field;
+
+/* For each first letter, a list that ends with a size of 0. */
+/* clang-format off */
+#define KNOWN(name, id) {name, sizeof(name) - 1, id}
+#define LIST(...) (const known_field[]){__VA_ARGS__, {0}}
+static const known_field *const known_fields[UCHAR_MAX + 1] = {
+    ['c'] = LIST(KNOWN("content-length", FIELD_CONTENT_LENGTH),
+                 KNOWN("content-type", FIELD_CONTENT_TYPE),
+                 KNOWN("connection", FIELD_CONNECTION),
+                 KNOWN("content-location", FIELD_LOCATION)),
+    ['d'] = LIST(KNOWN("date", FIELD_DATE)),
+    ['e'] = LIST(KNOWN("expect", FIELD_EXPECT)),
+    ['f'] = LIST(KNOWN("forwarded", FIELD_OTHER_FORWARDING)),
+    ['h'] = LIST(KNOWN("host", FIELD_HOST)),
+    ['k'] = LIST(KNOWN("keep-alive", FIELD_KEEP_ALIVE)),
+    ['l'] = LIST(KNOWN("location", FIELD_LOCATION)),
+    ['p'] = LIST(KNOWN("proxy-connection", FIELD_PROXY_CONNECTION)),
+    ['t'] = LIST(KNOWN("transfer-encoding", FIELD_TRANSFER_ENCODING),
+                 KNOWN("te", FIELD_TE)),
+    ['u'] = LIST(KNOWN("upgrade", FIELD_UPGRADE)),
+    ['v'] = LIST(KNOWN("via", FIELD_VIA)),
+    ['x'] = LIST(KNOWN("x-forwarded-for", FIELD_X_FORWARDED_FOR),
+                 KNOWN("x-forwarded-proto", FIELD_X_FORWARDED_PROTO),
+                 KNOWN("x-forwarded-host", FIELD_X_FORWARDED_HOST),
+                 KNOWN("x-accel-buffering", FIELD_X_ACCEL_BUFFERING)),
 };
+/* clang-format on */
+
+/* CGI and its heirs give X_Real_IP and X-Real-IP to a service under one name. */
+static bool begins_like(span name, const char *start)
+{
+    size_t same = 0;
+    while (same < name.size && start[same] &&
+           (name.data[same] == '_' ? '-' : name.data[same] | ' ') == start[same])
+        same++;
+    return !start[same];
+}
 
 static field_id field_id_of(span name)
 {
-    for (size_t i = 0; i < COUNT_OF(known_fields); i++)
-        if (name.size == known_fields[i].size && (name.data[0] | ' ') == known_fields[i].name[0] &&
-            strncasecmp(name.data, known_fields[i].name, name.size) == 0)
-            return known_fields[i].id;
-    return FIELD_OTHER;
+    unsigned char letter = name.size ? (unsigned char)(name.data[0] | ' ') : 0;
+    for (const known_field *known = known_fields[letter]; known && known->size; known++)
+        if (name.size == known->size && strncasecmp(name.data, known->name, name.size) == 0)
+            return known->id;
+    bool is_forwarding =
+        letter == 'x' && (begins_like(name, "x-forwarded-") ||
+                          (name.size == strlen("x-real-ip") && begins_like(name, "x-real-ip")));
+    return is_forwarding ? FIELD_OTHER_FORWARDING : FIELD_OTHER;
 }
 
 static bool is_blank(char c)

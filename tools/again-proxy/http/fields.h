@@ -23,7 +23,10 @@ typedef enum field_id {
     FIELD_X_ACCEL_BUFFERING = 1 << 12,
     FIELD_X_FORWARDED_FOR = 1 << 13,
     FIELD_X_FORWARDED_HOST = 1 << 14,
-    FIELD_X_FORWARDED_PROTO = 1 << 15
+    FIELD_X_FORWARDED_PROTO = 1 << 15,
+    /* Forwarded, X-Real-IP, the other X-Forwarded-*, and any of them with '_' in place of '-'. */
+    FIELD_OTHER_FORWARDING = 1 << 16,
+    FIELD_LOCATION = 1 << 17 /* or Content-Location */
 } field_id;
 
 /* Zeroed, it is empty. After adding, check records.has_failed. */

@@ -10,7 +10,9 @@
 enum {
     HOP_BY_HOP = FIELD_CONNECTION | FIELD_KEEP_ALIVE | FIELD_PROXY_CONNECTION | FIELD_TE |
                  FIELD_TRANSFER_ENCODING | FIELD_UPGRADE | FIELD_CONTENT_LENGTH,
-    REWRITTEN_IN_REQUEST = FIELD_HOST | FIELD_EXPECT | FIELD_VIA
+    REWRITTEN_IN_REQUEST = FIELD_HOST | FIELD_EXPECT | FIELD_VIA,
+    FORWARDING = FIELD_X_FORWARDED_FOR | FIELD_X_FORWARDED_HOST | FIELD_X_FORWARDED_PROTO |
+                 FIELD_OTHER_FORWARDING
 };
 
 /* Adds the values of all fields with that id, each followed by a comma and a space. */
@@ -47,6 +49,18 @@ void forward_drop_hop_by_hop(fields *all)
     if ((all->present & HOP_BY_HOP) && !named.has_failed)
         fields_remove_if(all, is_hop_by_hop, named.data);
     buffer_clear(&named);
+}
+
+static bool is_forwarding(const field *one, const void *unused)
+{
+    (void)unused;
+    return one->id & FORWARDING;
+}
+
+void forward_drop_untrusted(fields *all, const char *client_host, const network_list *trusted)
+{
+    if ((all->present & FORWARDING) && !network_list_has(trusted, client_host))
+        fields_remove_if(all, is_forwarding, NULL);
 }
 
 void forward_prepare_reply(reply *answer)
@@ -119,18 +133,36 @@ static bool needs_length(const request *asked)
             (request_is(asked, "POST") || request_is(asked, "PUT") || request_is(asked, "PATCH")));
 }
 
-void forward_write_request_head(const forwarded_request *from, const origin *to, buffer *out)
+static bool is_on(auto_switch chosen, bool by_default)
 {
+    return chosen == SWITCH_AUTO ? by_default : chosen == SWITCH_ON;
+}
+
+/* Only an upstream of the operator's own is told about the client. One on this machine also gets
+ * the client's Host, from which services build their links. Any other may be one of many sites
+ * behind an address, and so needs its own name. */
+void forward_write_request_head(const forwarded_request *from, const origin *to, const address *at,
+                                buffer *out)
+{
+    const forwarding_rules *rules = from->rules;
+    address_reach reach = address_reach_of(at);
+    bool is_own = rules && is_on(rules->is_own_upstream, reach != REACH_PUBLIC);
+    bool preserves_host =
+        rules && is_on(rules->preserve_host, is_own && reach == REACH_LOCAL && !to->is_tls);
     const request *asked = from->request;
     const char *host = fields_get(&asked->fields, FIELD_HOST);
     buffer_add_text(out, asked->method);
     buffer_add_text(out, " ");
     buffer_add_text(out, *asked->target == '/' ? to->base_path : "");
     write_line(asked->target, " HTTP/1.1", out);
-    write_line("Host: ", from->preserves_host && host && *host ? host : to->authority, out);
-    write_fields(&asked->fields,
-                 REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0), out);
-    write_origin_fields(from, host, out);
+    write_line("Host: ", preserves_host && host && *host ? host : to->authority, out);
+    if (is_own) {
+        write_fields(&asked->fields,
+                     REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0), out);
+        write_origin_fields(from, host, out);
+    } else {
+        write_fields(&asked->fields, REWRITTEN_IN_REQUEST | FORWARDING, out);
+    }
     if (asked->is_websocket)
         buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
     if (needs_length(asked))

@@ -3,7 +3,7 @@
 #ifndef PROXY_FORWARD_H
 #define PROXY_FORWARD_H
 
-#include "config/address.h"
+#include "config/settings.h"
 #include "http/reply.h"
 
 /* A request, and what the upstream is told about where it came from. */
@@ -11,16 +11,19 @@ typedef struct forwarded_request {
     const request *request;
     const char *client_host; /* may be empty */
     bool came_over_tls;
-    bool preserves_host;
+    const forwarding_rules *rules; /* NULL for a request that the proxy makes itself */
 } forwarded_request;
 
+/* Drops what a client says of where the request came from, unless the client is trusted. */
+void forward_drop_untrusted(fields *all, const char *client_host, const network_list *trusted);
 /* RFC 9110, section 7.6.1. Each hop also writes its own length. */
 void forward_drop_hop_by_hop(fields *all);
 /* Drops those from an upstream's reply, and extends Via. */
 void forward_prepare_reply(reply *answer);
 
-/* The request must have lost its hop-by-hop fields. */
-void forward_write_request_head(const forwarded_request *from, const origin *to, buffer *out);
+/* The request must have lost its hop-by-hop fields. `at` is the address that `to` led to. */
+void forward_write_request_head(const forwarded_request *from, const origin *to, const address *at,
+                                buffer *out);
 /* The status line and the fields, with Date if it is missing. The caller adds the framing. */
 void forward_write_reply_head(const reply *answer, buffer *out);
 void forward_write_length(uint64_t length, buffer *out);

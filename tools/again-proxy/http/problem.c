@@ -30,6 +30,8 @@ static const struct {
         "Send one Content-Length, or Transfer-Encoding: chunked in HTTP/1.1, and no body with HEAD"},
     [BAD_REQUEST] = {"bad-request", 400, NO_ADVICE, "Malformed request",
         "The method, the target or a header is not valid HTTP, or there is not exactly one Host"},
+    [OUTSIDE_BASE_PATH] = {"outside-base-path", 400, NO_ADVICE, "Path outside the service",
+        "The path has a dot segment that could lead out of the upstream's base path"},
     [HEAD_TOO_LARGE] = {"head-too-large", 431, NO_ADVICE, "Request head too large",
         "The target and headers are over the proxy's --max-headers"},
     [BODY_TOO_LARGE] = {"body-too-large", 413, NO_ADVICE, "Request body too large",
@@ -139,13 +141,19 @@ void problem_mark_timeout_unsent(fields *to)
     set_proxy_status(UPSTREAM_TIMEOUT, "connection_timeout", to);
 }
 
+void problem_advise_retry(fields *to, bool should_retry)
+{
+    fields_set(to, "X-Should-Retry", should_retry ? "true" : "false");
+    fields_set(to, "Stripe-Should-Retry", should_retry ? "true" : "false");
+}
+
 void problem_add_fields(problem kind, fields *to)
 {
     set_proxy_status(kind, proxy_errors[kind] ? proxy_errors[kind] : "proxy_internal_response", to);
     if (problems[kind].advice == ASK_AGAIN)
-        fields_add(to, "X-Should-Retry", "true");
+        problem_advise_retry(to, true);
     if (problems[kind].advice == RETRY_SOON)
         fields_add(to, "Retry-After", "1");
     if (problems[kind].advice == NEVER_RETRY)
-        fields_add(to, "X-Should-Retry", "false");
+        problem_advise_retry(to, false);
 }

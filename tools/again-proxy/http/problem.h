@@ -8,6 +8,7 @@ typedef enum problem {
     NO_PROBLEM,
     BAD_FRAMING,
     BAD_REQUEST,
+    OUTSIDE_BASE_PATH,
     HEAD_TOO_LARGE,
     BODY_TOO_LARGE,
     CLIENT_TOO_SLOW,
@@ -47,6 +48,8 @@ const char *problem_name(problem kind);
 void problem_write_json(problem kind, const char *cause, buffer *out);
 /* Proxy-Status, and Retry-After or X-Should-Retry if the problem has one. */
 void problem_add_fields(problem kind, fields *to);
+/* Tells the client whether to retry, in each header that clients look for. */
+void problem_advise_retry(fields *to, bool should_retry);
 /* Changes the Proxy-Status of an UPSTREAM_TIMEOUT to say that the request was never sent. */
 void problem_mark_timeout_unsent(fields *to);
 

@@ -34,11 +34,11 @@ static bool is_made_to_stream(const reply *head)
     return fields_have_word(&head->fields, FIELD_X_ACCEL_BUFFERING, "no");
 }
 
-again_ns streaming_delay(stream_mode mode, const reply *head)
+again_ns streaming_delay(auto_switch mode, const reply *head)
 {
-    if (mode == STREAM_OFF)
+    if (mode == SWITCH_OFF)
         return is_event_stream(head) ? 0 : AGAIN_UNLIMITED;
-    if (mode == STREAM_ON || is_made_to_stream(head))
+    if (mode == SWITCH_ON || is_made_to_stream(head))
         return 0;
     return head->length == UNKNOWN_LENGTH ? OPEN_ENDED_DELAY : AGAIN_UNLIMITED;
 }

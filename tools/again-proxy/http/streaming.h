@@ -7,7 +7,7 @@
 
 /* How long after its head a reply that is still open begins to stream, or AGAIN_UNLIMITED. One
  * that is too large to buffer streams in any case. */
-again_ns streaming_delay(stream_mode mode, const reply *head);
+again_ns streaming_delay(auto_switch mode, const reply *head);
 bool is_event_stream(const reply *head);
 
 #endif

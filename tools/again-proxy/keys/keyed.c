@@ -124,7 +124,7 @@ static void on_operation_done(store_operation *done)
     carry_out(self, life_cycle_store_replied(&self->cycle, done->item.outcome, was_down, now));
 }
 
-keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
+keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place, again_ns deadline,
                    const keyed_events *events, void *owner)
 {
     keyed *self = malloc(sizeof *self);
@@ -143,13 +143,14 @@ keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
     }
     timer_init(&self->timer, on, on_due);
     const route *rules = who->rules;
+    again_ns now = again_now();
     key_rules chosen = {.lease = store_thread_lease(store),
-                        .wait = rules->key_wait,
+                        .wait = earlier(rules->key_wait, deadline - now),
                         .takes_over = rules->upstream_dedupes,
                         .needs_place = rules->has_concurrency,
                         .has_place = has_place,
                         .peeks_first = !is_open};
-    carry_out(self, life_cycle_begin(&self->cycle, chosen, again_now()));
+    carry_out(self, life_cycle_begin(&self->cycle, chosen, now));
     return self;
 }
 

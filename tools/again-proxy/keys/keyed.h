@@ -25,9 +25,9 @@ typedef struct keyed_events {
     void (*done)(void *owner, key_state state);
 } keyed_events;
 
-/* After identity_end. The pointers must last until `done`. NULL if memory
- * runs out. */
-keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
+/* After identity_end. The pointers must last until `done`. A duplicate waits no longer than
+ * until `deadline`. NULL if memory runs out. */
+keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place, again_ns deadline,
                    const keyed_events *events, void *owner);
 void keyed_admit(keyed *self);
 /* Copies what it needs of `given`, which may be NULL unless there was an answer. `cause` is a

@@ -146,7 +146,8 @@ static void send_request(attempt *self)
     self->state = ATTEMPT_IN_FLIGHT;
     self->body_sent = 0;
     self->failure = (attempt_failure){0}; /* forget the endpoints that it could not reach */
-    forward_write_request_head(&plan->request, &self->connection->endpoint->origin, head);
+    forward_write_request_head(&plan->request, &self->connection->endpoint->origin,
+                               &self->connection->endpoint->address, head);
     if (head->has_failed)
         fail(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory", NULL);
     else
