@@ -11,8 +11,9 @@ extern "C" {
 
 /** @defgroup again-run Retries that sleep between attempts, cancels and guard files
  *
- * Pass a function to again_run(), or write the loop yourself. You may leave the loop at any
- * point, and none of its three functions changes errno.
+ * Pass a function to again_run(), or write the loop yourself. None of its three functions changes
+ * errno. You may leave the loop at any point: the guards take an attempt that you did not record
+ * for an answer, once a later one begins.
  *
  * @code
  * for (again_begin(&call, NULL, NULL); again_next(&call);)

@@ -201,8 +201,9 @@ again_outcome again_from_sqlstate(const char *sqlstate, bool committing);
 bool again_http_is_idempotent(const char *method);
 
 /** Reads the value of a Retry-After header into `*out`, as a duration. The `size` bytes at
- * `text` are seconds or a date. `unix_now` is the response's Date, or failing that the wall
- * clock, in seconds. A past date gives 0, and a value too big to hold gives AGAIN_UNLIMITED.
+ * `text` are seconds, a date, or a Unix time within a year of `unix_now`. That is the response's
+ * Date, or failing that the wall clock, in seconds. A past date gives 0, and a value too big to
+ * hold gives AGAIN_UNLIMITED.
  * @return 0 or -EINVAL.
  * @since 0.1 */
 int again_retry_after_parse(const char *text, size_t size, int64_t unix_now, again_ns *out);
@@ -352,7 +353,8 @@ const char *again_reason_name(again_reason reason);
  * @since 0.1 */
 const char *again_reason_text(again_reason reason);
 
-/** A status has the flag AGAIN_MAYBE_APPLIED once any attempt was unsure or never reported. */
+/** A status has the flag AGAIN_MAYBE_APPLIED once any attempt was unsure or never reported, unless
+ * the call is AGAIN_READ_ONLY. */
 enum { AGAIN_MAYBE_APPLIED = 1 << 0 };
 
 typedef struct again_status {
@@ -394,7 +396,9 @@ enum {
     AGAIN_IDEMPOTENT = 1 << 0, /**< the operation is safe to repeat */
     AGAIN_IN_RETRY = 1 << 1,   /**< this call is part of an outer retry, so it gets one attempt */
     /** A pause that the server asks for does not count towards queue_timeout. Since 0.2. */
-    AGAIN_WAIT_OUT_PAUSES = 1 << 2
+    AGAIN_WAIT_OUT_PAUSES = 1 << 2,
+    /** The operation changes nothing, so it is idempotent and never AGAIN_MAYBE_APPLIED. */
+    AGAIN_READ_ONLY = 1 << 3
 };
 typedef struct again_cancel again_cancel; /**< see again_cancel_new() */
 typedef struct again_rate again_rate;     /**< see again_rate_init() */
@@ -460,7 +464,8 @@ void again_report_quota(const again_call *call, int64_t remaining, again_ns rese
 /** Stops `call` for a `reason` of your own, which is an AGAIN_STOP_ constant. A call that has
  * ended is left as it is. An attempt in flight counts as perhaps applied. With
  * AGAIN_STOP_CANCELLED or AGAIN_STOP_DEADLINE you got no answer in time, so the guards also
- * count that attempt as a failure.
+ * count that attempt as a failure. With a breaker, a cancel counts only once the attempt has taken
+ * twice as long as a slow answer of late, or 1 s if there has been none.
  * @since 0.1 */
 void again_abandon(again_call *call, again_reason reason, again_ns now);
 

@@ -20,6 +20,9 @@ extern "C" {
  * NOPROGRESS, TIMEOUT, FAILONERROR, FOLLOWLOCATION, MAXREDIRS (30) and PROTOCOLS. It never
  * touches PRIVATE.
  *
+ * If the policy sets no `timeout`, an attempt times out after 60 s in which no byte moved. In a
+ * multi loop, that also overwrites LOW_SPEED_LIMIT. A `timeout` of AGAIN_UNLIMITED waits for ever.
+ *
  * Include `<again/curl.h>`, and link with `pkg-config --libs again-curl`.
  * @see libagain(3)
  * @{ */
@@ -30,7 +33,7 @@ struct again_curl_response;
 typedef int64_t again_curl_source(void *buffer, size_t size, uint64_t offset, void *user);
 
 /** Takes the body of a 2xx response, in order and no byte twice. Return false to end the call as
- * AGAIN_STOP_LOCAL. */
+ * AGAIN_STOP_LOCAL. With a sink, a redirect that is not followed is a permanent failure. */
 typedef bool again_curl_sink(const void *data, size_t size, void *user);
 
 /** Reports the bytes sent of the request's body or, if it has none, the bytes received of a 2xx
@@ -55,7 +58,9 @@ typedef bool again_curl_commit(const struct again_curl_response *so_far, void *u
 
 /** Flags of a request. */
 enum {
-    AGAIN_CURL_FOLLOW = 1 << 0,        /**< follow redirects; for GET and HEAD only */
+    /** Follow redirects; for GET and HEAD only. Of `headers`, another origin gets only Accept,
+     * Accept-Encoding, Accept-Language, User-Agent, Range and the If- conditions. */
+    AGAIN_CURL_FOLLOW = 1 << 0,
     AGAIN_CURL_NO_RESUME = 1 << 1,     /**< do not ask for the rest of a cut body with Range */
     AGAIN_CURL_KEY_UNTRUSTED = 1 << 2, /**< the server may ignore an Idempotency-Key in `headers` */
     AGAIN_CURL_HTTPS_ONLY = 1 << 3     /**< refuse plain http, in a redirect too */

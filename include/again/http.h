@@ -97,8 +97,9 @@ typedef struct again_http_quota {
 } again_http_quota;
 
 /** Reads the rate-limit headers of `result` into `*out`, whatever its status. Of several quotas
- * it gives the spent one that resets last, or else the one with the fewest requests left.
- * @return False, with `*out` unchanged, if the headers name no quota.
+ * it gives the spent one that resets last, or else the one with the fewest requests left. A 429
+ * that comes while requests remain shows that a quota of tokens is spent.
+ * @return False, with `*out` unchanged, if the headers name no quota or came from a cache.
  * @since 0.2 */
 bool again_http_quota_read(const again_http_result *result, again_http_quota *out);
 

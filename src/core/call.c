@@ -14,7 +14,10 @@
 
 #include <string.h>
 
-enum { KNOWN_CONTEXT_FLAGS = AGAIN_IDEMPOTENT | AGAIN_IN_RETRY | AGAIN_WAIT_OUT_PAUSES };
+enum {
+    KNOWN_CONTEXT_FLAGS =
+        AGAIN_IDEMPOTENT | AGAIN_IN_RETRY | AGAIN_WAIT_OUT_PAUSES | AGAIN_READ_ONLY
+};
 
 /* After this many attempts, a held call that has almost no backoff waits LEAST_HELD_WAIT. */
 enum { ATTEMPTS_BEFORE_LEAST_WAIT = 20 };
@@ -35,10 +38,23 @@ static void advance(again_call_state *call, again_ns now)
     call->status.elapsed = time_between(call->began, call->now);
 }
 
+static bool is_idempotent(const again_call_state *call)
+{
+    return call->context.flags & (AGAIN_IDEMPOTENT | AGAIN_READ_ONLY);
+}
+
+static void note_maybe_applied(again_call_state *call)
+{
+    if (!(call->context.flags & AGAIN_READ_ONLY))
+        call->status.flags |= AGAIN_MAYBE_APPLIED;
+}
+
 static again_action end_call(again_call_state *call, again_reason reason)
 {
     if (call->phase == PHASE_ATTEMPTING)
-        call->status.flags |= AGAIN_MAYBE_APPLIED;
+        note_maybe_applied(call);
+    if (call->guards.has_place)
+        again_guards_free_place(&call->context, &call->guards);
     if (is_queued(&call->guards))
         again_guards_leave_queue(&call->context, &call->guards);
     call->phase = PHASE_ENDED;
@@ -126,6 +142,8 @@ static again_action begin_attempt(again_call_state *call)
     call->status.attempts++;
     call->status.in_flight = 1;
     call->guards.began = call->now;
+    if (call->guards.may_be_left)
+        again_guards_take_place(&call->context, &call->guards, call->now);
     call->guards.is_hedge = call->is_hedge_decided = call->was_hedged = false;
     call->status.finish_by = min64(limit_from(call->now, call->policy.timeout), call->ends);
     notify(call, AGAIN_EVENT_ATTEMPT);
@@ -217,8 +235,7 @@ RARELY_CALLED static again_reason plan_retry(again_call_state *call)
     again_plan plan = plan_of(&call->policy);
     if (last.verdict == AGAIN_PERMANENT)
         return AGAIN_STOP_PERMANENT;
-    bool can_repeat =
-        (call->context.flags & AGAIN_IDEMPOTENT) && !(last.flags & AGAIN_NOT_REPEATABLE);
+    bool can_repeat = is_idempotent(call) && !(last.flags & AGAIN_NOT_REPEATABLE);
     if (may_have_applied(last) && !can_repeat)
         return AGAIN_STOP_UNSAFE;
     if (call->attempts_used >= plan.attempts)
@@ -239,16 +256,18 @@ static void note_outcome(again_call_state *call, again_outcome outcome)
 {
     call->status.last = outcome;
     if (may_have_applied(outcome))
-        call->status.flags |= AGAIN_MAYBE_APPLIED;
+        note_maybe_applied(call);
 }
 
 static void end_attempt(again_call_state *call, again_outcome outcome)
 {
     call->phase = PHASE_WAITING;
     if (call->status.in_flight > 1)
-        call->status.flags |= AGAIN_MAYBE_APPLIED;
+        note_maybe_applied(call);
     call->status.in_flight = 0;
     note_outcome(call, outcome);
+    if (call->guards.has_place)
+        again_guards_free_place(&call->context, &call->guards);
     if (has_guards(&call->context))
         again_guards_note(&call->context, &call->guards, outcome, call->now);
 }
@@ -274,8 +293,8 @@ void again_report(again_call *handle, again_outcome outcome, again_ns now)
 again_ns again_hedge_time(const again_call *handle)
 {
     const again_call_state *call = const_state_of(handle);
-    uint64_t flags = call->context.flags & (AGAIN_IDEMPOTENT | AGAIN_IN_RETRY);
-    if (call->phase != PHASE_ATTEMPTING || call->is_hedge_decided || flags != AGAIN_IDEMPOTENT)
+    if (call->phase != PHASE_ATTEMPTING || call->is_hedge_decided || !is_idempotent(call) ||
+        (call->context.flags & AGAIN_IN_RETRY))
         return AGAIN_UNLIMITED;
     again_ns due = again_guards_hedge_time(&call->context, &call->guards);
     bool is_possible =
@@ -328,7 +347,7 @@ void again_drop_attempt(again_call *handle, int64_t attempt)
     again_call_state *call = state_of(handle);
     if (call->status.in_flight != 2 || !select_attempt(call, attempt))
         return;
-    call->status.flags |= AGAIN_MAYBE_APPLIED;
+    note_maybe_applied(call);
     go_on_with_other_attempt(call);
 }
 
@@ -348,7 +367,7 @@ void again_report_attempt(again_call *handle, int64_t attempt, again_outcome out
         return;
     }
     if (call->status.in_flight == 2)
-        call->status.flags |= AGAIN_MAYBE_APPLIED;
+        note_maybe_applied(call);
     call->status.in_flight = 1;
     again_report(handle, outcome, now);
 }
@@ -375,6 +394,7 @@ void again_abandon(again_call *handle, again_reason reason, again_ns now)
     if (call->phase == PHASE_ENDED)
         return;
     advance(call, now);
+    call->guards.is_cancelled = reason == AGAIN_STOP_CANCELLED;
     bool gave_up_waiting = reason == AGAIN_STOP_CANCELLED || reason == AGAIN_STOP_DEADLINE;
     if (call->phase == PHASE_ATTEMPTING && gave_up_waiting)
         again_guards_note(&call->context, &call->guards, (again_outcome){.verdict = AGAIN_UNSURE},
@@ -395,6 +415,7 @@ void again_finish(again_call *handle, again_outcome outcome, again_reason reason
         call->status.reason = as_stop(reason);
         return;
     }
+    call->guards.is_cancelled = reason == AGAIN_STOP_CANCELLED;
     end_attempt(call, outcome);
     end_call(call, as_stop(reason));
 }

@@ -35,6 +35,41 @@ void again_guards_leave_queue(const again_context *context, again_guard_notes *n
     again_rate_leave(context->rate, &notes->turn);
 }
 
+/* A loop that is left with `break` never reports its success, and a guard that saw only failures
+ * would take a healthy dependency for dead. So each attempt of a loop takes a place with the guard,
+ * and its report gives the place back. If none is free, an earlier attempt has left with one, and
+ * the guard counts that as an answer and makes a new place. For loops that do report, this errs
+ * once for each place, so only as the number of simultaneous attempts reaches a new peak.
+ *
+ * The word is the number of free places less one, so that a zeroed guard has one. */
+static bool take_place(shared_word *places)
+{
+    for (uint64_t seen = word_load(places); seen != UINT64_MAX;)
+        if (word_cas(places, &seen, seen - 1))
+            return true;
+    return false;
+}
+
+void again_guards_take_place(const again_context *context, again_guard_notes *notes, again_ns now)
+{
+    notes->has_place = true;
+    if (context->breaker && !take_place(again_breaker_loop_places(context->breaker)))
+        again_breaker_note_answer(context->breaker, notes->probe);
+    if (context->budget && !take_place(&budget_state(context->budget)->loop_places)) {
+        again_hold_note_answer(context->budget);
+        again_budget_earn(context->budget, now);
+    }
+}
+
+void again_guards_free_place(const again_context *context, again_guard_notes *notes)
+{
+    notes->has_place = false;
+    if (context->breaker)
+        word_add(again_breaker_loop_places(context->breaker), 1);
+    if (context->budget)
+        word_add(&budget_state(context->budget)->loop_places, 1);
+}
+
 again_ns again_guards_hedge_time(const again_context *context, const again_guard_notes *notes)
 {
     again_ns delay = context->hedge ? again_hedge_delay(context->hedge) : AGAIN_UNLIMITED;
@@ -75,8 +110,11 @@ void again_guards_note_quota(const again_context *context, const again_guard_not
 static void note_answer(const again_context *context, const again_guard_notes *notes,
                         again_outcome outcome, again_ns now)
 {
-    if (context->breaker)
+    if (context->breaker) {
         again_breaker_note_answer(context->breaker, notes->probe);
+        if (outcome.verdict == AGAIN_OK)
+            again_breaker_note_time(context->breaker, time_between(notes->began, now));
+    }
     if (context->rate)
         again_rate_note_answer(context->rate, &notes->turn, now);
     if (context->hedge && is_final(outcome))
@@ -92,6 +130,10 @@ static void note_answer(const again_context *context, const again_guard_notes *n
 
 static void note_failure(const again_context *context, again_guard_notes *notes, again_ns now)
 {
+    /* A caller who leaves before an answer is due shows nothing about the dependency. */
+    if (notes->is_cancelled && context->breaker &&
+        !again_breaker_is_overdue(context->breaker, time_between(notes->began, now)))
+        return;
     if (context->breaker)
         again_breaker_note_failure(context->breaker, notes->has_failed, now);
     notes->has_failed = true;

@@ -14,6 +14,9 @@ typedef struct again_guard_notes {
     bool has_failed;
     bool was_throttled; /* in its last attempt, under a rate */
     bool is_exempt;     /* its failure began a down period, so the hold lets it through */
+    bool is_cancelled;  /* the caller stopped waiting for the attempt */
+    bool may_be_left;   /* the call is a loop, which `break` leaves without a report */
+    bool has_place;     /* so its attempt holds a place with the guards */
 } again_guard_notes;
 
 /* Lets a call without guards skip the functions below. */
@@ -36,6 +39,9 @@ again_action again_guards_take_turn(const again_context *context, again_guard_no
                                     again_turn_wait *wait);
 /* For a call that ends while it is in the rate's queue. */
 void again_guards_leave_queue(const again_context *context, again_guard_notes *notes);
+/* As an attempt of a call that may be left begins, and once it is known to be over. */
+void again_guards_take_place(const again_context *context, again_guard_notes *notes, again_ns now);
+void again_guards_free_place(const again_context *context, again_guard_notes *notes);
 /* When the attempt in flight is due a hedge, or AGAIN_UNLIMITED. */
 again_ns again_guards_hedge_time(const again_context *context, const again_guard_notes *notes);
 /* Whether the hedge may be sent. If so, it is paid for and becomes the other attempt. */

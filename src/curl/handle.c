@@ -29,14 +29,27 @@ static void set_callbacks(CURL *easy, again_curl_transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer ? (void *)transfer : stdout);
 }
 
+static bool needs_ticks(const again_curl_transfer *transfer)
+{
+    return transfer->request.progress || transfer->cancel || transfer->limits_silence;
+}
+
 static bool is_plain(const again_curl_transfer *transfer)
 {
-    return !transfer->request.source && !transfer->request.progress && !transfer->cancel;
+    return !transfer->request.source && !needs_ticks(transfer);
+}
+
+/* A loop on curl_multi_socket_action visits a silent transfer only when a timer of libcurl is due.
+ * A speed limit sets one each second, and without CURLOPT_LOW_SPEED_TIME it ends nothing. */
+static void set_tick_timer(const again_curl_transfer *transfer, bool is_on)
+{
+    if (transfer->is_in_multi && transfer->limits_silence)
+        curl_easy_setopt(transfer->easy, CURLOPT_LOW_SPEED_LIMIT, (long)is_on);
 }
 
 static void set_rare_callbacks(CURL *easy, again_curl_transfer *transfer)
 {
-    bool ticks = transfer && (transfer->cancel || transfer->request.progress);
+    bool ticks = transfer && needs_ticks(transfer);
     curl_easy_setopt(easy, CURLOPT_READFUNCTION, transfer ? again_wire_read : NULL);
     curl_easy_setopt(easy, CURLOPT_READDATA, transfer ? (void *)transfer : stdin);
     curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, transfer ? again_wire_seek : NULL);
@@ -101,6 +114,7 @@ CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now)
     curl_easy_setopt(easy, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
     set_callbacks(easy, transfer);
     set_rare_callbacks(easy, is_plain(transfer) ? NULL : transfer);
+    set_tick_timer(transfer, true);
     CURLcode result = set_method(easy, request);
     if (!result)
         result = set_redirects_and_protocols(easy, request->flags & AGAIN_CURL_FOLLOW,
@@ -116,6 +130,7 @@ void again_handle_restore(const again_curl_transfer *transfer)
     CURL *easy = transfer->easy;
     set_callbacks(easy, NULL);
     set_request(easy, NULL, NULL, 0);
+    set_tick_timer(transfer, false);
     if (!is_plain(transfer))
         set_rare_callbacks(easy, NULL);
     if (!is_bare_get(&transfer->request))

@@ -80,3 +80,28 @@ bool again_resume_finds_nothing_left(const again_download *download, const again
            take_text(&range, "bytes */") && again_take_count(&range, &total) &&
            total == download->delivered && download->total == 0;
 }
+
+/* A server may ignore Range and send the whole body, which is right only for "bytes=0-". For a
+ * suffix or a list of ranges, only the status is checked. */
+bool again_resume_misses_range(const again_curl_request *request, const again_reply *reply)
+{
+    const char *asked = again_header_in(request->headers, "Range");
+    if (strcmp(request->method, "GET") != 0 || !take_text(&asked, "bytes="))
+        return false;
+    uint64_t from = 0, to = UINT64_MAX;
+    bool is_one_span = again_take_count(&asked, &from) && take_text(&asked, "-");
+    (void)again_take_count(&asked, &to);
+    if (!is_one_span || strchr(asked, ','))
+        return reply->status != STATUS_PARTIAL;
+    if (reply->status != STATUS_PARTIAL) {
+        bool ends_in_range = to == UINT64_MAX || (reply->length && reply->length - 1 <= to);
+        return from > 0 || !ends_in_range;
+    }
+    const char *range = again_header_in(reply->headers, "Content-Range");
+    uint64_t first, last, total;
+    if (!take_text(&range, "bytes ") || !again_take_count(&range, &first) ||
+        !take_text(&range, "-") || !again_take_count(&range, &last) || !take_text(&range, "/"))
+        return true;
+    bool reaches_end = !again_take_count(&range, &total) || last + 1 == total;
+    return first != from || last > to || (last < to && !reaches_end);
+}

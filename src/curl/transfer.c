@@ -9,18 +9,24 @@
 #include <errno.h>
 #include <stdlib.h>
 
+enum { STATUS_NOT_MODIFIED = 304 };
+
 static int open_transfer(again_curl_transfer *transfer, CURL *easy,
-                         const again_curl_request *request, again_context *context)
+                         const again_curl_request *request, const again_policy *policy,
+                         again_context *context)
 {
     if (!easy || !request)
         return -EINVAL;
     transfer->easy = easy;
     transfer->has_rate = context->rate != NULL;
+    transfer->limits_silence = !policy || policy->timeout == 0;
     int error = again_request_check_and_copy(transfer, request);
     if (context->flags & AGAIN_IDEMPOTENT)
         transfer->http.flags |= AGAIN_HTTP_IDEMPOTENT;
     if (again_http_can_repeat(&transfer->http))
         context->flags |= AGAIN_IDEMPOTENT;
+    if (again_http_is_safe(transfer->http.method))
+        context->flags |= AGAIN_READ_ONLY;
     return error;
 }
 
@@ -107,10 +113,27 @@ static again_reply *latest_response(again_curl_transfer *transfer)
     return transfer->last.status ? &transfer->last : &transfer->download.head;
 }
 
+/* Whether a response that HTTP calls a success lacks the bytes that the caller will count on. A
+ * relay passes any response on, and with a condition or If-Range the caller expects either. */
+static bool lacks_wanted_body(const again_curl_transfer *transfer, const again_reply *reply)
+{
+    const again_curl_request *request = &transfer->request;
+    if (request->commit)
+        return false;
+    if (is_success_status(reply->status))
+        return !again_header_in(request->headers, "If-Range") &&
+               again_resume_misses_range(request, reply);
+    return request->sink && reply->status != STATUS_NOT_MODIFIED;
+}
+
 static again_outcome judge_response(again_curl_transfer *transfer)
 {
     const again_reply *reply = latest_response(transfer);
     again_outcome outcome = again_verdict_on_response(reply, transfer);
+    if (outcome.verdict == AGAIN_OK && lacks_wanted_body(transfer, reply)) {
+        outcome.verdict = AGAIN_PERMANENT;
+        outcome.flags |= AGAIN_EFFECT_UNKNOWN; /* a write is often answered with a redirect */
+    }
     if (!transfer->request.judge)
         return outcome;
     again_curl_response response = again_reply_view(reply);
@@ -189,9 +212,9 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer transfer = {.cancel = own.cancel};
-    int error =
-        request && request->commit ? -EINVAL : open_transfer(&transfer, easy, request, &own);
-    again_begin(&transfer.call, policy, &own);
+    int error = request && request->commit ? -EINVAL
+                                           : open_transfer(&transfer, easy, request, policy, &own);
+    again_init(&transfer.call, policy, &own, again_now());
     if (error) {
         transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
         abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL,
@@ -211,11 +234,12 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer *transfer = calloc(1, sizeof *transfer);
-    int error = transfer ? open_transfer(transfer, easy, request, &own) : -ENOMEM;
+    int error = transfer ? open_transfer(transfer, easy, request, policy, &own) : -ENOMEM;
     if (error) {
         free(transfer);
         return error;
     }
+    transfer->is_in_multi = true;
     again_init(&transfer->call, policy, &own, now);
     *out = transfer;
     return 0;

@@ -25,6 +25,8 @@ typedef struct again_wire {
     bool may_resend;      /* libcurl may send the request once more by itself */
     CURLcode fault;       /* an error that we found and libcurl did not */
     again_reason stop;    /* why a callback ended the attempt, or 0 */
+    uint64_t bytes_moved; /* either way, as last seen */
+    again_ns moved_at;    /* when that count last changed, or 0 */
 } again_wire;
 
 /* The body that the sink is getting, perhaps over several attempts. */
@@ -37,7 +39,7 @@ typedef struct again_download {
     char *if_range;
 } again_download;
 
-enum { MOST_ADDED_HEADERS = 5 };
+enum { MOST_ADDED_HEADERS = 5, MOST_PUBLIC_HEADERS = 24 };
 
 struct again_curl_transfer {
     CURL *easy;
@@ -47,8 +49,11 @@ struct again_curl_transfer {
     again_http_request http; /* the request as the rules see it */
     bool is_on_the_wire;
     bool has_rate;
+    bool is_in_multi;
+    bool limits_silence; /* as the policy has no timeout */
     char *key_header;
     struct curl_slist added_headers[MOST_ADDED_HEADERS];
+    struct curl_slist public_headers[MOST_PUBLIC_HEADERS];
 
     again_wire wire;
     again_download download;
@@ -69,6 +74,9 @@ static inline bool request_has_body(const again_curl_request *request)
 /* request.c */
 int again_request_check_and_copy(again_curl_transfer *transfer, const again_curl_request *request);
 const struct curl_slist *again_request_headers(again_curl_transfer *transfer);
+
+/* redirect.c: call it before each send */
+void again_redirect_guard_headers(again_curl_transfer *transfer);
 
 /* handle.c */
 CURLcode again_handle_prepare(again_curl_transfer *transfer, again_ns now);
@@ -91,6 +99,8 @@ again_reason again_resume_prepare(again_curl_transfer *transfer);
 bool again_resume_accepts(again_download *download, again_wire *wire);
 /* Whether the response says that there is no rest, as the sink already has it all. */
 bool again_resume_finds_nothing_left(const again_download *download, const again_reply *reply);
+/* Whether a 2xx response has other bytes than the caller's own Range asked for. */
+bool again_resume_misses_range(const again_curl_request *request, const again_reply *reply);
 
 /* verdict.c */
 /* Passes on to the call's rate guard what the reply's headers say of a quota. */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { MOST_HEADER_BYTES = 256 << 10 };
+#define LONGEST_SILENCE AGAIN_SECONDS(60)
 
 static bool stop_attempt(again_wire *wire, again_reason reason)
 {
@@ -33,6 +34,7 @@ int again_wire_before_send(void *user, char *remote, char *local, int remote_por
         stop_attempt(wire, AGAIN_STOP_CHANGED);
         return CURL_PREREQFUNC_ABORT;
     }
+    again_redirect_guard_headers(transfer);
     again_reply_clear(&wire->reply);
     long connections = 0;
     curl_easy_getinfo(transfer->easy, CURLINFO_NUM_CONNECTS, &connections);
@@ -129,6 +131,8 @@ static bool begin_body(again_curl_transfer *transfer)
     if (transfer->request.commit)
         return offer_commit(transfer);
     wire->streams = transfer->request.sink && is_success_status(wire->reply.status);
+    if (wire->streams && again_resume_misses_range(&transfer->request, &wire->reply))
+        return stop_attempt(wire, AGAIN_STOP_CHANGED);
     if (wire->streams && !download->has_begun)
         download->total = wire->reply.length;
     else if (wire->streams && !again_resume_accepts(download, wire))
@@ -185,15 +189,31 @@ size_t again_wire_write(char *data, size_t one, size_t size, void *user)
     return (transfer->wire.streams ? deliver_body : keep_body)(transfer, data, size) ? size : 0;
 }
 
+/* libcurl's own low-speed limit would also end a stream that lives on a few bytes a minute. */
+static bool has_gone_silent(again_wire *wire, uint64_t bytes_moved)
+{
+    again_ns now = again_now();
+    if (wire->moved_at == 0 || bytes_moved != wire->bytes_moved) {
+        wire->bytes_moved = bytes_moved;
+        wire->moved_at = now;
+    }
+    return now - wire->moved_at >= LONGEST_SILENCE;
+}
+
 int again_wire_progress(void *user, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
                         curl_off_t sent)
 {
-    (void)to_get, (void)got, (void)to_send;
+    (void)to_get, (void)to_send;
     again_curl_transfer *transfer = user;
     const again_curl_request *request = &transfer->request;
     if (request->progress && request->body_size > 0)
         request->progress((uint64_t)sent, request->body_size, request->user);
+    again_wire *wire = &transfer->wire;
+    bool is_relaying = request->commit && wire->streams; /* and perhaps paused */
     if (again_cancel_triggered(transfer->cancel))
-        transfer->wire.stop = AGAIN_STOP_CANCELLED;
-    return transfer->wire.stop == AGAIN_STOP_CANCELLED;
+        wire->stop = AGAIN_STOP_CANCELLED;
+    else if (transfer->limits_silence && !is_relaying &&
+             has_gone_silent(wire, (uint64_t)got + (uint64_t)sent + wire->header_bytes))
+        wire->fault = CURLE_OPERATION_TIMEDOUT;
+    return wire->stop == AGAIN_STOP_CANCELLED || wire->fault == CURLE_OPERATION_TIMEDOUT;
 }

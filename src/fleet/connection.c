@@ -1,5 +1,5 @@
-/* Any error closes the connection. The next one looks the name up afresh, which is what finds the
- * new primary after a failover has left the old one read-only. */
+/* Any error closes the connection, except that of a single script. The next connection looks the
+ * name up afresh. */
 #include "connection.h"
 
 #include <errno.h>
@@ -17,12 +17,17 @@ void again_fleet_disconnect(connection *self)
     self->context = NULL;
 }
 
-static bool fail(connection *self, const char *step, const char *cause)
+static void note_failure(connection *self, const char *step, const char *cause)
 {
     (void)snprintf(self->why, sizeof self->why, "%s: %s", step, cause);
     for (char *letter = self->why; *letter; letter++)
         if ((unsigned char)*letter < ' ')
             *letter = ' ';
+}
+
+static bool fail(connection *self, const char *step, const char *cause)
+{
+    note_failure(self, step, cause);
     again_fleet_disconnect(self);
     return false;
 }
@@ -62,7 +67,7 @@ static bool log_in(connection *self)
 {
     const server_url *server = &self->server;
     /* Without a login, a long command would get a protocol error in place of NOAUTH. */
-    if (!*server->password)
+    if (!*server->password && !*server->user)
         return was_accepted(self, "the server refused a PING", redisCommand(self->context, "PING"));
     return was_accepted(
         self, "cannot log in",
@@ -125,8 +130,8 @@ bool again_fleet_await_result(connection *self, int64_t numbers[MOST_NUMBERS])
     redisReply *reply = received;
     bool is_read = read_numbers(reply, numbers);
     if (!is_read)
-        fail(self, "the server answered",
-             reply->type == REDIS_REPLY_ERROR ? reply->str : "with something unexpected");
+        note_failure(self, "the server answered",
+                     reply->type == REDIS_REPLY_ERROR ? reply->str : "with something unexpected");
     freeReplyObject(reply);
     return is_read;
 }

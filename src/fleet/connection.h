@@ -21,7 +21,8 @@ bool again_fleet_connect(connection *self);
 /* Only adds to a buffer. The script gets `host` and then the numbers. */
 bool again_fleet_queue_script(connection *self, const char *script, const char *key,
                               const char *host, const int64_t numbers[MOST_NUMBERS]);
-/* Sends what is queued, and waits for the result of the earliest script. */
+/* Sends what is queued, and waits for the result of the earliest script. If the server only
+ * refuses that script, the connection stays open for the results of the others. */
 bool again_fleet_await_result(connection *self, int64_t numbers[MOST_NUMBERS]);
 
 void again_fleet_disconnect(connection *self);

@@ -111,6 +111,7 @@ static member *describe_members(again_fleet *self)
     return first;
 }
 
+/* False if any member got no result. The others still have theirs. */
 static bool run_scripts(again_fleet *self, member *first)
 {
     bool is_up = true;
@@ -118,9 +119,15 @@ static bool run_scripts(again_fleet *self, member *first)
         if (one->is_in_exchange)
             is_up = again_fleet_queue_script(&self->link, one->kind->script, one->key,
                                              self->host_id, one->numbers);
-    for (member *one = first; is_up && one; one = one->next)
-        if (one->is_in_exchange)
-            is_up = one->has_result = again_fleet_await_result(&self->link, one->numbers);
+    for (member *one = first; self->link.context && one; one = one->next) {
+        if (one->is_in_exchange) {
+            one->has_result = again_fleet_await_result(&self->link, one->numbers);
+            is_up = is_up && one->has_result;
+        }
+    }
+    /* A new connection finds the new primary after a failover has left the old one read-only. */
+    if (!is_up)
+        again_fleet_disconnect(&self->link);
     return is_up;
 }
 

@@ -43,8 +43,10 @@ static bool wait_for_attempt(again_call *call, again_ns now)
 /* After a failure it reads the precise clock, since a stale time would shorten the wait. */
 static inline void record(again_call *call, again_outcome outcome)
 {
-    again_report(call, outcome,
-                 outcome.verdict == AGAIN_OK ? lazy_now(state_of(call)) : again_now());
+    again_call_state *state = state_of(call);
+    if (outcome.verdict != AGAIN_OK) /* an attempt that watches the cancel fails because of it */
+        state->guards.is_cancelled = again_cancel_triggered(state->context.cancel);
+    again_report(call, outcome, outcome.verdict == AGAIN_OK ? lazy_now(state) : again_now());
 }
 
 static bool has_ended(const again_call *call)
@@ -76,6 +78,7 @@ void again_begin(again_call *call, const again_policy *policy, const again_conte
 {
     int saved = errno;
     again_init(call, policy, context, start_time(policy, context));
+    state_of(call)->guards.may_be_left = context && (context->budget || context->breaker);
     errno = saved;
 }
 

@@ -14,8 +14,10 @@
 #include <errno.h>
 #include <string.h>
 
-enum { INSTANT_BITS = 62, DEFAULT_FAILURES = 5 };
+enum { INSTANT_BITS = 62, DEFAULT_FAILURES = 5, ANSWER_TIME_DECAY = 16 };
 #define DEFAULT_COOLDOWN AGAIN_SECONDS(10)
+#define OVERDUE_AT_FIRST AGAIN_SECONDS(1)
+#define SHORTEST_ANSWER_TIME AGAIN_MS(10) /* the coarse clock cannot tell less */
 #define BREAKER_OPEN (UINT64_C(1) << 63)
 
 typedef struct __attribute__((may_alias)) breaker_state {
@@ -23,7 +25,9 @@ typedef struct __attribute__((may_alias)) breaker_state {
     int64_t failures;
     again_ns cooldown;
     uint64_t flags;
-    shared_word opened; /* the word as it was when it last opened */
+    shared_word opened;      /* the word as it was when it last opened */
+    shared_word answer_time; /* of a slow answer of late, or 0 before the first */
+    shared_word loop_places; /* see ../guards.c */
 } breaker_state;
 
 _Static_assert(sizeof(breaker_state) <= sizeof(again_breaker), "again_breaker is too small");
@@ -138,4 +142,26 @@ void again_breaker_note_failure(again_breaker *handle, bool call_failed_before, 
         if (word_cas(&breaker->word, &seen, opens ? open_since(now) : seen + 1))
             return;
     }
+}
+
+/* It rises at once and falls slowly. Steady traffic does not write the shared word at all. */
+void again_breaker_note_time(again_breaker *handle, again_ns took)
+{
+    shared_word *word = &breaker_of(handle)->answer_time;
+    uint64_t usual = word_load(word), sample = (uint64_t)max64(took, SHORTEST_ANSWER_TIME);
+    if (sample > usual)
+        word_raise(word, sample);
+    else if (sample < usual / 2)
+        word_cas(word, &usual, usual - usual / ANSWER_TIME_DECAY);
+}
+
+bool again_breaker_is_overdue(again_breaker *handle, again_ns waited)
+{
+    again_ns usual = (again_ns)word_load(&breaker_of(handle)->answer_time);
+    return usual ? waited / 2 >= usual : waited >= OVERDUE_AT_FIRST;
+}
+
+shared_word *again_breaker_loop_places(again_breaker *handle)
+{
+    return &breaker_of(handle)->loop_places;
 }

@@ -21,6 +21,7 @@ typedef struct __attribute__((may_alias)) again_budget_state {
     shared_word answers;
     shared_word earlier_answers;
     shared_word fleet_lease; /* see fleet/fleet.c */
+    shared_word loop_places; /* see ../guards.c */
 } again_budget_state;
 
 _Static_assert(sizeof(again_budget_state) <= sizeof(again_budget), "again_budget is too small");

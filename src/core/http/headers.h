@@ -31,7 +31,29 @@ static inline again_ns server_time_of(const again_http_result *result)
     return saturating_multiply(max64(date, 0), AGAIN_SECONDS(1));
 }
 
-/* The wait in retry-after-ms or else Retry-After. False if neither has one that can be read. */
+/* Nobody waits 31 years, so a number from here on is an instant: in seconds, or from a thousand
+ * times this in milliseconds. */
+#define FIRST_INSTANT INT64_C(1000000000)
+#define NEAR_THE_PRESENT AGAIN_SECONDS(INT64_C(366) * 86400)
+
+static inline bool is_instant(again_decimal number)
+{
+    return again_span_number(number.whole) >= FIRST_INSTANT;
+}
+
+static inline again_ns instant_in(again_decimal number)
+{
+    bool is_seconds = again_span_number(number.whole) / 1000 < FIRST_INSTANT;
+    return again_decimal_scale(number, is_seconds ? AGAIN_SECONDS(1) : AGAIN_MS(1));
+}
+
+static inline bool is_near(again_ns instant, again_ns now)
+{
+    return time_between(min64(now, instant), max64(now, instant)) < NEAR_THE_PRESENT;
+}
+
+/* The wait in a header that gives milliseconds, or else in Retry-After. False if none has one that
+ * can be read. */
 bool again_http_retry_after(const again_http_result *result, again_ns *wait);
 
 #endif

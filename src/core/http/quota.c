@@ -5,30 +5,28 @@
 #include "../text/duration.h"
 #include "headers.h"
 
-enum { MISSING = -1, MOST_RATELIMIT_LINES = 16 };
-/* Nobody waits 31 years, so a number from here on is an instant: in seconds, or from a thousand
- * times this in milliseconds. */
-#define FIRST_INSTANT INT64_C(1000000000)
-#define NEAR_THE_PRESENT AGAIN_SECONDS(INT64_C(366) * 86400)
+enum { MISSING = -1, MOST_RATELIMIT_LINES = 16, STATUS_TOO_MANY_REQUESTS = 429 };
 
 typedef struct quota {
     int64_t remaining;
     again_ns reset_after;
-    bool counts_requests; /* and not tokens or bytes */
 } quota;
 
-static const quota no_quota = {MISSING, MISSING, true};
+static const quota no_quota = {MISSING, MISSING};
 
 static const struct header_pair {
     const char *remaining;
     const char *resets[2]; /* the first one that can be read counts */
-    bool counts_requests;
+    bool counts_requests;  /* and not tokens */
 } header_pairs[] = {
     {"X-RateLimit-Remaining", {"X-RateLimit-Reset-After", "X-RateLimit-Reset"}, true},
     {"X-Rate-Limit-Remaining", {"X-Rate-Limit-Reset"}, true},
     {"RateLimit-Remaining", {"RateLimit-Reset"}, true},
     {"x-ratelimit-remaining-requests", {"x-ratelimit-reset-requests"}, true},
     {"x-ratelimit-remaining-tokens", {"x-ratelimit-reset-tokens"}, false},
+    {"x-ratelimit-remaining-project-tokens", {"x-ratelimit-reset-project-tokens"}, false},
+    {"x-rate-limit-remaining-requests", {"x-rate-limit-reset-requests"}, true},
+    {"x-rate-limit-remaining-tokens", {"x-rate-limit-reset-tokens"}, false},
     {"anthropic-ratelimit-requests-remaining", {"anthropic-ratelimit-requests-reset"}, true},
     {"anthropic-ratelimit-tokens-remaining", {"anthropic-ratelimit-tokens-reset"}, false},
     {"anthropic-ratelimit-input-tokens-remaining",
@@ -48,8 +46,7 @@ static int64_t read_remaining(again_span text)
 static again_ns time_until(again_ns instant, const again_http_result *result)
 {
     again_ns now = server_time_of(result);
-    bool is_near = time_between(min64(now, instant), max64(now, instant)) < NEAR_THE_PRESENT;
-    return is_near ? time_between(now, instant) : MISSING;
+    return is_near(instant, now) ? time_between(now, instant) : MISSING;
 }
 
 /* The same name has other units with other vendors, so the value decides. */
@@ -60,12 +57,9 @@ static again_ns read_reset(again_span text, const again_http_result *result)
     int64_t date;
     if (span_is_empty(text))
         return MISSING;
-    if (again_decimal_read(text, &number)) {
-        int64_t whole = again_span_number(number.whole);
-        time = again_decimal_scale(number,
-                                   whole / 1000 < FIRST_INSTANT ? AGAIN_SECONDS(1) : AGAIN_MS(1));
-        return whole < FIRST_INSTANT ? time : time_until(time, result);
-    }
+    if (again_decimal_read(text, &number))
+        return is_instant(number) ? time_until(instant_in(number), result)
+                                  : again_decimal_scale(number, AGAIN_SECONDS(1));
     if (again_timestamp_read(text, &time))
         return time_until(time, result);
     if (again_http_date_parse(text.at, span_size(text), server_time_of(result) / AGAIN_SECONDS(1),
@@ -74,11 +68,8 @@ static again_ns read_reset(again_span text, const again_http_result *result)
     return !again_duration_read(text, &time) && time != AGAIN_UNLIMITED ? time : MISSING;
 }
 
-/* A count of tokens says nothing of how many requests are left, unless it is zero. */
 static void keep_tighter(quota *tightest, quota found)
 {
-    if (!found.counts_requests && found.remaining > 0)
-        return;
     uint64_t kept = (uint64_t)tightest->remaining, left = (uint64_t)found.remaining;
     /* Compared as unsigned, MISSING is the largest count. */
     if (left < kept || (left == kept && found.reset_after > tightest->reset_after))
@@ -87,8 +78,7 @@ static void keep_tighter(quota *tightest, quota found)
 
 static quota read_pair(const again_http_result *result, const struct header_pair *pair)
 {
-    quota found = {read_remaining(header_of(result, pair->remaining)), MISSING,
-                   pair->counts_requests};
+    quota found = {read_remaining(header_of(result, pair->remaining)), MISSING};
     for (size_t i = 0; i < COUNT_OF(pair->resets) && pair->resets[i]; i++)
         if (found.reset_after == MISSING)
             found.reset_after = read_reset(header_of(result, pair->resets[i]), result);
@@ -136,11 +126,36 @@ static void read_ratelimit(again_span list, const again_http_result *result, quo
     }
 }
 
+/* A count of tokens says nothing of how many requests are left, unless it is zero. But one request
+ * takes many tokens, so if it was throttled while requests remain, the tokens were too few. */
+static void add_tokens(quota *tightest, quota tokens, int status)
+{
+    bool has_other_cause =
+        tightest->remaining == 0 || (tightest->remaining == MISSING &&
+                                     tightest->reset_after != MISSING && tokens.remaining > 0);
+    if (status == STATUS_TOO_MANY_REQUESTS && !has_other_cause && tokens.reset_after != MISSING) {
+        tokens.remaining = 0;
+        if (tightest->remaining == MISSING)
+            tokens.reset_after = max64(tokens.reset_after, tightest->reset_after);
+    }
+    if (tokens.remaining <= 0)
+        keep_tighter(tightest, tokens);
+}
+
+static bool is_from_cache(const again_http_result *result)
+{
+    return result->status != STATUS_TOO_MANY_REQUESTS &&
+           read_remaining(header_of(result, "Age")) > 0;
+}
+
 bool again_http_quota_read(const again_http_result *result, again_http_quota *out)
 {
-    quota tightest = no_quota, older_form = no_quota;
+    if (is_from_cache(result))
+        return false;
+    quota tightest = no_quota, tokens = no_quota, older_form = no_quota;
     for (size_t i = 0; i < COUNT_OF(header_pairs); i++)
-        keep_tighter(&tightest, read_pair(result, &header_pairs[i]));
+        keep_tighter(header_pairs[i].counts_requests ? &tightest : &tokens,
+                     read_pair(result, &header_pairs[i]));
     for (size_t i = 0; i < MOST_RATELIMIT_LINES; i++) {
         again_span list = nth_header_of(result, "RateLimit", i);
         if (span_is_empty(list))
@@ -148,6 +163,7 @@ bool again_http_quota_read(const again_http_result *result, again_http_quota *ou
         read_ratelimit(list, result, &tightest, &older_form);
     }
     keep_tighter(&tightest, older_form);
+    add_tokens(&tightest, tokens, result->status);
     if (tightest.remaining == MISSING && tightest.reset_after == MISSING)
         return false;
     *out = (again_http_quota){.remaining = tightest.remaining, .reset_after = tightest.reset_after};

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from downgrading import DowngradingServer
-from scripted import ScriptedServer, chunked, close, hang, head, raw, reply, reset
+from scripted import ScriptedServer, chunked, close, hang, head, in_turn, pause, raw, reply, reset
 from servers import free_port
 from support import BUILD, SANITIZERS, Driver, output_of, peak_kib_of, run, text_of
 
@@ -43,7 +43,7 @@ def test_giving_up_leaves_the_last_real_response(call, server):
         "busy",
         "Why: load",
     )
-    assert got.result != 0 and got.maybe_applied
+    assert got.result != 0 and not got.maybe_applied
 
 
 @pytest.mark.parametrize(
@@ -248,6 +248,58 @@ def test_redirects_are_followed_on_request_but_not_for_ever_or_anywhere(call, se
         assert (got.reason, got.attempts) == ("permanent", 1)
 
 
+def test_a_redirect_that_leaves_the_sink_empty_is_no_success(call, server):
+    got = call(url=server.script(reply(302, b"moved", {"Location": "/next"})), sink="out")
+    assert (got.reason, got.status, text_of("out")) == ("permanent", 302, "")
+    got = call(url=server.script(reply(304)), sink="out", header='If-None-Match: "v1"')
+    assert (got.reason, got.status) == ("succeeded", 304)
+
+
+@pytest.mark.parametrize("secret", ["X-API-Key", "Idempotency-Key"])
+def test_the_callers_headers_stay_with_their_origin(call, server, secret):
+    with ScriptedServer() as other:
+        near = reply(302, b"", {"Location": "/near"})
+        away = reply(302, b"", {"Location": other.script(CUT, part(4, b"456789"))})
+        url = server.script(near, away, near, away)
+        got = call(url=url, flags=FOLLOW, sink="out", header=f"{secret}: s3cret")
+        assert (got.reason, text_of("out")) == ("succeeded", "0123456789")
+        assert [seen.headers[secret] for seen in server.seen] == ["s3cret"] * 4
+        assert [seen.headers[secret] for seen in other.seen] == [None] * 2
+
+
+@pytest.mark.parametrize(
+    "span, step, delivered",
+    [
+        ("4-", reply(200, b"0123456789"), None),
+        ("0-3", reply(200, b"0123456789"), None),
+        ("-3", reply(200, b"0123456789"), None),
+        ("4-", part(2, b"23456789"), None),
+        ("4-", part(4, b"45"), None),
+        ("4-", part(4, b"456789"), "456789"),
+        ("4-5", part(4, b"45"), "45"),
+        ("8-99", part(8, b"89"), "89"),
+        ("0-", reply(200, b"0123456789"), "0123456789"),
+    ],
+)
+def test_only_the_callers_own_range_is_a_success(call, server, span, step, delivered):
+    order = {"url": server.script(step), "header": f"Range: bytes={span}"}
+    reasons = call(sink="out", **order).reason, call(**order).reason
+    assert reasons == (("succeeded", "succeeded") if delivered else ("changed", "permanent"))
+    assert text_of("out") == (delivered or "")
+
+
+def test_a_minute_of_silence_ends_an_attempt(call, server):
+    got = call(url=server.script(hang, reply()), leap=60)
+    assert (got.reason, got.attempts) == ("succeeded", 2)
+
+
+@pytest.mark.parametrize("order", [{"leap": 55}, {"leap": 61, "policy": "timeout=unlimited"}])
+def test_a_shorter_silence_or_one_that_the_policy_allows_does_not(server, order):
+    with Driver("curl_driver", multi=1) as call:
+        got = call(url=server.script(in_turn(pause(0.6), reply())), **order)
+    assert (got.reason, got.attempts) == ("succeeded", 1)
+
+
 @pytest.mark.parametrize("url", ["file:///dev/null", "nope://127.0.0.1/", "http://", "http://[/"])
 def test_a_bad_url_is_permanent(call, url):
     got = call(url=url)
@@ -290,7 +342,7 @@ def test_the_deadline_bounds_a_transfer(call, server):
 
 @pytest.mark.parametrize("step", [hang, reply(503)], ids=["transfer", "wait"])
 def test_cancelling(call, server, step):
-    got = call(url=server.script(step), cancel=1, policy="backoff=fixed,delay=20m")
+    got = call(url=server.script(step), method="PUT", cancel=1, policy="backoff=fixed,delay=20m")
     assert (got.reason, got.attempts, got.maybe_applied) == ("cancelled", 1, 1)
 
 

@@ -5,8 +5,8 @@ import threading
 import time
 
 import pytest
-from scripted import close, hang, head, raw, reply
-from support import wait_until
+from scripted import close, hang, head, in_turn, pause, raw, reply
+from support import Driver, wait_until
 
 TWO_LENGTHS = raw(head(201, [("Content-Length", 2), ("Content-Length", 5)]) + b"hello")
 NOT_HTTP = raw(b"SSH-2.0-server\r\n\r\n")
@@ -27,8 +27,17 @@ def test_they_agree_too_that_a_cancelled_write_was_never_sent(call):
 
 @pytest.mark.parametrize("step, order", [(NOT_HTTP, {}), (TWO_LENGTHS, {}), (hang, {"cancel": 1})])
 def test_a_server_that_gives_no_real_answer_opens_the_breaker(call, server, step, order):
+    call(url=server.url, guarded=1)
     url = server.script(step)
     assert [call(url=url, guarded=1, **order).attempts for _ in range(6)] == [1] * 5 + [0]
+
+
+def test_cancels_that_come_before_the_usual_answer_do_not_open_it(server):
+    slow = in_turn(pause(0.5), reply())
+    with Driver("curl_driver", multi=1, guarded=1, url=server.script(slow)) as call:
+        assert call().reason == "succeeded"
+        assert {call(cancel=1).reason for _ in range(5)} == {"cancelled"}
+        assert call(url=server.script(reply())).reason == "succeeded"
 
 
 def test_a_fault_of_the_caller_does_not_open_it(call):
@@ -45,12 +54,28 @@ def test_a_spent_quota_is_waited_for(call, server, status):
     assert (got.reason, got.wait) == ("succeeded", 0.2)
 
 
-def test_a_conditional_write_is_not_told_that_it_lost_to_itself(call, server):
+@pytest.mark.parametrize("method", ["QUERY", "PROPFIND", "REPORT", "SEARCH", "GET"])
+def test_a_read_is_retried_and_never_said_to_have_taken_effect(call, server, method):
+    got = call(url=server.script(reply(503)), method=method)
+    assert (got.reason, got.maybe_applied, len(server.seen)) == ("attempts", 0, 5)
+
+
+def test_a_put_that_timed_out_is_resent_only_if_it_is_conditional(call, server):
+    order = {"method": "PUT", "body": "x", "policy": "timeout=300ms"}
+    assert call(url=server.script(hang, reply()), **order).reason == "unsafe"
+    got = call(url=server.script(reply(504), reply()), **order)
+    assert (got.reason, got.status) == ("unsafe", 504)
+    got = call(url=server.script(hang, reply()), header='If-Match: "1"', **order)
+    assert got.reason == "succeeded"
+
+
+@pytest.mark.parametrize("refusal", [409, 412])
+def test_a_conditional_write_is_not_told_that_it_lost_to_itself(call, server, refusal):
     order = {"method": "PUT", "body": "x", "header": "If-None-Match: *"}
-    got = call(url=server.script(close, reply(412)), **order)
-    assert (got.reason, got.maybe_applied, got.status, got.code) == ("unsafe", 1, 0, 412)
-    got = call(url=server.script(reply(412)), **order)
-    assert (got.reason, got.maybe_applied, got.status) == ("permanent", 0, 412)
+    got = call(url=server.script(close, reply(refusal)), **order)
+    assert (got.reason, got.maybe_applied, got.status, got.code) == ("unsafe", 1, 0, refusal)
+    got = call(url=server.script(reply(refusal)), **order)
+    assert (got.reason, got.maybe_applied, got.status) == ("permanent", 0, refusal)
     assert call(url=server.script(close, reply(201)), **order).reason == "succeeded"
 
 

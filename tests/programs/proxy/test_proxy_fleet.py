@@ -211,6 +211,29 @@ def test_a_record_of_a_later_format_is_left_alone(fleet_server, proxy, port):
     assert command(port, "HLEN again:shop:budget:default") == ":1\r\n"
 
 
+@pytest.mark.parametrize("refused, shared", [("budget", "rate"), ("rate", "budget")])
+def test_one_refused_record_leaves_the_others_shared(
+    fleet_server, server, proxy, port, refused, shared
+):
+    command(port, f"SET again:shop:{refused}:default text")
+    flags = "--fleet", f"redis://127.0.0.1:{port}", "--fleet-name", "shop", "--rate", "100/s"
+    fronts = [proxy(*flags, *SMALL_BUDGET) for _ in range(2)]
+    wait_until(lambda: gauges(fronts, "fleet_hosts") == [2, 2] and "WRONGTYPE" in fronts[0].said())
+    if shared == "rate":
+        await_limits(fronts, 50)
+    else:
+        server.script(reply(502))
+        fronts[0].ask()
+        await_balance(fronts, 8)
+
+
+def test_a_user_with_an_empty_password_logs_in(fleet_server, proxy, port):
+    command(port, "ACL SETUSER shop on nopass ~* +@all")
+    command(port, "ACL SETUSER default off")
+    front = proxy("--fleet", f"redis://shop:@127.0.0.1:{port}", "--fleet-name", "shop")
+    wait_until(lambda: front.metrics()["fleet_up"] == 1)
+
+
 def test_routes_share_by_name_across_a_reload(fleet_server, join):
     text = "rate: 10/s\nroutes:\n- {{name: search, match: /search, rate: {}/s}}"
     Path("fleet.yaml").write_text(text.format(40))

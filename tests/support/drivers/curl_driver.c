@@ -5,7 +5,10 @@
 #include <again/guards.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 typedef struct job {
@@ -22,6 +25,18 @@ static again_cancel *cancel;
 static again_budget budget;
 static again_breaker breaker;
 static again_rate rate;
+
+static atomic_int next_leap, seconds_leapt;
+
+/* Replaces libc's, so that a test need not sit through a long silence. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, time);
+    if (result == 0 && clock != CLOCK_REALTIME)
+        time->tv_sec += seconds_leapt;
+    return result;
+}
 
 static int64_t read_source(void *buffer, size_t size, uint64_t offset, void *work)
 {
@@ -64,7 +79,9 @@ static bool commit(const again_curl_response *so_far, void *work)
 static void on_alarm(int signal)
 {
     (void)signal;
-    again_cancel_trigger(cancel); /* NOLINT(bugprone-signal-handler): it is made for this */
+    seconds_leapt += next_leap;
+    if (!next_leap)
+        again_cancel_trigger(cancel); /* NOLINT(bugprone-signal-handler): it is made for this */
 }
 
 static bool attempt_in_multi(again_curl_transfer *transfer, job *work)
@@ -176,7 +193,8 @@ static void obey(void)
         curl_easy_setopt(easy, CURLOPT_USERPWD, item("login"));
         curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_ANY);
     }
-    if (item("cancel"))
+    next_leap = (int)number("leap");
+    if (item("cancel") || next_leap)
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 300000}, NULL);
 
     again_curl_response response;

@@ -76,6 +76,16 @@ TEST(a_throttle_waits_for_the_reset_in_every_vendors_form)
         {9000, {"X-RateLimit-Reset: Fri, 01 Jan 2027 09:05:09 GMT"}},
         /* The server's clock is an hour behind ours. */
         {2000, {"Date: Fri, 01 Jan 2027 08:05:00 GMT", "X-RateLimit-Reset: 1798790702"}},
+        /* Requests remain, so the tokens were too few for this one. */
+        {3000, {"x-ratelimit-remaining-requests: 9", "x-ratelimit-reset-tokens: 3"}},
+        {3000,
+         {"x-rate-limit-remaining-requests: 9", "x-rate-limit-remaining-tokens: 40",
+          "x-rate-limit-reset-tokens: 3"}},
+        {1500, {"x-ms-retry-after-ms: 1500", "Retry-After: 2"}},
+        {1500, {"x-amz-retry-after: 1500"}},
+        {4000, {"Retry-After: 1798794304"}},
+        {4500, {"Retry-After: 1798794304500"}},
+        {0, {"Retry-After: 1798794200"}},
         /* Retry-After wins, unless it cannot be read. */
         {1000, {"Retry-After: 1", "RateLimit: api;r=0;t=2"}},
         {0, {"Retry-After: 0", "RateLimit: api;r=0;t=2"}},
@@ -107,6 +117,8 @@ TEST(the_quota_is_the_tightest_count_of_requests)
     result = answer(200, (header_lines){"X-RateLimit-Remaining: 59"});
     assert_true(again_http_quota_read(&result, &quota));
     assert_true(quota.remaining == 59 && quota.reset_after == -1);
+    result = answer(200, (header_lines){"X-RateLimit-Remaining: 0", "Age: 30"});
+    assert_false(again_http_quota_read(&result, &quota));
     result = answer(200, (header_lines){"X-RateLimit-Remaining: many"});
     assert_false(again_http_quota_read(&result, &quota));
     assert_int_equal(quota.remaining, 59);

@@ -1,5 +1,6 @@
 #include "support.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <regex.h>
@@ -150,12 +151,57 @@ TEST(keys_are_distinct_version_4_uuids)
     regfree(&uuid);
 }
 
+static const again_policy no_wait = {.delay = AGAIN_ZERO};
+
+TEST(a_loop_that_is_left_on_success_does_not_starve_its_guards)
+{
+    again_breaker breaker = {0};
+    again_budget budget = {0};
+    again_context context = {.breaker = &breaker, .budget = &budget};
+    int attempts = 0, successes = 0;
+    for (int i = 0; i < 20000; i++) {
+        again_call call;
+        for (again_begin(&call, &no_wait, &context); again_next(&call);) {
+            if (++attempts % 10 != 0) {
+                successes++;
+                break;
+            }
+            again_record(&call, transient);
+        }
+    }
+    assert_int_equal(successes, 20000);
+
+    again_call call;
+    for (again_begin(&call, &no_wait, &context); again_next(&call);)
+        again_record(&call, transient);
+    assert_true(again_breaker_is_open(&breaker));
+}
+
+static again_outcome be_interrupted(const again_call *call, void *unused)
+{
+    (void)call, (void)unused;
+    again_cancel_trigger(cancel);
+    return again_from_errno(EINTR);
+}
+
+TEST(an_attempt_that_a_cancel_ends_early_does_not_open_the_breaker)
+{
+    again_breaker breaker;
+    again_breaker_init(&breaker, &(again_breaker_settings){.failures = 1});
+    again_context context = {.flags = AGAIN_IDEMPOTENT, .breaker = &breaker, .cancel = cancel};
+    assert_int_equal(again_run(NULL, &context, be_interrupted, NULL, NULL), AGAIN_STOP_CANCELLED);
+    assert_false(again_breaker_is_open(&breaker));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(the_callback_form_heals_and_really_waits, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(the_loop_form_keeps_errno, set_up, tear_down),
+        cmocka_unit_test(a_loop_that_is_left_on_success_does_not_starve_its_guards),
+        cmocka_unit_test_setup_teardown(
+            an_attempt_that_a_cancel_ends_early_does_not_open_the_breaker, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_stray_continue_cannot_spin, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_thread_can_cancel_a_wait, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_signal_handler_can_cancel_a_wait, set_up, tear_down),
