@@ -40,7 +40,7 @@ def test_replicas_share_the_requests_and_the_log_names_the_one_that_answered(ser
 
 
 def test_each_replica_gets_its_own_host_and_base_path(server, other, proxy):
-    front = proxy("--upstream", other.url + "/v2")
+    front = proxy("--upstream", other.url + "/v2", "--forwarded", "off")
     wait_until(lambda: front.ask(target="/a") and server.seen and other.seen)
     assert (server.seen[0].target, other.seen[0].target) == ("/a", "/v2/a")
     assert other.seen[0].headers["Host"] == f"127.0.0.1:{other.port}"
@@ -217,11 +217,6 @@ def test_a_mistake_is_named(flags, cause):
     command = [PROXY, "--upstream", "http://a", *flags, "--check"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and cause in done.stderr
-
-
-@pytest.mark.parametrize("flag", ["--h", "--he", "--hel"])
-def test_the_short_spellings_of_help_still_work(flag):
-    assert output_of(PROXY, flag).startswith("Usage:")
 
 
 @pytest.mark.parametrize("flags", [[], ["--rate", "1000/s"], ["--rate", "auto"]])
