@@ -22,7 +22,7 @@ extern "C" {
 enum {
     AGAIN_HTTP_KEYED = 1 << 0,      /**< it has an idempotency key that the server honours */
     AGAIN_HTTP_IDEMPOTENT = 1 << 1, /**< you know that it is safe to repeat, whatever its method */
-    AGAIN_HTTP_CONDITIONAL = 1 << 2 /**< it has If-Match, If-None-Match or If-Unmodified-Since */
+    AGAIN_HTTP_CONDITIONAL = 1 << 2 /**< see again_http_is_conditional() */
 };
 
 typedef struct again_http_request {
@@ -62,6 +62,11 @@ enum {
 /** Returns the value of the header `name`, which may come in any letter case, or NULL. `index`
  * counts the lines of that name from 0. The text must stay valid while the result is read. */
 typedef const char *again_http_lookup(const void *headers, const char *name, size_t index);
+
+/** Tells whether a request with these `headers` would fail its condition after a newer write.
+ * @return True for If-Match with a tag, `If-None-Match: *` and If-Unmodified-Since.
+ * @since 0.3 */
+bool again_http_is_conditional(again_http_lookup *lookup, const void *headers);
 
 /** What became of one attempt. */
 typedef struct again_http_result {

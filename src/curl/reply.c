@@ -120,6 +120,11 @@ const char *again_nth_header_in(const struct curl_slist *headers, const char *na
     return NULL;
 }
 
+const char *again_look_up_header(const void *headers, const char *name, size_t index)
+{
+    return again_nth_header_in(headers, name, index);
+}
+
 const char *again_header_in(const struct curl_slist *headers, const char *name)
 {
     return again_nth_header_in(headers, name, 0);

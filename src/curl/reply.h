@@ -3,6 +3,7 @@
 #define AGAIN_CURL_REPLY_H
 
 #include <again/curl.h>
+#include <again/http.h>
 
 /* Zeroed, it is empty. */
 typedef struct again_reply {
@@ -26,6 +27,7 @@ void again_reply_clear(again_reply *reply);
 again_curl_response again_reply_view(const again_reply *reply);
 
 /* The first value for `name` in a list of "Name: value" lines, or NULL. */
+again_http_lookup again_look_up_header; /* in a curl_slist */
 const char *again_header_in(const struct curl_slist *headers, const char *name);
 const char *again_nth_header_in(const struct curl_slist *headers, const char *name, size_t index);
 /* Reads digits and moves *text past them. */

@@ -66,15 +66,6 @@ static bool request_is_valid(const again_curl_request *request)
            RESERVED_IS_CLEAR(request);
 }
 
-static bool is_conditional(const again_curl_request *request)
-{
-    static const char *const names[] = {"If-Match", "If-None-Match", "If-Unmodified-Since"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (is_not_blank(again_header_in(request->headers, names[i])))
-            return true;
-    return false;
-}
-
 int again_request_check_and_copy(again_curl_transfer *transfer, const again_curl_request *given)
 {
     again_curl_request *request = &transfer->request;
@@ -97,7 +88,9 @@ int again_request_check_and_copy(again_curl_transfer *transfer, const again_curl
                     (is_not_blank(own_key) && !(request->flags & AGAIN_CURL_KEY_UNTRUSTED));
     transfer->http.method = request->method;
     transfer->http.flags =
-        (is_keyed ? AGAIN_HTTP_KEYED : 0) | (is_conditional(request) ? AGAIN_HTTP_CONDITIONAL : 0);
+        (is_keyed ? AGAIN_HTTP_KEYED : 0) |
+        (again_http_is_conditional(again_look_up_header, request->headers) ? AGAIN_HTTP_CONDITIONAL
+                                                                           : 0);
     if (request->idempotency_key &&
         asprintf(&transfer->key_header, "Idempotency-Key: %s", request->idempotency_key) < 0) {
         transfer->key_header = NULL;

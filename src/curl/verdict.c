@@ -87,17 +87,12 @@ static int32_t failure_of(CURLcode result, const again_curl_transfer *transfer)
     return AGAIN_HTTP_LOCAL_ERROR;
 }
 
-static const char *look_up_header(const void *headers, const char *name, size_t index)
-{
-    return again_nth_header_in(headers, name, index);
-}
-
 static again_http_result answered_with(const again_reply *reply)
 {
     return (again_http_result){.stage = AGAIN_HTTP_ANSWERED,
                                .status = reply->status,
                                .unix_now = AGAIN_SECONDS(time(NULL)),
-                               .lookup = look_up_header,
+                               .lookup = again_look_up_header,
                                .headers = reply->headers};
 }
 

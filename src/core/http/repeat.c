@@ -1,7 +1,6 @@
 /* Which requests may be sent a second time. */
-#include "../arithmetic.h"
+#include "headers.h"
 
-#include <again/http.h>
 #include <string.h>
 
 /* The registry also calls PRI safe, but that is the start of HTTP/2's preface and no request. */
@@ -19,6 +18,18 @@ bool again_http_is_idempotent(const char *method)
 {
     return again_http_is_safe(method) ||
            (method && (strcmp(method, "PUT") == 0 || strcmp(method, "DELETE") == 0));
+}
+
+/* `If-Match: *` holds for every version, and If-None-Match with a tag for all but one. */
+bool again_http_is_conditional(again_http_lookup *lookup, const void *headers)
+{
+    again_http_result reader = {.lookup = lookup, .headers = headers};
+    again_span match = header_of(&reader, "If-Match");
+    if (again_span_is(header_of(&reader, "If-None-Match"), "*"))
+        return true;
+    if (span_size(match) > 0) /* a server then ignores If-Unmodified-Since */
+        return !again_span_is(match, "*");
+    return span_size(header_of(&reader, "If-Unmodified-Since")) > 0;
 }
 
 bool again_http_can_repeat(const again_http_request *request)

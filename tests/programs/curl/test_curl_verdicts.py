@@ -65,6 +65,7 @@ def test_a_put_that_timed_out_is_resent_only_if_it_is_conditional(call, server):
     assert call(url=server.script(hang, reply()), **order).reason == "unsafe"
     got = call(url=server.script(reply(504), reply()), **order)
     assert (got.reason, got.status) == ("unsafe", 504)
+    assert call(url=server.script(hang, reply()), header="If-Match: *", **order).reason == "unsafe"
     got = call(url=server.script(hang, reply()), header='If-Match: "1"', **order)
     assert got.reason == "succeeded"
 

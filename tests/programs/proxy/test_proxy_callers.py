@@ -85,7 +85,8 @@ def test_host_counts_unless_it_is_the_proxys_own_address(front, proxy, sqlite_st
 
 def test_what_changes_between_tries_does_not_count(server, front):
     def headers(turn):
-        names = "Date User-Agent Referer Priority X-Forwarded-For Via traceparent baggage X-B3-SpanId"
+        names = "Date User-Agent Referer Priority X-Forwarded-For Via"
+        names += " traceparent baggage X-B3-SpanId"
         names += " X-Request-Id X-Stainless-Retry-Count amz-sdk-request grpc-timeout X-Hop"
         cookies = ["sid=1", "cart=2", f"_ga_X={turn}", f"AWSALB={turn}"][::turn]
         pairs = [(name, turn) for name in names.split()] + [("A", "1"), ("B", "2")]
@@ -145,7 +146,7 @@ def test_callers_who_race_at_two_proxies_get_one_request_each_and_only_their_own
 
     with ThreadPoolExecutor(12) as pool:
         list(pool.map(send, range(len(tries))))
-    runs = [(one.headers["Idempotency-Key"], one.headers["api-key"], one.body) for one in server.seen]
+    runs = [(it.headers["Idempotency-Key"], it.headers["api-key"], it.body) for it in server.seen]
     assert len(runs) == len({run[:2] for run in runs}) == len({run[::2] for run in runs}) == 30
 
 
@@ -159,8 +160,8 @@ def test_the_store_has_no_cookie_and_no_plain_hash_of_a_password(server, proxy, 
         assert front.post(headers=login).headers["Set-Cookie"] == "session=hush"
         front.stop()
         assert b"hush" not in Path(place).read_bytes()
-    rows = [SqliteStore(one).sql("SELECT scope, caller FROM again_keys") for one in ("one.db", "two.db")]
-    assert rows[0] != rows[1]
+    query = "SELECT scope, caller FROM again_keys"
+    assert SqliteStore("one.db").sql(query) != SqliteStore("two.db").sql(query)
 
 
 @pytest.mark.parametrize("method", ["PUT", "DELETE", "PATCH"])

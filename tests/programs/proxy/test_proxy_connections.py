@@ -59,6 +59,15 @@ def test_a_connection_that_is_logged_in_serves_only_its_client(server, proxy, sc
     assert front.ask().status == 401
 
 
+def test_a_logged_in_connection_is_a_credential_for_its_keys(server, proxy):
+    server.script(windows_login())
+    front = proxy("--store", "keys.db")
+    with log_in(front, "ann") as ann, log_in(front, "bob") as bob:
+        first, repeat, stranger = (ask_on(it, "POST", body=b"", key="k") for it in (ann, ann, bob))
+    assert (first.body, repeat.body, repeat.is_replay) == (b"ann", b"ann", True)
+    assert stranger.problem == front.ask("POST", body=b"", key="k").problem == "key-used"
+
+
 def test_a_login_keeps_to_one_replica_and_is_never_hedged(server, proxy):
     with ScriptedServer() as other:
         login = windows_login()

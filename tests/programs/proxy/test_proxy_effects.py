@@ -114,7 +114,8 @@ def test_doubt_is_announced_at_a_bounded_rate_and_its_note_says_whose_and_why(
 ):
     server.script(reply(503), close)
     front = proxy("--store", sqlite_store.place, "--scope-header", "X-Tenant-Id")
-    front.post("first", headers={**bearer(iss="idp", sub="ann"), "traceparent": f"00-{TRACE}-{'1' * 16}-01"})
+    traced = {"traceparent": f"00-{TRACE}-{'1' * 16}-01"}
+    front.post("first", headers={**bearer(iss="idp", sub="ann"), **traced})
     for key in range(20):
         front.post(key, headers={"X-Tenant-Id": "tea shop"})
     assert front.said().count("is in doubt") == 1

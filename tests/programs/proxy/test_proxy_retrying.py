@@ -247,3 +247,21 @@ def test_every_safe_method_is_retried_as_a_read(server, proxy, method):
     assert front.ask(method, body=b"question").status == 200
     server.script(reply(503), reset)
     assert front.ask(method, body=b"question").status == 503
+
+
+def test_a_deadline_that_was_spent_before_the_attempt_does_not_open_the_breaker(server, proxy):
+    server.script(hang, reply())
+    front = proxy("--deadline", "1s", "--breaker-policy", "failures=1")
+    with front.begin("POST", "/", {"Content-Length": 1}) as uploading:
+        assert is_silent(uploading, 0.55)
+        uploading.sendall(b"x")
+        assert answer_on(uploading).status == 504
+    assert front.ask().status == 200
+
+
+@pytest.mark.parametrize("step", [close, hang])
+def test_only_a_write_is_said_to_have_perhaps_taken_effect(server, proxy, step):
+    server.script(step)
+    front = proxy("--timeout", "200ms", "--attempts", "1")
+    told = [b"taken effect" in front.ask(method).body for method in ("GET", "POST")]
+    assert told == [False, True]

@@ -33,7 +33,7 @@ static void finish(identity *who, const char *const *texts)
     for (; *texts; texts += 2)
         fields_add(&all, texts[0], texts[1]);
     hash_secret *secret = hash_secret_new((span){"secret", strlen("secret")});
-    identity_end(who, &all, false);
+    identity_end(who, &all, false, NULL);
     assert_true(identity_finish(who, secret));
     hash_secret_free(secret);
     fields_clear(&all);

@@ -5,13 +5,21 @@
 #include "exchange/sending.h"
 #include "keys/effect.h"
 
-static reply reply_for_timeout(bool was_sent)
+#include <stdio.h>
+
+static reply reply_for_unsent_timeout(void)
 {
-    reply made = reply_from_problem(UPSTREAM_TIMEOUT, was_sent ? "the request may have taken effect"
-                                                               : "the request was never sent");
-    if (!was_sent)
-        problem_mark_timeout_unsent(&made.fields);
+    reply made = reply_from_problem(UPSTREAM_TIMEOUT, "the request was never sent");
+    problem_mark_timeout_unsent(&made.fields);
     return made;
+}
+
+static reply reply_after_sending(const exchange *self, problem kind, const char *cause)
+{
+    char text[sizeof self->attempt->failure.cause + 64];
+    bool is_read = again_http_is_safe(self->request.method);
+    (void)snprintf(text, sizeof text, "%s%s", cause, is_read ? "" : "; it may have taken effect");
+    return reply_from_problem(kind, text);
 }
 
 static reply reply_for_failure(const exchange *self)
@@ -32,8 +40,10 @@ static reply reply_for_failure(const exchange *self)
     if (failure->is_head_too_large)
         return reply_from_problem(REPLY_HEAD_TOO_LARGE, NULL);
     if (failure->kind == AGAIN_HTTP_TIMED_OUT || status->attempts == 0)
-        return reply_for_timeout(was_sent);
-    return reply_from_problem(was_sent ? UPSTREAM_FAILED : UPSTREAM_UNREACHABLE, failure->cause);
+        return was_sent ? reply_after_sending(self, UPSTREAM_TIMEOUT, "the request was sent")
+                        : reply_for_unsent_timeout();
+    return was_sent ? reply_after_sending(self, UPSTREAM_FAILED, failure->cause)
+                    : reply_from_problem(UPSTREAM_UNREACHABLE, failure->cause);
 }
 
 /* "Shutting down" would say that the request was not passed on. */
@@ -41,7 +51,7 @@ static reply reply_for_abort(const exchange *self)
 {
     bool was_sent = again_status_of(&self->call)->flags & AGAIN_MAYBE_APPLIED;
     if (was_sent && self->abort_reason == SHUTTING_DOWN)
-        return reply_from_problem(UPSTREAM_FAILED, "the proxy is stopping");
+        return reply_after_sending(self, UPSTREAM_FAILED, "the proxy is stopping");
     return reply_from_problem(self->abort_reason, NULL);
 }
 

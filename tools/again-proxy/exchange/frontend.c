@@ -86,7 +86,8 @@ static void claim_key(exchange *self)
     static const keyed_events events = {on_key_waits, on_key_needs_place, on_key_acquired,
                                         on_key_answer, on_key_done};
     const fields *all = &self->request.fields;
-    identity_end(self->identity, all, client_came_to(self->client, fields_get(all, FIELD_HOST)));
+    identity_end(self->identity, all, client_came_to(self->client, fields_get(all, FIELD_HOST)),
+                 client_affinity(self->client));
     self->state = EXCHANGE_CLAIMING;
     self->keyed = keyed_begin(exchange_loop(self), self->frontend->service->store, self->identity,
                               queueing_try(self), self->deadline, &events, self);

@@ -10,19 +10,6 @@ static const char *look_up_field(const void *all, const char *name, size_t index
     return fields_find(all, name, index);
 }
 
-/* Whether a newer write would make the request's condition fail. `If-Match: *` holds for every
- * version, and If-None-Match with a tag for all but one. */
-static bool is_tied_to_a_version(const fields *all)
-{
-    const char *match = fields_find(all, "If-Match", 0);
-    const char *none_match = fields_find(all, "If-None-Match", 0);
-    if (none_match && strcmp(none_match, "*") == 0)
-        return true;
-    if (match) /* a server then ignores If-Unmodified-Since */
-        return *match && strcmp(match, "*") != 0;
-    return fields_find(all, "If-Unmodified-Since", 0) != NULL;
-}
-
 /* A key makes a request safe to resend only with --upstream-dedupes. A request whose key we have
  * claimed must run only once even if it is a PUT or a DELETE, so it is described as a POST. */
 again_http_request judging_describe_request(const exchange *self)
@@ -30,7 +17,8 @@ again_http_request judging_describe_request(const exchange *self)
     const fields *all = &self->request.fields;
     const char *key =
         self->rules->upstream_dedupes ? fields_find(all, self->rules->key_header, 0) : NULL;
-    bool is_conditional = !again_http_is_safe(self->request.method) && is_tied_to_a_version(all);
+    bool is_conditional =
+        !again_http_is_safe(self->request.method) && again_http_is_conditional(look_up_field, all);
     return (again_http_request){.method = self->identity ? "POST" : self->request.method,
                                 .flags = (key && *key ? AGAIN_HTTP_KEYED : 0) |
                                          (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0) |
@@ -104,15 +92,26 @@ static failure_cause cause_of(const attempt *failed)
     return kind == AGAIN_HTTP_CONNECTION_FAILED ? CAUSE_RESET : CAUSE_BAD_REPLY;
 }
 
+/* An attempt says nothing about the service if it was ended before an answer was to be expected: by
+ * a client that left, or by a deadline that had mostly been spent before it began. */
+static bool was_cut_short(const exchange *self, again_ns now)
+{
+    const attempt *failed = self->attempt;
+    if (!failed->endpoint)
+        return failed->failure.kind == AGAIN_HTTP_CANCELLED;
+    bool began_late =
+        now >= self->deadline && now - failed->search.chosen_at < self->rules->policy.deadline / 2;
+    return (failed->failure.kind == AGAIN_HTTP_CANCELLED ||
+            (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
+           !member_is_overdue(failed->endpoint->member, &failed->search, now);
+}
+
 again_outcome judging_note_failure(exchange *self)
 {
     const attempt *failed = self->attempt;
     note_failure(self, (int)cause_of(failed));
     again_outcome outcome = judging_outcome(self, &failed->reply, failed->failure.kind);
-    /* A client that leaves before an answer was to be expected says nothing about the service. */
-    if (failed->failure.kind == AGAIN_HTTP_CANCELLED &&
-        !(failed->endpoint &&
-          member_is_overdue(failed->endpoint->member, &failed->search, again_now())))
+    if (was_cut_short(self, again_now()))
         outcome.flags |= AGAIN_HEALTH_UNKNOWN;
     return leave_wait_to_replica(self, outcome);
 }

@@ -57,7 +57,7 @@ static const struct {
     [UPSTREAM_UNREACHABLE] = {"upstream-unreachable", 502, NO_ADVICE, "Upstream unreachable",
         "The request was never sent"},
     [UPSTREAM_FAILED] = {"upstream-failed", 502, NO_ADVICE, "No answer from the upstream",
-        "The request was sent, and may have taken effect"},
+        "The request was sent"},
     [UPSTREAM_TIMEOUT] = {"upstream-timeout", 504, NO_ADVICE, "Upstream too slow",
         "The upstream did not answer in time"},
     [REPLY_HEAD_TOO_LARGE] = {"reply-head-too-large", 502, NEVER_RETRY, "Reply head too large",

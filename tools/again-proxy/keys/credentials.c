@@ -79,15 +79,15 @@ static bool is_listed(span name, const char *const *patterns)
     return false;
 }
 
-static bool header_counts(const field *one, credential_exceptions except)
+static bool header_counts(const field *one, credential_context context)
 {
     span name = {one->name, one->name_size};
-    if (one->id == FIELD_HOST && except.host_is_own_address)
+    if (one->id == FIELD_HOST && context.host_is_own_address)
         return false;
-    if (except.has_jwt_scope && field_is(one, "authorization"))
+    if (context.has_jwt_scope && field_is(one, "authorization"))
         return false;
-    return !field_is(one, except.rules->key_header) && !is_listed(name, changing_headers) &&
-           !is_listed(name, except.rules->ignore_headers);
+    return !field_is(one, context.rules->key_header) && !is_listed(name, changing_headers) &&
+           !is_listed(name, context.rules->ignore_headers);
 }
 
 /* A multipart body's boundary is new each time. Of Forwarded, only the host may name a tenant. */
@@ -116,10 +116,12 @@ static void add_credential(buffer *list, credential one)
     buffer_add(list, &one, sizeof one);
 }
 
-static void list_credentials(const fields *all, credential_exceptions except, buffer *list)
+static void list_credentials(const fields *all, credential_context context, buffer *list)
 {
+    if (context.login.size > 0) /* no end-to-end header has this name */
+        add_credential(list, (credential){.header = "connection", .value = context.login});
     for (field one = {0}; fields_next(all, &one);) {
-        span value = header_counts(&one, except) ? value_that_counts(&one) : (span){0};
+        span value = header_counts(&one, context) ? value_that_counts(&one) : (span){0};
         if (value.data && !field_is(&one, "cookie"))
             add_credential(list, (credential){.header = one.name, .value = value});
         else if (value.data)
@@ -167,11 +169,11 @@ static bool is_full(span hint)
     return hint.size > AGAIN_KEY_HINT_MAX - LARGEST_ENTRY;
 }
 
-digest credentials_hash(const fields *all, credential_exceptions except, keyed_hash *work,
+digest credentials_hash(const fields *all, credential_context context, keyed_hash *work,
                         buffer *hint)
 {
     buffer list = {0}, text = {0}, hashes = {0};
-    list_credentials(all, except, &list);
+    list_credentials(all, context, &list);
     credential *sorted = (credential *)(void *)list.data;
     size_t count = list.size / sizeof *sorted;
     if (count > 1)

@@ -8,17 +8,18 @@
 #include "http/fields.h"
 #include "keys/hash.h"
 
-/* What else does not count for one request. */
-typedef struct credential_exceptions {
+/* What else decides the credentials of one request. */
+typedef struct credential_context {
     const route *rules;
     bool has_jwt_scope;       /* Authorization gave the scope, and is compared by itself */
     bool host_is_own_address; /* it names no tenant, and differs between proxies that share a store
                                */
-} credential_exceptions;
+    span login; /* stands for the user of a connection that is logged in, or is empty */
+} credential_context;
 
 /* Hashes the credentials among the end-to-end fields `all`. It also writes a hint, from which
  * credentials_compare can later tell the headers that differ. A failure shows in *hint or *work. */
-digest credentials_hash(const fields *all, credential_exceptions except, keyed_hash *work,
+digest credentials_hash(const fields *all, credential_context context, keyed_hash *work,
                         buffer *hint);
 /* Adds to *names the name of each header that differs between two hints, with a NUL. */
 void credentials_compare(span one_hint, span other_hint, buffer *names);

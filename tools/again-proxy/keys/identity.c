@@ -75,8 +75,8 @@ static void begin_fingerprints(identity *self, const request *asked)
 
 static bool has_failed(const identity *self)
 {
-    return self->hashing.has_failed || self->parts.hashing.has_failed || self->note.has_failed ||
-           self->sources.readable_name.has_failed || self->hint.has_failed;
+    return self->has_failed || self->hashing.has_failed || self->parts.hashing.has_failed ||
+           self->note.has_failed || self->sources.readable_name.has_failed || self->hint.has_failed;
 }
 
 static again_bytes bytes_of(const digest *hashed)
@@ -125,10 +125,26 @@ void identity_add_body(identity *self, span data)
         multipart_add(&self->parts, data);
 }
 
-void identity_end(identity *self, const fields *all, bool host_is_own_address)
+/* A random number that is not 0. */
+static bool make_token(uint64_t *token)
+{
+    uint64_t random;
+    if (RAND_bytes((unsigned char *)&random, sizeof random) != 1)
+        return false;
+    *token = random | 1;
+    return true;
+}
+
+/* After NTLM or Negotiate no header says who the caller is, so its connection has to. */
+void identity_end(identity *self, const fields *all, bool host_is_own_address, affinity *logged_in)
 {
     self->end_to_end = all;
     self->host_is_own_address = host_is_own_address;
+    if (!logged_in)
+        return;
+    self->has_failed = !logged_in->login[0] &&
+                       !(make_token(&logged_in->login[1]) && make_token(&logged_in->login[0]));
+    memcpy(self->login, logged_in->login, sizeof self->login);
 }
 
 /* ---- The key for the store ---- */
@@ -150,8 +166,12 @@ static void finish_fingerprints(identity *self)
 static void hash_credentials(identity *self, keyed_hash *work)
 {
     const fields *all = self->end_to_end;
-    credential_exceptions except = {self->rules, self->sources.has_jwt, self->host_is_own_address};
-    self->credentials = credentials_hash(all, except, work, &self->hint);
+    credential_context context = {
+        self->rules,
+        self->sources.has_jwt,
+        self->host_is_own_address,
+        {(const char *)self->login, self->login[0] ? sizeof self->login : 0}};
+    self->credentials = credentials_hash(all, context, work, &self->hint);
     self->details.caller = bytes_of(&self->credentials);
     self->details.hint = (again_bytes){self->hint.data, self->hint.size};
     if (!self->sources.has_jwt)
@@ -175,15 +195,6 @@ static void derive_cookie_key(identity *self, const digest *whole_scope)
     self->cookie_key = hash_end(work);
 }
 
-/* If the store's answer to the claim is lost, unsent.c uses the token to tell it from all others.
- */
-static bool make_token(uint64_t *token)
-{
-    bool is_made = RAND_bytes((unsigned char *)token, sizeof *token) == 1;
-    *token |= 1; /* 0 stands for none */
-    return is_made;
-}
-
 bool identity_finish(identity *self, const hash_secret *secret)
 {
     const scope_sources *sources = &self->sources;
@@ -201,6 +212,7 @@ bool identity_finish(identity *self, const hash_secret *secret)
     finish_fingerprints(self);
     derive_cookie_key(self, &whole_scope);
     keyed_hash_clear(&work);
+    /* If the store's answer to the claim is lost, unsent.c uses the token to find it. */
     return !work.has_failed && !has_failed(self) && make_token(&self->details.token);
 }
 

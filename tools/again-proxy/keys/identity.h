@@ -9,6 +9,7 @@
 #include "http/request.h"
 #include "keys/multipart.h"
 #include "keys/scope.h"
+#include "runtime/affinity.h"
 
 typedef struct identity {
     const route *rules;
@@ -20,6 +21,8 @@ typedef struct identity {
     multipart parts; /* the same without the boundary */
     const fields *end_to_end;
     bool host_is_own_address;
+    uint64_t login[2]; /* of its connection, or 0 */
+    bool has_failed;
 
     /* identity_finish sets the rest. */
     again_key for_store; /* it points to the fields around it */
@@ -37,8 +40,8 @@ typedef struct identity {
 problem identity_begin(const request *asked, const route *rules, bool has_store, identity **out);
 void identity_add_body(identity *self, span data);
 /* After the body. `all` are the request's end-to-end fields, and must last until identity_finish.
- */
-void identity_end(identity *self, const fields *all, bool host_is_own_address);
+ * `logged_in` is NULL unless the client has logged its connection in. */
+void identity_end(identity *self, const fields *all, bool host_is_own_address, affinity *logged_in);
 /* Once, when the store's secret is known. False if memory runs out. */
 bool identity_finish(identity *self, const hash_secret *secret);
 /* Given another caller's hint, it names the headers that differ, each with a NUL. */

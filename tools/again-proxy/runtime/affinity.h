@@ -10,6 +10,7 @@
 typedef struct affinity {
     stream *kept;                /* the upstream connection, while it is idle; or NULL */
     void (*close)(stream *kept); /* which also sets `kept` to NULL */
+    uint64_t login[2]; /* random, and stands for the login in a key's credentials; 0 until needed */
 } affinity;
 
 static inline void affinity_clear(affinity *self)

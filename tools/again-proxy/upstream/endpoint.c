@@ -206,7 +206,8 @@ void connection_keep_for(connection *self, affinity *tie)
         connection_close(self);
         return;
     }
-    *tie = (affinity){&self->stream, close_kept};
+    tie->kept = &self->stream;
+    tie->close = close_kept;
     hand_over(self, on_kept_event, tie);
     stream_set_reading(&self->stream, true);
 }
