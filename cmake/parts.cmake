@@ -24,13 +24,6 @@ macro(again_find prefix module package part)
   endif()
 endmacro()
 
-# Has the shared library export only what the version script lists.
-function(again_export_by_script name script)
-  target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
-  target_link_options(${name} PRIVATE LINKER:--version-script,${script} LINKER:-Bsymbolic)
-  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${script})
-endfunction()
-
 # Has the shared library export only what the public headers declare.
 function(again_export_by_headers name headers)
   list(TRANSFORM headers REPLACE ".+" "#include <again/\\0>")
@@ -38,15 +31,20 @@ function(again_export_by_headers name headers)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}-exports.h)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.h.in ${header} @ONLY)
   target_compile_options(${name}-objects PRIVATE -fvisibility=hidden -include ${header})
+  # A library's calls to its own functions are direct, as they always are on macOS.
+  if(NOT APPLE)
+    target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
+    target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
+  endif()
 endfunction()
 
 # Makes again::<name> (shared) and again::<name>-static, with a pkg-config file.
-#   EXPORTS   the version script that lists its symbols
+#   HEADERS   the public headers that declare its functions, which are the ones it exports
 #   PARTS     other libraries of this project that its users need
 #   LINK      outside libraries
 #   REQUIRES  pkg-config modules that its users need; REQUIRES_PRIVATE, only to link statically
 function(again_library name)
-  cmake_parse_arguments(ARG "" "DESCRIPTION;EXPORTS"
+  cmake_parse_arguments(ARG "" "DESCRIPTION"
                         "SOURCES;HEADERS;PARTS;LINK;REQUIRES;REQUIRES_PRIVATE" ${ARGN})
 
   add_library(${name}-objects OBJECT ${ARG_SOURCES})
@@ -55,15 +53,10 @@ function(again_library name)
   target_link_libraries(${name}-objects PRIVATE ${ARG_LINK})
 
   add_library(${name} SHARED $<TARGET_OBJECTS:${name}-objects>)
-  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+  # Raise the soname with each release for which programs must be rebuilt.
+  set_target_properties(${name} PROPERTIES SOVERSION 1
                         INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
-  # macOS has no version scripts. There the libraries other than libagain hide nothing, because
-  # those for keys call functions of each other that no public header declares.
-  if(NOT APPLE)
-    again_export_by_script(${name} ${CMAKE_CURRENT_SOURCE_DIR}/${ARG_EXPORTS})
-  elseif(name STREQUAL "again")
-    again_export_by_headers(${name} "${ARG_HEADERS}")
-  endif()
+  again_export_by_headers(${name} "${ARG_HEADERS}")
   target_link_libraries(${name} PUBLIC ${ARG_PARTS} ${ARG_LINK})
 
   add_library(${name}-static STATIC $<TARGET_OBJECTS:${name}-objects>)

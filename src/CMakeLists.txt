@@ -1,7 +1,6 @@
 again_library(again
   DESCRIPTION "Safe retries: backoff, jitter, limits and a retry budget"
   HEADERS core.h again.h guards.h http.h
-  EXPORTS again.map
   SOURCES core/backoff.c core/call.c core/errno.c core/guards.c core/policy.c core/sqlstate.c
           core/status.c core/version.c
           core/guards/breaker.c core/guards/budget.c core/guards/budget_settings.c
@@ -21,7 +20,6 @@ if(LIBCURL_FOUND)
   again_library(again-curl
     DESCRIPTION "HTTP retries that never corrupt a body or repeat a write"
     HEADERS curl.h
-    EXPORTS again-curl.map
     PARTS again
     LINK PkgConfig::LIBCURL
     REQUIRES libcurl
@@ -34,7 +32,6 @@ if(HIREDIS_FOUND)
   again_library(again-fleet
     DESCRIPTION "One retry budget and one rate for many machines"
     HEADERS fleet.h
-    EXPORTS again-fleet.map
     PARTS again
     LINK PkgConfig::HIREDIS -pthread
     REQUIRES_PRIVATE hiredis
@@ -48,7 +45,6 @@ if(LIBCRYPTO_FOUND)
   again_library(again-keys
     DESCRIPTION "Idempotency keys: what the backends share"
     HEADERS keys.h
-    EXPORTS again-keys.map
     PARTS again
     LINK PkgConfig::LIBCRYPTO
     REQUIRES_PRIVATE libcrypto
@@ -58,7 +54,7 @@ endif()
 if(LIBCRYPTO_FOUND AND SQLITE_FOUND)
   again_library(again-keys-sqlite
     DESCRIPTION "Idempotency keys in SQLite"
-    EXPORTS again-keys-sqlite.map
+    HEADERS keys.h
     PARTS again-keys
     LINK PkgConfig::SQLITE
     REQUIRES sqlite3
@@ -69,7 +65,7 @@ endif()
 if(LIBCRYPTO_FOUND AND LIBPQ_FOUND)
   again_library(again-keys-postgres
     DESCRIPTION "Idempotency keys in PostgreSQL"
-    EXPORTS again-keys-postgres.map
+    HEADERS keys.h
     PARTS again-keys
     LINK PkgConfig::LIBPQ
     REQUIRES libpq

@@ -121,6 +121,8 @@ struct again_keys {
     char warning[ERROR_TEXT_SIZE];
 };
 
+/* The backends are libraries of their own, so libagain-keys exports these functions. */
+#pragma GCC visibility push(default)
 /* To open a store, a backend calls `new`, connects, and passes its error or 0 to `finish`. */
 int again_keys_private_new(size_t size, const again_backend *backend,
                            const again_keys_settings *settings, again_keys **out);
@@ -130,6 +132,7 @@ int again_keys_private_check_version(again_keys *keys, int64_t version);
 /* Keeps the message for again_keys_error, and returns `error`. */
 __attribute__((format(printf, 3, 4))) int again_keys_private_fail(again_keys *keys, int error,
                                                                   const char *format, ...);
+#pragma GCC visibility pop
 
 static inline bool statements_write(const again_statement *statements, size_t count)
 {

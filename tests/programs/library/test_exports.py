@@ -1,4 +1,4 @@
-"""Each library exports what its header declares, with versions, and nothing else."""
+"""Each library exports what its header declares, and nothing else."""
 import re
 
 from support import BUILD, ROOT, SANITIZERS, output_of
@@ -13,7 +13,7 @@ LIBRARIES = {
 
 def declared_in(header):
     code = re.sub(r"(?s)/\*.*?\*/", "", (ROOT / "include/again" / header).read_text())
-    return set(re.findall(r"(?m)^(?!typedef)\w[\w *]*?\b(again_\w+)\(", code))
+    return set(re.findall(r"(?m)^(?!typedef|static)(?:\w[\w *]*?)?\b(again_\w+)\(", code))
 
 
 def symbols_of(library, *flags):
@@ -24,16 +24,13 @@ def symbols_of(library, *flags):
 def test_the_exports_are_the_declared_functions():
     for headers, names in LIBRARIES.items():
         exported = set().union(*(symbols_of(f"lib{name}.so", "--dynamic") for name in names))
-        public = {one for one in exported if not re.match(r"again_keys_private_.*PRIVATE", one)}
-        assert all(re.fullmatch(r"\w+@@AGAIN_\d+\.\d+", one) for one in public)
-        assert {one.split("@")[0] for one in public} == set().union(
-            *map(declared_in, headers.split())
-        )
+        public = {one for one in exported if not one.startswith("again_keys_private_")}
+        assert public == set().union(*map(declared_in, headers.split()))
 
 
 def test_sonames_have_a_version_and_static_libraries_keep_to_their_prefix():
     for name in sum(LIBRARIES.values(), []):
-        assert f"[lib{name}.so.0]" in output_of("readelf", "-d", BUILD / f"lib/lib{name}.so")
+        assert f"[lib{name}.so.1]" in output_of("readelf", "-d", BUILD / f"lib/lib{name}.so")
         assert all("again_" in one for one in symbols_of(f"lib{name}.a", "--extern-only"))
 
 

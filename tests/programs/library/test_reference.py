@@ -1,4 +1,4 @@
-"""Each exported function has an installed manual page, which names the release that added it."""
+"""Each exported function has an installed manual page."""
 import re
 import subprocess
 
@@ -7,9 +7,8 @@ from support import BUILD, ROOT, output_of
 
 
 def exported_functions():
-    """Maps each public function to the release in its symbol's version."""
     symbols = output_of("nm", "--dynamic", "--defined-only", *BUILD.glob("lib/libagain*.so"))
-    return dict(re.findall(r"(?m) T (again_\w+)@@AGAIN_(\d+\.\d+)$", symbols))
+    return re.findall(r"(?m) T (again_(?!keys_private_)\w+)$", symbols)
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +25,12 @@ def entry_of(function, manual):
     return entry[1], " ".join(entry[2].split())
 
 
-def test_each_exported_function_is_described_with_its_result_and_release(manual):
+def test_each_exported_function_is_described_with_its_result(manual):
     functions = exported_functions()
-    assert functions["again_run"] == "0.1" and functions["again_fleet_open"] == "0.2"
-    for function, release in functions.items():
+    assert {"again_run", "again_fleet_open"} <= set(functions)
+    for function in functions:
         result_type, text = entry_of(function, manual)
-        assert not text.startswith(("Return", "Since")), function
-        assert text.endswith(f" Since {release}"), function
+        assert not text.startswith("Return"), function
         assert bool(re.search(r" Return(s| values) ", text)) == (result_type != "void"), function
 
 
