@@ -1,12 +1,11 @@
 import pytest
-from old_programs import Programs
 from old_stores import RELEASES
-from support import BUILD, ROOT
+from stored_programs import Programs
 
 
 @pytest.fixture(scope="session")
 def programs(tmp_path_factory):
-    return Programs(tmp_path_factory.mktemp("programs"), ROOT / "include", BUILD / "lib")
+    return Programs(tmp_path_factory.mktemp("programs"))
 
 
 @pytest.fixture(params=RELEASES)

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 import pytest
+from fleet_records import BUDGET, RATE, fleet_flags, read_record, restore_fleet
 from old_requests import (
     ANSWERED,
     ANSWERED_BY,
@@ -21,7 +22,8 @@ from old_requests import (
 )
 from old_stores import FIXTURES, restore
 from scripted import reply
-from support import BUILD, again, output_of, runs, script
+from servers import free_port, redis
+from support import BUILD, again, output_of, runs, script, wait_until
 
 little_endian = pytest.mark.skipif(
     sys.byteorder != "little", reason="a budget or rate file has the byte order of its host"
@@ -163,3 +165,19 @@ def test_the_command_spends_what_is_left_of_an_old_budget(release):
 def test_a_rate_file_keeps_its_settings_and_what_is_left_of_its_burst(programs):
     shutil.copyfile(FIXTURES / "0.2/library.rate", "rate")
     programs.run("stored_rate", "read", "rate")
+
+
+def test_a_fleet_keeps_its_debt_its_pause_and_its_ceiling(server, proxy):
+    port = free_port()
+    with redis(port):
+        records = restore_fleet(port, FIXTURES / "0.2/fleet.json")
+        front = proxy(*fleet_flags(port))
+        wait_until(lambda: front.metrics()["fleet_up"] == 1)
+        metrics = front.metrics()
+        assert metrics["budget_available"] == pytest.approx(12 - 4, abs=0.01)
+        assert 400 < metrics["route_rate_pause_seconds{route=default}"] <= 500
+        # After a throttle, the limit starts from 70% of the ceiling, which is 4 a second.
+        assert metrics["route_rate_limit{route=default}"] == pytest.approx(2.8, abs=0.01)
+        assert front.ask().problem == "rate-limited" and server.seen == []
+        for key in BUDGET, RATE:
+            assert not any("host:" in name for name in records[key].keys() & read_record(port, key))

@@ -1,6 +1,6 @@
 /* Writes keys with notes, credentials and tokens, or checks that they all still count.
  * Usage: stored_details write|read PATH|URI */
-#include "../0.1/store.h"
+#include "store.h"
 
 #define TWO_CENTURIES (AGAIN_SECONDS(86400) * 365 * 200)
 #define NOTE "POST /caf\xc3\xa9 '\\"

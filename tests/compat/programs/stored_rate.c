@@ -1,7 +1,7 @@
 /* Writes a rate file with settings and most of its burst spent, or checks that it still has both.
  * The clock is a fake one, so the burst does not come back as the fixture ages.
  * Usage: stored_rate write|read PATH */
-#include "../0.1/check.h"
+#include "check.h"
 
 #include <again/again.h>
 #include <errno.h>
