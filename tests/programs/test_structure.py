@@ -1,9 +1,10 @@
-"""Each program's parts depend on each other in one direction only."""
+"""The parts of each program and library depend on each other in one direction only."""
 import graphlib
+import json
 import re
 
 import pytest
-from support import ROOT
+from support import BUILD, ROOT, output_of
 
 
 def includes(program):
@@ -36,4 +37,26 @@ def test_a_part_never_includes_the_exchange_even_through_another(part):
 def test_includes_form_no_circle(program):
     graph = includes(program)
     assert any(graph.values())
+    graphlib.TopologicalSorter(graph).prepare()  # raises an error that names the circle
+
+
+def library_calls():
+    """Maps each source file of the libraries to the files whose functions or data it uses."""
+    # The compile commands leave out the objects of files that have since been removed.
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    owners, used = {}, {}
+    for one in commands:
+        if found := re.search(r"-o (CMakeFiles/\S+-objects\.dir/(\S+)\.o) ", one["command"]):
+            lines = output_of("nm", "-gP", found[1], cwd=one["directory"]).splitlines()
+            kinds = dict(line.split()[:2] for line in lines)
+            used[found[2]] = {name for name, kind in kinds.items() if kind == "U"}
+            owners.update({name: found[2] for name, kind in kinds.items() if kind != "U"})
+    return {file: {owners[name] for name in names & owners.keys()} for file, names in used.items()}
+
+
+def test_the_files_of_the_libraries_call_each_other_in_no_circle():
+    graph = library_calls()
+    sources = ROOT / "src"
+    assert set(graph) == {str(path.relative_to(sources)) for path in sources.rglob("*.c")}
+    assert "core/call.c" in graph["posix/run.c"]
     graphlib.TopologicalSorter(graph).prepare()  # raises an error that names the circle
