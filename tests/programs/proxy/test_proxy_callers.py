@@ -1,11 +1,12 @@
 """With nothing set but a store: who may read a reply, and what runs once."""
 import base64
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from proxied import answer_on, bearer, log_lines, request_bytes
+from proxied import PROXY, answer_on, bearer, log_lines, request_bytes
 from scripted import after, close, reply
 from stores import SqliteStore
 from support import wait_until
@@ -193,3 +194,38 @@ def test_a_retention_by_itself_is_the_keys_too(server, proxy, sqlite_store, more
     front.post()
     sqlite_store.pass_time(3601)
     assert verdict(front.post()) == repeat
+
+
+def test_a_whole_scope_reads_the_reply_but_not_one_users_cookies(server, proxy):
+    ends = threading.Event()
+    server.script(after(ends, echo))
+    front = proxy("--store", "keys.db", "--scope-header", "X-Tenant")
+    ann, bob = ({"X-Tenant": "1", "Authorization": name} for name in ("ann", "bob"))
+    waiting = [front.begin("POST", "/orders", ann, b"order", "k")]
+    wait_until(lambda: server.seen)
+    waiting += [front.begin("POST", "/orders", who, b"order", "k") for who in (ann, bob)]
+    assert front.post(body=b"other", headers=ann).problem == "key-mismatch"  # after their claims
+    ends.set()
+    answers = [*map(answer_on, waiting), front.post(headers=bob)]
+    assert {answer.body for answer in answers} == {b"order"}
+    assert ["Set-Cookie" in answer.headers for answer in answers] == [True, True, False, False]
+
+
+def test_a_keyed_put_is_not_resent_by_an_inner_proxy_that_has_no_store(server, proxy):
+    server.script(reply(502))
+    outer = proxy("--store", "keys.db", upstream=proxy().url)
+    assert outer.ask("PUT", "/", (), b"x", "k").status == 502 and len(server.seen) == 1
+
+
+@pytest.mark.parametrize(
+    "flag, value, message",
+    [
+        ("--ignore-header", "X-Nonce, Authorization", "another's reply"),
+        ("--ignore-header", "X-*", "x-api-key"),
+        ("--keep-keys", "30", "needs a unit"),
+    ],
+)
+def test_a_setting_that_would_undo_the_keys_is_refused(flag, value, message):
+    flags = ["--check", "--upstream", "http://127.0.0.1:1", "--store", "keys.db", flag, value]
+    done = subprocess.run([PROXY, *flags], capture_output=True, text=True)
+    assert done.returncode != 0 and message in done.stderr

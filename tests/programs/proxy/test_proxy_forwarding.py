@@ -85,6 +85,10 @@ def test_a_location_that_names_the_upstream_leads_through_the_proxy(server, prox
         assert (headers["Location"], headers["Content-Location"]) == (expected, expected)
     server.script(reply(302, headers={"Location": f"{server.url}/api/a"}))
     assert front.ask(headers=CLAIMS).headers["Location"] == "https://shop.example/a"
+    server.script(reply(302, headers={"Location": "http://shop.test:8443/api/a"}))
+    asked = b"GET / HTTP/1.1\r\nHost: shop.test:8443\r\nX-Forwarded-Host: shop.test\r\n\r\n"
+    with front.send(asked) as connection:
+        assert answer_on(connection).headers["Location"] == "http://shop.test:8443/a"
 
 
 def test_a_redirect_that_nginx_makes_leads_through_the_proxy(proxy, tmp_path):

@@ -151,6 +151,13 @@ static bool read_ignored_header(const assignment *given, char *word)
         return refuse_value(given->why,
                             "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
                             given->row->name);
+    static const char *const logins[] = {"api-key", "authorization", "cookie", "x-api-key"};
+    for (size_t i = 0; i < COUNT_OF(logins); i++)
+        if (star ? strncmp(logins[i], word, strlen(word) - 1) == 0 : strcmp(logins[i], word) == 0)
+            return refuse_value(given->why,
+                                "%s cannot have %s, since one caller would get another's reply; "
+                                "name something stable in scope-header or scope-cookie instead",
+                                given->row->name, logins[i]);
     return add_word(given, word);
 }
 

@@ -241,6 +241,7 @@ static const struct {
     {parse_switch, show_switch},
     {parse_count, show_count},
     {parse_duration, show_duration},
+    {parse_duration_with_unit, show_duration},
     {parse_size, show_size},
     {parse_head_size, show_head_size},
     {parse_readable_file, show_text},

@@ -50,6 +50,14 @@ bool parse_duration(const assignment *given)
     return read_duration(row->name, given->value, row->least, row->most, given->field, given->why);
 }
 
+/* A bare number is seconds, which is not what someone who thinks in days would mean. */
+bool parse_duration_with_unit(const assignment *given)
+{
+    if (!given->value[strspn(given->value, "0123456789. \t\r\n")])
+        return refuse_value(given->why, "%s needs a unit, as in 30d or 48h", given->row->name);
+    return parse_duration(given);
+}
+
 static bool read_size_in_range(const assignment *given, int64_t *size)
 {
     const setting *row = given->row;

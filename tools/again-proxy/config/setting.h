@@ -55,39 +55,40 @@ char *assignment_keep(const assignment *given, const char *text, size_t size);
 bool read_truth(const char *value, bool *out);
 
 /* Each is shown with the type of its field. report.c has a printer for each. */
-setting_parser parse_switch;         /* bool */
-setting_parser parse_count;          /* unsigned */
-setting_parser parse_duration;       /* again_ns */
-setting_parser parse_size;           /* int64_t */
-setting_parser parse_head_size;      /* size_t */
-setting_parser parse_text;           /* const char * */
-setting_parser parse_readable_file;  /* const char * */
-setting_parser parse_log_path;       /* const char * */
-setting_parser parse_secret_url;     /* const char * */
-setting_parser parse_store;          /* const char * */
-setting_parser parse_budget;         /* const char * */
-setting_parser parse_address;        /* address */
-setting_parser parse_origins;        /* origin_list */
-setting_parser parse_health_path;    /* const char * */
-setting_parser parse_auto_switch;    /* auto_switch */
-setting_parser parse_networks;       /* network_list */
-setting_parser parse_policy;         /* again_policy */
-setting_parser parse_policy_field;   /* again_policy */
-setting_parser parse_breaker_policy; /* again_breaker_settings */
-setting_parser parse_concurrency;    /* int64_t */
-setting_parser parse_rate;           /* rate_choice */
-setting_parser parse_hedge;          /* again_ns */
-setting_parser parse_queue_timeout;  /* again_ns */
-setting_parser parse_budget_policy;  /* budget_choice */
-setting_parser parse_scope_header;   /* the array scope_headers */
-setting_parser parse_scope_cookie;   /* const char * */
-setting_parser parse_scope_claim;    /* const char * */
-setting_parser parse_key_header;     /* const char * */
-setting_parser parse_key_methods;    /* the array key_methods */
-setting_parser parse_ignore_headers; /* the array ignore_headers */
-setting_parser parse_cors_origins;   /* the array cors_origins */
-setting_parser parse_release_on;     /* status_set */
-setting_parser parse_resend_on;      /* status_set */
-setting_parser parse_retry_on;       /* retry_choice */
+setting_parser parse_switch;             /* bool */
+setting_parser parse_count;              /* unsigned */
+setting_parser parse_duration;           /* again_ns */
+setting_parser parse_duration_with_unit; /* again_ns */
+setting_parser parse_size;               /* int64_t */
+setting_parser parse_head_size;          /* size_t */
+setting_parser parse_text;               /* const char * */
+setting_parser parse_readable_file;      /* const char * */
+setting_parser parse_log_path;           /* const char * */
+setting_parser parse_secret_url;         /* const char * */
+setting_parser parse_store;              /* const char * */
+setting_parser parse_budget;             /* const char * */
+setting_parser parse_address;            /* address */
+setting_parser parse_origins;            /* origin_list */
+setting_parser parse_health_path;        /* const char * */
+setting_parser parse_auto_switch;        /* auto_switch */
+setting_parser parse_networks;           /* network_list */
+setting_parser parse_policy;             /* again_policy */
+setting_parser parse_policy_field;       /* again_policy */
+setting_parser parse_breaker_policy;     /* again_breaker_settings */
+setting_parser parse_concurrency;        /* int64_t */
+setting_parser parse_rate;               /* rate_choice */
+setting_parser parse_hedge;              /* again_ns */
+setting_parser parse_queue_timeout;      /* again_ns */
+setting_parser parse_budget_policy;      /* budget_choice */
+setting_parser parse_scope_header;       /* the array scope_headers */
+setting_parser parse_scope_cookie;       /* const char * */
+setting_parser parse_scope_claim;        /* const char * */
+setting_parser parse_key_header;         /* const char * */
+setting_parser parse_key_methods;        /* the array key_methods */
+setting_parser parse_ignore_headers;     /* the array ignore_headers */
+setting_parser parse_cors_origins;       /* the array cors_origins */
+setting_parser parse_release_on;         /* status_set */
+setting_parser parse_resend_on;          /* status_set */
+setting_parser parse_retry_on;           /* retry_choice */
 
 #endif

@@ -124,7 +124,7 @@ const setting setting_table[] = {
     {"retention", "TIME", parse_duration, PROXY(keys.retention),
      RANGE(AGAIN_MS(100), AGAIN_UNLIMITED), .needs_store = true, .reload = NEEDS_RESTART,
      .help = "keep replies for this long (24h)"},
-    {"keep-keys", "TIME", parse_duration, PROXY(keys.keep_keys),
+    {"keep-keys", "TIME", parse_duration_with_unit, PROXY(keys.keep_keys),
      RANGE(AGAIN_MS(100), AGAIN_UNLIMITED), .needs_store = true, .reload = NEEDS_RESTART,
      .help = "refuse repeats for this long (30d, or --retention\nif that is given)"},
     {"release-on", "LIST|none", parse_release_on, ROUTE(release_on), .shape = LIST,

@@ -10,19 +10,24 @@ static const char *look_up_field(const void *all, const char *name, size_t index
     return fields_find(all, name, index);
 }
 
-/* A key makes a request safe to resend only with --upstream-dedupes. A request whose key we have
- * claimed must run only once even if it is a PUT or a DELETE, so it is described as a POST. */
+/* A key makes a request safe to resend only with --upstream-dedupes. Otherwise a write with a key
+ * must run only once even if it is a PUT or a DELETE, so it is described as a POST. That holds
+ * without a store too, since a proxy in front may have one. */
 again_http_request judging_describe_request(const exchange *self)
 {
     const fields *all = &self->request.fields;
+    const route *rules = self->rules;
+    bool takes_keys = route_takes_keys(rules, self->request.method);
     const char *key =
-        self->rules->upstream_dedupes ? fields_find(all, self->rules->key_header, 0) : NULL;
+        takes_keys || rules->upstream_dedupes ? fields_find(all, rules->key_header, 0) : NULL;
+    bool has_key = key && *key;
     bool is_conditional =
         !again_http_is_safe(self->request.method) && again_http_is_conditional(look_up_field, all);
-    return (again_http_request){.method = self->identity ? "POST" : self->request.method,
-                                .flags = (key && *key ? AGAIN_HTTP_KEYED : 0) |
-                                         (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0) |
-                                         (is_conditional ? AGAIN_HTTP_CONDITIONAL : 0)};
+    return (again_http_request){.method = has_key && takes_keys ? "POST" : self->request.method,
+                                .flags =
+                                    (has_key && rules->upstream_dedupes ? AGAIN_HTTP_KEYED : 0) |
+                                    (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0) |
+                                    (is_conditional ? AGAIN_HTTP_CONDITIONAL : 0)};
 }
 
 static again_http_result result_of(const exchange *self, const reply *head, int32_t failure)

@@ -175,8 +175,12 @@ static rewriting rewriting_for(const forwarded_request *asked, const origin_list
         scheme ? strncasecmp(scheme, "https", strlen("https")) == 0 : asked->came_over_tls;
     site host = {is_tls, authority_in(fields_get(all, FIELD_HOST))};
     site front = {is_tls, authority_in(fields_get(all, FIELD_X_FORWARDED_HOST))};
+    /* nginx's $host leaves out the port, which Host may still have. */
+    size_t size = front.authority.size;
+    bool lacks_port = host.authority.size > size && host.authority.data[size] == ':' &&
+                      is_same_name((span){host.authority.data, size}, front.authority);
     return (rewriting){
-        .upstreams = upstreams, .front = front.authority.size ? front : host, .host = host};
+        .upstreams = upstreams, .front = size > 0 && !lacks_port ? front : host, .host = host};
 }
 
 static fields rewrite_fields(const rewriting *self, const fields *all)

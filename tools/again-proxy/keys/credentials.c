@@ -32,6 +32,7 @@ static const char *const changing_headers[] = {
     "x-client-ip", "x-envoy-external-address", "x-envoy-internal", "x-forwarded-for",
     "x-forwarded-port", "x-forwarded-proto", "x-forwarded-scheme", "x-forwarded-server",
     "x-original-forwarded-for", "x-queue-start", "x-real-ip", "x-request-start", "x-varnish",
+    "cloudfront-viewer-address", "x-appgw-trace-id", "x-arr-log-id", "x-timer",
     /* Traces. */
     "b3", "baggage", "elastic-apm-traceparent", "grpc-trace-bin", "newrelic", "ot-tracer-*",
     "request-context", "sentry-trace", "sw8", "sw8-*", "traceparent", "tracestate", "uber-trace-id",

@@ -172,6 +172,8 @@ static void hash_credentials(identity *self, keyed_hash *work)
         self->host_is_own_address,
         {(const char *)self->login, self->login[0] ? sizeof self->login : 0}};
     self->credentials = credentials_hash(all, context, work, &self->hint);
+    if (self->sources.is_vouched_for) /* only the cookie key needs them */
+        return;
     self->details.caller = bytes_of(&self->credentials);
     self->details.hint = (again_bytes){self->hint.data, self->hint.size};
     if (!self->sources.has_jwt)
@@ -181,7 +183,9 @@ static void hash_credentials(identity *self, keyed_hash *work)
     self->details.credentials = bytes_of(&self->jwt);
 }
 
-/* The store has only half of the scope's HMAC, and only a SHA-256 of each of the other parts. */
+/* A cookie may be one user's login, so it needs the same credentials even where the whole scope may
+ * read the reply. The store has only half of the scope's HMAC, and only a SHA-256 of each of the
+ * other parts. */
 static void derive_cookie_key(identity *self, const digest *whole_scope)
 {
     hash *work = &self->hashing;
@@ -207,8 +211,7 @@ bool identity_finish(identity *self, const hash_secret *secret)
         (again_key_details){.note = self->note.data, .former_scope = sources->former.text};
     if (sources->has_former_credentials)
         self->details.former_credentials = bytes_of(&sources->former_credentials);
-    if (!sources->is_vouched_for)
-        hash_credentials(self, &work);
+    hash_credentials(self, &work);
     finish_fingerprints(self);
     derive_cookie_key(self, &whole_scope);
     keyed_hash_clear(&work);

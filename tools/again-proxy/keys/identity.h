@@ -30,7 +30,7 @@ typedef struct identity {
     scope_text scope;
     digest raw_fingerprint, parts_fingerprint, credentials, jwt;
     buffer hint;
-    digest cookie_key; /* only those who may read the reply can make it, and it is never stored */
+    digest cookie_key; /* only the same credentials can make it, and it is never stored */
 
     buffer differing_headers; /* see identity_compare */
 } identity;

@@ -17,6 +17,7 @@ static const again_policy backoff = {.delay = AGAIN_MS(5), .max_delay = AGAIN_MS
 
 typedef struct watch {
     again_key *key;
+    digest cookie_key; /* the waiters share one replay, with its cookies */
     operation_queue waiters;
     again_ns due;
     int64_t polls;
@@ -30,6 +31,7 @@ static int compare_bytes(again_bytes a, again_bytes b)
     return a.size ? memcmp(a.data, b.data, a.size) : 0;
 }
 
+/* The cookie key stands for the request and its credentials too. */
 static int compare_watches(const void *one, const void *other)
 {
     const again_key *a = ((const watch *)one)->key, *b = ((const watch *)other)->key;
@@ -37,11 +39,8 @@ static int compare_watches(const void *one, const void *other)
     if (order == 0)
         order = strcmp(a->scope, b->scope);
     if (order == 0)
-        order = compare_bytes(a->request, b->request);
-    if (order == 0)
-        order = compare_bytes(a->details->caller, b->details->caller);
-    if (order == 0)
-        order = compare_bytes(a->details->credentials, b->details->credentials);
+        order = memcmp(&((const watch *)one)->cookie_key, &((const watch *)other)->cookie_key,
+                       sizeof(digest));
     if (order == 0)
         order = strcmp(a->details->former_scope, b->details->former_scope);
     return order ? order
@@ -56,14 +55,18 @@ void watches_init(watches *self, store_link *link, memory_total *memory)
 }
 
 /* NULL if memory runs out. */
-static watch *watch_for(watches *self, again_key *key)
+static watch *watch_for(watches *self, store_operation *waiter)
 {
-    watch **found = tfind(&(watch){.key = key}, &self->by_key, compare_watches);
+    again_key *key = &waiter->item.key;
+    watch **found = tfind(&(watch){.key = key, .cookie_key = *waiter->cookie_key}, &self->by_key,
+                          compare_watches);
     watch *made = found ? NULL : malloc(sizeof *made);
     if (!made)
         return found ? *found : NULL;
     /* With a waiter's token, each poll would find the key acquired once that waiter has it. */
-    *made = (watch){.key = key_copy(key, 0), .due = again_now() + backoff.delay};
+    *made = (watch){.key = key_copy(key, 0),
+                    .cookie_key = *waiter->cookie_key,
+                    .due = again_now() + backoff.delay};
     if (!made->key || !tsearch(made, &self->by_key, compare_watches)) {
         free(made->key);
         free(made);
@@ -86,7 +89,7 @@ static void free_watch(watches *self, watch *one)
 bool watches_join(watches *self, store_operation *waiter)
 {
     uv_mutex_lock(&self->lock);
-    watch *joined = waiter->watch = watch_for(self, &waiter->item.key);
+    watch *joined = waiter->watch = watch_for(self, waiter);
     bool is_sooner = joined && joined->due < self->due;
     if (joined)
         TAILQ_INSERT_TAIL(&joined->waiters, waiter, link);
