@@ -14,7 +14,7 @@ from email.message import Message
 from pathlib import Path
 
 from servers import await_port, free_port
-from support import BUILD, ROOT, text_of, wait_until
+from support import BUILD, ROOT, state_of, text_of, wait_until
 
 PROXY = BUILD / "bin/again-proxy"
 SHOP = ROOT / "examples/shop.yaml"
@@ -150,6 +150,15 @@ class Proxy:
     def metrics(self):
         lines = re.findall(r"(?m)^again_proxy_(\S+) (\S+)$", self.admin("/metrics").body.decode())
         return {name.replace('"', ""): float(value) for name, value in lines}
+
+    def total(self, metric):
+        """The sum over all of a metric's labels."""
+        return sum(count for name, count in self.metrics().items() if name.split("{")[0] == metric)
+
+    def await_idle(self):
+        """Waits until every thread sleeps, and so has dealt with the bytes that have reached it."""
+        threads = f"/proc/{self.process.pid}/task"
+        wait_until(lambda: all(state_of(thread) in "SZ" for thread in os.listdir(threads)))
 
     def said(self):
         """The proxy shares the file's offset, so a seek would make it overwrite its messages."""

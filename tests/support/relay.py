@@ -16,6 +16,7 @@ class Handler(socketserver.BaseRequestHandler):
             pass  # one side left, so the other is closed too
 
     def carry(self, client, server):
+        question = b""
         while ready := select.select([client, server], [], [], 60)[0]:
             if not (data := ready[0].recv(1 << 16)):
                 return
@@ -25,6 +26,9 @@ class Handler(socketserver.BaseRequestHandler):
                 self.server.go_on.wait(60)
             if loss != "request":
                 (server if ready[0] is client else client).sendall(data)
+            if ready[0] is server:
+                self.server.count_answer(question)
+            question = data if ready[0] is client else b""
             if loss in ("reply", "delayed"):
                 server.recv(1 << 16)
             if loss:
@@ -38,6 +42,7 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, target):
         self.target, self.port, self.losses = target, free_port(), {}
         self.lost, self.go_on = [], threading.Event()
+        self.answers = {}  # by the marker of a loss, how many later messages got an answer
         super().__init__(("127.0.0.1", self.port), Handler)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
@@ -46,7 +51,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
         A "delayed" request reaches the server after the cut, once `go_on` is set.
         """
-        self.losses[marker] = what
+        self.losses[marker], self.answers[marker] = what, 0
 
     def before(self, place):
         """The URI that leads to `place` through the relay."""
@@ -54,6 +59,10 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def take_loss(self, data):
         return next((self.losses.pop(mark, None) for mark in [*self.losses] if mark in data), None)
+
+    def count_answer(self, question):
+        for marker in [*self.answers]:
+            self.answers[marker] += marker in question
 
     def __exit__(self, *failure):
         self.shutdown()

@@ -156,6 +156,9 @@ class ScriptedServer(socketserver.ThreadingTCPServer):
             step = self.steps.pop(0) if len(self.steps) > 1 else self.steps[0]
         return step(request)
 
+    def open_connections(self):
+        return {request.connection for request in self.seen if request.connection.fileno() >= 0}
+
     def shutdown_request(self, request):
         request.close()  # without the usual FIN first, which would spoil a reset
 

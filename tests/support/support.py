@@ -67,11 +67,16 @@ def text_of(name):
     return Path(name).read_text() if Path(name).exists() else ""
 
 
-def is_alive(pid):
+def state_of(task):
+    """The kernel's letter for a process or a thread. One that has gone counts as a zombie."""
     try:
-        return Path(f"/proc/{int(pid)}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+        return Path(f"/proc/{int(task)}/stat").read_text().rsplit(") ", 1)[1][0]
     except (FileNotFoundError, ProcessLookupError):
-        return False
+        return "Z"
+
+
+def is_alive(pid):
+    return state_of(pid) != "Z"
 
 
 def peak_kib(*command, **options):

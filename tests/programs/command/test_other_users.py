@@ -8,6 +8,8 @@ from support import AGAIN, is_alive, run, text_of
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change users")
 
 AS_NOBODY = "setpriv --reuid=65534"
+AWAIT_NOBODY = """for i in $(seq 2000); do
+    grep -q ^Uid:.65534 /proc/$!/status && break; sleep 0.01; done"""
 
 
 def again_without_power(*arguments):
@@ -19,7 +21,8 @@ def again_without_power(*arguments):
 
 @pytest.mark.parametrize(
     "flags, start",
-    [([], "{} & echo $! >pid; sleep 0.5"), (["-T", "1500ms"], "echo $$ >pid; exec {}")],
+    [([], "{} & echo $! >pid; " + AWAIT_NOBODY), (["-T", "1500ms"], "echo $$ >pid; exec {}")],
+    ids=["left behind", "timed out"],
 )
 def test_the_next_attempt_waits_for_it(flags, start):
     first = start.format(f"{AS_NOBODY} sleep 2.2")

@@ -18,8 +18,7 @@ def ask_on(connection, *request, **parts):
 
 
 def still_open(*servers):
-    connections = {request.connection for server in servers for request in server.seen}
-    return [connection for connection in connections if connection.fileno() >= 0]
+    return [connection for server in servers for connection in server.open_connections()]
 
 
 # ---- Logins that belong to a connection ----
@@ -98,7 +97,7 @@ def test_other_credentials_share_connections(server, proxy):
 
 def burst(front, server, size):
     """Has that many writes at the upstream at once."""
-    together = threading.Barrier(size, timeout=10)
+    together = threading.Barrier(size, timeout=30)
     server.steps = [in_turn(lambda _: together.wait(), reply(201))]
     with ExitStack() as stack:
         clients = [stack.enter_context(front.begin("POST", body=b"x")) for _ in range(size)]
@@ -111,7 +110,7 @@ def test_bursts_of_writes_do_not_grow_the_pool(server, proxy):
     for _ in range(2):
         time.sleep(1.05)  # a write takes no connection that has been idle for a second
         burst(front, server, 20)
-    wait_until(lambda: len(still_open(server)) <= 21, 5)
+    wait_until(lambda: len(still_open(server)) <= 21)
 
 
 def test_the_pools_of_all_replicas_share_one_limit(proxy):
@@ -121,7 +120,7 @@ def test_the_pools_of_all_replicas_share_one_limit(proxy):
         front = proxy("--workers", "1", "--max-connections", "2", *flags, upstream=None)
         with front.send() as client:
             wait_until(lambda: ask_on(client).status == 200 and all(one.seen for one in servers))
-        wait_until(lambda: len(still_open(*servers)) == 3, 5)
+        wait_until(lambda: len(still_open(*servers)) == 3)
 
 
 def test_the_limit_on_open_files_has_room_for_the_pool(proxy):
@@ -196,12 +195,13 @@ def strict_client(front, certificate, data):
 
 
 def test_a_client_gets_close_notify_only_after_a_whole_reply(server, proxy, certificate):
-    front = proxy("--tls-cert", certificate, "--idle-timeout", "300ms", "-p", "attempts=1")
+    front = proxy("--tls-cert", certificate, "-p", "attempts=1")
+    hasty = proxy("--tls-cert", certificate, "--idle-timeout", "300ms")
     old_request, body = b"GET / HTTP/1.0\r\n\r\n", bytes(2 * MIB)
     server.script(chunked([body]))
     assert rest_of(strict_client(front, certificate, old_request)).endswith(body)
     server.script(reply(200, b"then idle"))
-    assert rest_of(strict_client(front, certificate, request_bytes())).endswith(b"then idle")
+    assert rest_of(strict_client(hasty, certificate, request_bytes())).endswith(b"then idle")
     server.script(chunked([body], ends=False))
     for request in (old_request, request_bytes()):
         with pytest.raises((ssl.SSLError, ConnectionResetError)):
@@ -218,7 +218,7 @@ def test_the_upstream_gets_close_notify(proxy, certificate):
     with ScriptedServer(tls=strictly(serving_tls(certificate))) as secure:
         secure.script(in_turn(reply(200, b"", {"Connection": "close"}), await_close_notify))
         assert proxy("--cacert", certificate, upstream=secure.url).ask().status == 200
-        wait_until(lambda: ends, 5)
+        wait_until(lambda: ends)
 
 
 # ---- A server that wants a client certificate ----
@@ -237,5 +237,5 @@ def test_a_refusal_for_want_of_a_certificate_sent_nothing(proxy, certificate, ve
             assert b"client certificate" in answer.body
         assert [line["failures"] for line in log_lines(2)] == [["tls"]] * 2
         context.verify_mode = ssl.CERT_OPTIONAL
-        wait_until(lambda: front.post(body=bytes(size)).status == 200, 5)
+        wait_until(lambda: front.post(body=bytes(size)).status == 200)
         assert len(secure.seen) == 1

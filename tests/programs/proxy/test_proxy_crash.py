@@ -120,6 +120,10 @@ def test_no_key_is_in_doubt_that_a_living_proxy_never_sent(server, proxy):
         flags = "--store", relay.before(store.place), "--lease", "2s", "--key-wait", "50ms"
         fronts = [proxy(*flags) for _ in range(3)]
         load = Clients(fronts)
+
+        def stores_up():
+            return sum(front.total("store_up") for front in fronts[:2])
+
         with ThreadPoolExecutor(4 * CLIENTS) as pool:
             clients = pool.map(load.be_one, range(4 * CLIENTS))
             try:
@@ -129,8 +133,10 @@ def test_no_key_is_in_doubt_that_a_living_proxy_never_sent(server, proxy):
                     load.await_progress()
                     fronts[2].kill()
                     fronts[2] = proxy(*flags, port=fronts[2].port)
+                wait_until(lambda: stores_up() == 2)
                 with frozen(database):
-                    time.sleep(7)  # longer than a proxy waits for the store
+                    refused = len(load.refused)
+                    wait_until(lambda: stores_up() == 0 and len(load.refused) > refused)
                 load.await_progress()
             finally:
                 load.done.set()

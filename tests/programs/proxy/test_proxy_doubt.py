@@ -15,6 +15,7 @@ from support import peak_kib_of, wait_until
 KEY = "order-of-today"
 CREATED = reply(201, b"made")
 DUPLICATES = 2000
+MONTH = 31 * 86400 * 1_000_000
 
 
 @pytest.fixture
@@ -56,7 +57,8 @@ def claim_late(front, relay):
     relay.lose("delayed", KEY.encode())
     assert front.post(KEY).problem == "store-down"
     wait_until(lambda: is_up(front))
-    time.sleep(1)
+    # The pause between its looks at the key grows, so the next one is then some way off.
+    wait_until(lambda: relay.answers[KEY.encode()] >= 10)
     relay.go_on.set()
     wait_until(lambda: relay.lost)
 
@@ -125,12 +127,16 @@ def test_a_missing_grant_keeps_the_store_down_until_it_is_given(proxy, postgres_
 
 def test_purging_goes_on_and_the_store_stays_down_while_claims_fail(proxy, sqlite_store):
     front = proxy("--store", sqlite_store.place)
-    front.post(KEY)
+    for key in "abc":
+        front.post(key)
     refuse = "BEGIN SELECT RAISE(ABORT, 'no room'); END"
     sqlite_store.sql(f"CREATE TRIGGER refuse BEFORE INSERT ON again_keys {refuse}")
-    sqlite_store.pass_time(31 * 86400)
-    wait_until(lambda: front.post("new").problem == "store-down" and rows_in(sqlite_store) == 0)
-    time.sleep(1.5)
+    assert front.post("new").problem == "store-down"
+    # Checks of the store are as frequent as purges, so one comes between these.
+    oldest = "fence = (SELECT min(fence) FROM again_keys)"
+    for left in 2, 1, 0:
+        sqlite_store.sql(f"UPDATE again_keys SET expires = expires - {MONTH} WHERE {oldest}")
+        wait_until(lambda: rows_in(sqlite_store) == left)
     assert not is_up(front) and "is back" not in front.said()
     sqlite_store.sql("DROP TRIGGER refuse")
     assert front.post("new").status == 200 and is_up(front)
@@ -141,18 +147,18 @@ def test_a_sqlite_store_whose_file_is_gone_stays_down(server, proxy, sqlite_stor
     front.post(KEY)
     Path(sqlite_store.place).unlink()
     wait_until(lambda: not is_up(front))
-    time.sleep(1.5)
+    time.sleep(1.5)  # longer than from one check of the store to the next
     assert {front.post(key).problem for key in (KEY, "new")} == {"store-down"}
     assert len(server.seen) == 1 and not Path(sqlite_store.place).exists()
 
 
 def test_a_duplicates_wait_ends_on_time_while_the_store_is_locked(server, proxy, sqlite_store):
-    server.script(after(go_on := threading.Event(), CREATED))
+    server.script(after(go_on := threading.Event(), CREATED), CREATED)
     first = proxy("--store", sqlite_store.place).begin("POST", body=b"", key=KEY)
     wait_until(lambda: server.seen)
     front = proxy("--store", sqlite_store.place, "--key-wait", "2s")
     duplicate = front.begin("POST", body=b"", key=KEY)
-    time.sleep(1)
+    assert front.post("later").status == 201  # claims run in order, so the duplicate now waits
     with closing(sqlite_store.connect()) as lock:
         lock.execute("BEGIN IMMEDIATE")
         assert answer_on(duplicate).problem == "key-busy"

@@ -52,11 +52,12 @@ def test_a_status_frees_a_key_only_if_it_shows_that_nothing_ran(server, proxy, s
 
 def test_a_bare_503_that_is_too_large_to_keep_or_comes_late_leaves_doubt_too(server, proxy):
     late = threading.Event()
-    front = proxy("--store", "keys.db", "--timeout", "300ms")
+    front, hasty = proxy("--store", "keys.db"), proxy("--store", "keys.db", "--timeout", "300ms")
     server.script(reply(503, bytes(2 * MIB)), after(late, reply(503)), reply(201))
-    assert (front.post("large").status, front.post("late").status) == (503, 504)
+    assert (front.post("large").status, hasty.post("late").status) == (503, 504)
+    wait_until(lambda: len(server.seen) == 2)
     late.set()
-    wait_until(lambda: front.metrics()["connections"] == 0)
+    wait_until(lambda: hasty.metrics()["connections"] == 0)
     assert [state_after(front, key) for key in ("large", "late")] == ["key-in-doubt"] * 2
 
 
@@ -78,7 +79,7 @@ def test_an_attempt_that_may_have_run_is_reported_and_not_the_refusal_before_it(
 
 @pytest.mark.parametrize("inner_flags", [[], ["--store", "inner.db"]])
 def test_an_outer_proxy_learns_what_became_of_the_request(server, proxy, inner_flags):
-    middle = proxy("--timeout", "300ms", "--max-body", "8", *inner_flags)
+    middle = proxy("--timeout", "1s", "--max-body", "8", *inner_flags)
     outer = proxy("--store", "outer.db", upstream=middle.url)
     for key, step, status in ("cut", close, 502), ("slow", hang, 504):
         server.script(step, reply(201))

@@ -11,14 +11,13 @@ import os
 import random
 import signal
 import socket
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import proxied
 import pytest
 from proxied import WEBSOCKET, Answer, is_silent, response_on
-from scripted import EVENTS, LAST_CHUNK, chunk, chunked, echo_tunnel, in_turn, pause, raw, reply
+from scripted import EVENTS, LAST_CHUNK, chunk, chunked, echo_tunnel, in_turn, raw, reply
 from servers import free_port
 from support import BUILD, wait_until
 
@@ -102,7 +101,8 @@ def keyed_post_and_replay(server, front, name):
 
 def stream(server, front, name):
     beginning = chunked([TEXT[:1000]], {**EVENTS, **LAST}, ends=False)
-    server.script(in_turn(beginning, pause(0.005), raw(chunk(TEXT[1000:]) + LAST_CHUNK)))
+    rest = raw(chunk(TEXT[1000:]) + LAST_CHUNK)
+    server.script(in_turn(beginning, lambda _: front.await_idle(), rest))
     return ask(front, "GET", f"/{name}")
 
 
@@ -183,7 +183,8 @@ def test_a_probe_that_fails_in_the_proxy_takes_no_endpoint_out(server, faults, p
         front.process.send_signal(signal.SIGHUP)
         wait_until(lambda: front.said() != said)
         wait_until(lambda: faults.calls >= nth or runs_of(server, f"{nth}/health", b""))
-        time.sleep(0.02)  # for the reply to be read; too short a time only makes the test milder
+        wait_until(lambda: not server.open_connections())
+        front.await_idle()
         faults.fail_at = 0
         assert not any(count for name, count in front.metrics().items() if "ejections" in name)
         return faults.calls >= nth
@@ -215,7 +216,8 @@ def fail_each_call(server, faults, front, story, own_calls=""):
 
     # The first request makes what is kept for later ones.
     assert story(server, front, "first")
-    time.sleep(0.2)  # for its connections to close; too high a start only makes the test milder
+    wait_until(lambda: not server.open_connections())
+    front.await_idle()
     at_rest = holdings()
     for kind in f"{COMMON_CALLS} {own_calls}".split():
         beyond_last = next(nth for nth in range(1, MOST_CALLS) if not makes_call(kind, nth))

@@ -1,5 +1,5 @@
 """The proxy writes each message anew, so that nothing ambiguous gets through it."""
-import time
+import socket
 
 import pytest
 from proxied import answer_on, head_on, request_bytes, rest_of
@@ -84,18 +84,22 @@ def test_an_http_1_0_client_needs_no_host_and_is_kept_alive_only_if_it_asks(serv
 
 def test_a_request_may_arrive_one_byte_at_a_time(server, proxy):
     whole = request_bytes("QUERY", "/a", {"Transfer-Encoding": "chunked"}) + b"2\r\nhi\r\n0\r\n\r\n"
-    connection = proxy().send()
+    front = proxy()
+    connection = front.send()
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     for byte in whole:
         connection.sendall(bytes([byte]))
-        time.sleep(0.002)
+        front.await_idle()
     assert answer_on(connection).status == 200
     assert [(seen.method, seen.body) for seen in server.seen] == [("QUERY", b"hi")]
 
 
 def test_a_client_that_goes_on_sending_after_a_refusal_can_still_read_it(proxy):
-    connection = proxy("--max-body", "1K").begin("PUT", "/", {"Content-Length": 100_000})
+    front = proxy("--max-body", "1K")
+    connection = front.begin("PUT", "/", {"Content-Length": 100_000})
+    assert connection.recv(1, socket.MSG_PEEK)
     for _ in range(10):
-        time.sleep(0.02)
+        front.await_idle()
         connection.sendall(bytes(10_000))
     assert answer_on(connection).problem == "body-too-large"
 

@@ -3,7 +3,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from proxied import WEBSOCKET, answer_on, is_silent, log_lines, response_on, rest_of
+from proxied import WEBSOCKET, answer_on, is_silent, log_lines, request_bytes, response_on, rest_of
 from scripted import (
     EVENTS,
     LAST_CHUNK,
@@ -14,7 +14,6 @@ from scripted import (
     hang,
     head,
     in_turn,
-    pause,
     raw,
     reply,
     reset,
@@ -38,7 +37,8 @@ def test_the_hedge_goes_to_another_replica_and_the_loser_is_closed(server, proxy
     steps = [signalling(loser_was_closed, hang), reply(200, b"quick")]
     with ScriptedServer() as other:
         server.steps = other.steps = steps  # they take their steps from one list
-        front = proxy("--upstream", other.url, *HEDGE, "--access-log", "access.log")
+        # With a short delay, a busy machine may let the hedge take the first step.
+        front = proxy("--upstream", other.url, "--hedge", "1s", "--access-log", "access.log")
         assert front.ask().body == b"quick"
         assert len(server.seen) == len(other.seen) == 1 and loser_was_closed.wait(10)
     [line] = log_lines(1)
@@ -53,8 +53,11 @@ def test_the_first_attempt_can_still_win(server, proxy):
     server.script(after(was_hedged, reply(404, b"first")), hedge)
     front = proxy(*HEDGE)
     with front.begin() as connection:
-        assert answer_on(connection).body == b"first" and is_silent(connection, 0.1)
-    assert (hedges(front), hedges(front, "hedge_wins")) == (1, 0)
+        assert answer_on(connection).body == b"first"
+        assert (hedges(front), hedges(front, "hedge_wins")) == (1, 0)
+        server.script(reply(200, b"next"))
+        connection.sendall(request_bytes())
+        assert answer_on(connection).body == b"next"
 
 
 @pytest.mark.parametrize("failure", [reply(503), reply(500, b"cut", cut_after=1), reset, raw(b"?")])
@@ -67,7 +70,8 @@ def test_a_failure_waits_for_the_other_attempt(server, proxy, failure, first_fai
     with front.begin() as connection:
         wait_until(lambda: len(server.seen) == 2)
         was_hedged.set()
-        assert is_silent(connection, 0.1)
+        wait_until(lambda: front.total("endpoint_in_flight") == 1)
+        assert is_silent(connection, 0)
         may_answer.set()
         assert answer_on(connection).body == b"good"
     assert len(server.seen) == 2 and len(log_lines(1)[0]["failures"]) == 1
@@ -76,7 +80,7 @@ def test_a_failure_waits_for_the_other_attempt(server, proxy, failure, first_fai
 def test_when_both_fail_the_call_goes_on_and_a_retry_may_be_hedged_too(server, proxy):
     was_hedged = threading.Event()
     hedge = signalling(was_hedged, reply(503))
-    first = after(was_hedged, in_turn(pause(0.05), reply(503)))
+    first = after(was_hedged, in_turn(lambda _: front.await_idle(), reply(503)))
     server.script(first, hedge, hang, reply(200, b"fourth"))
     # After two failures this far apart, the hold would rule out the second hedge.
     front = proxy(*HEDGE, "--budget-policy", "hold=off")
@@ -202,9 +206,15 @@ def test_auto_waits_for_enough_answers(server, proxy):
     assert 0 < front.metrics()[delay] < 5
 
 
-@pytest.mark.parametrize("silence", [hang, in_turn(pause(0.1), reset)])
+@pytest.mark.parametrize("silence", [hang, reset])
 def test_a_failures_reply_is_passed_on_if_the_other_attempt_gets_none(server, proxy, silence):
     start = raw(head(503, {"Transfer-Encoding": "chunked"}) + chunk(b"come "))
-    server.script(silence, in_turn(start, pause(0.02), raw(chunk(b"later") + LAST_CHUNK)))
-    answer = proxy(*HEDGE, "--attempts", "2", "--timeout", "500ms").ask()
+    front, has_failed = proxy(*HEDGE, "--attempts", "2", "--timeout", "1s"), threading.Event()
+
+    def once_read(step):
+        return in_turn(lambda _: front.await_idle(), step)
+
+    failure = in_turn(start, once_read(raw(chunk(b"later") + LAST_CHUNK)))
+    server.script(after(has_failed, once_read(silence)), signalling(has_failed, failure))
+    answer = front.ask()
     assert (answer.status, answer.body) == (503, b"come later")

@@ -118,7 +118,10 @@ def test_duplicates_wait_for_the_first_across_proxies_and_beyond_its_lease(serve
     fronts = [proxy("--store", store.place, "--lease", "1s", "--workers", 2) for _ in range(2)]
     with ThreadPoolExecutor(32) as clients:
         answers = clients.map(lambda n: fronts[n % 2].post(), range(32))
-        time.sleep(2)
+        wait_until(lambda: server.seen)
+        [(first_end,)] = store.sql("SELECT expires FROM again_keys")
+        renewed_after_it = f"SELECT 1 FROM again_keys WHERE expires > {first_end + 1_250_000}"
+        wait_until(lambda: store.sql(renewed_after_it))
         go_on.set()
         outcomes = sorted((answer.status, answer.is_replay) for answer in answers)
     assert (outcomes, len(server.seen)) == ([(201, False)] + [(201, True)] * 31, 1)

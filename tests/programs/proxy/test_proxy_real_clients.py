@@ -342,7 +342,8 @@ def test_a_service_that_times_out_behind_two_proxies_never_gets_a_write_twice(
 
 def test_a_write_that_the_inner_proxy_never_sent_runs_once_the_service_is_up(running, plain_proxy):
     port = free_port()
-    outer = plain_proxy(plain_proxy(f"http://127.0.0.1:{port}").url)
+    # The default waits between attempts would make this test take too long.
+    outer = plain_proxy(plain_proxy(f"http://127.0.0.1:{port}", "--delay", "10ms").url)
     assert outer.post("1").status in (502, 503)
     service = running.enter_context(ScriptedServer(port))
     wait_until(lambda: outer.post("1").status == 200)

@@ -89,7 +89,7 @@ def test_a_write_that_was_never_sent_is_retried(proxy):
         "-p", "attempts=200,delay=50ms,backoff=fixed", upstream=f"http://127.0.0.1:{port}"
     )
     connection = front.begin("POST", body=b"x")
-    time.sleep(0.2)
+    wait_until(lambda: front.total("endpoint_failures_total"))
     with ScriptedServer(port) as late:
         assert (answer_on(connection).status, len(late.seen)) == (200, 1)
 
@@ -163,11 +163,19 @@ def test_the_breaker_spares_a_dead_upstream(server, proxy):
 def test_a_stream_closes_the_breaker_as_soon_as_it_begins(server, proxy):
     events = chunked([b"x"], {"Content-Type": "text/event-stream"}, ends=False)
     server.script(*[reply(503)] * 5, lambda request: events(request) or hang(request))
-    front = proxy("--breaker", "-p", "attempts=1")
+    front = proxy("--breaker-policy", "cooldown=2s", "-p", "attempts=1")
     assert [front.ask().status for _ in range(6)] == [503] * 5 + [502]
-    time.sleep(10)
-    with front.begin() as probe:
-        assert probe.recv(12) == b"HTTP/1.1 200" and front.metrics()["breaker_open"] == 0
+
+    def is_let_through():
+        with front.begin() as probe:
+            status = probe.recv(12)
+            assert (status, front.total("breaker_open")) in [
+                (b"HTTP/1.1 502", 1),
+                (b"HTTP/1.1 200", 0),
+            ]
+            return status.endswith(b"200")
+
+    wait_until(is_let_through)
 
 
 def cancel_calls(front, server, count, patience):
@@ -184,7 +192,7 @@ def cancel_calls(front, server, count, patience):
 def test_clients_that_cancel_before_an_answer_is_due_leave_the_breaker_closed(
     server, proxy, earlier_answers
 ):
-    server.script(*[in_turn(pause(0.4), reply())] * earlier_answers, *[hang] * 8, reply())
+    server.script(*[in_turn(pause(1), reply())] * earlier_answers, *[hang] * 8, reply())
     front = proxy("--breaker")
     for _ in range(earlier_answers):
         front.ask()
@@ -204,10 +212,10 @@ def test_clients_that_give_up_on_a_service_that_hangs_open_the_breaker(server, p
 @pytest.mark.parametrize("flags", [[], ["--retry-on", "timeout,504"], ["--hedge", "10ms"]])
 def test_a_write_that_timed_out_is_not_resent_to_undo_a_newer_one(server, proxy, flags):
     front = proxy("--timeout", "200ms", *flags)
+    server.script(hang)
     for method in "PUT", "DELETE":
-        server.script(hang, reply())
         assert front.ask(method, body=b"old").problem == "upstream-timeout"
-        assert len(server.seen) <= 1
+        assert sum(request.method == method for request in server.seen) <= 1
 
 
 @pytest.mark.parametrize("headers", [{}, {"If-Match": "*"}, {"If-None-Match": '"v1"'}])
@@ -251,9 +259,10 @@ def test_every_safe_method_is_retried_as_a_read(server, proxy, method):
 
 def test_a_deadline_that_was_spent_before_the_attempt_does_not_open_the_breaker(server, proxy):
     server.script(hang, reply())
-    front = proxy("--deadline", "1s", "--breaker-policy", "failures=1")
+    front = proxy("--deadline", "2s", "--breaker-policy", "failures=1")
     with front.begin("POST", "/", {"Content-Length": 1}) as uploading:
-        assert is_silent(uploading, 0.55)
+        front.await_idle()
+        assert is_silent(uploading, 1.1)
         uploading.sendall(b"x")
         assert answer_on(uploading).status == 504
     assert front.ask().status == 200

@@ -82,8 +82,8 @@ def test_a_retryable_status_is_retried_even_when_everything_streams(server, prox
 def test_a_keyed_stream_ends_only_once_it_is_durable_and_is_replayed_whole(
     server, proxy, sqlite_store
 ):
-    go_on = threading.Event()
-    server.script(two_parts(EVENTS, go_on))
+    go_on, was_sent = threading.Event(), threading.Event()
+    server.script(in_turn(two_parts(EVENTS, go_on), lambda _: was_sent.set()))
     front = proxy("--store", sqlite_store.place)
     connection, received = front.begin("POST", "/orders", body=b"order", key="k"), b""
     while b"one" not in received.partition(b"\r\n\r\n")[2]:
@@ -92,7 +92,9 @@ def test_a_keyed_stream_ends_only_once_it_is_durable_and_is_replayed_whole(
     with closing(sqlite_store.connect()) as lock:
         lock.execute("BEGIN IMMEDIATE")
         go_on.set()
-        while not is_silent(connection, 0.4):
+        assert was_sent.wait(20)
+        front.await_idle()
+        while not is_silent(connection, 0):
             assert (piece := connection.recv(MIB))
             received += piece
         assert not received.endswith(LAST_CHUNK)

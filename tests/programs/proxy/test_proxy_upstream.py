@@ -2,12 +2,13 @@
 import os
 import random
 import socket
+import threading
 import time
 from pathlib import Path
 
 import pytest
 from proxied import MIB
-from scripted import ScriptedServer, close, hang, in_turn, pause, reply, serving_tls
+from scripted import ScriptedServer, after, close, hang, in_turn, reply, serving_tls
 from support import output_of, wait_until
 
 # nss_wrapper hands a name that it lacks to libc. A label of 64 bytes fits in no DNS query, so
@@ -61,10 +62,10 @@ def test_an_old_answer_is_renewed_and_outlasts_a_resolver_that_is_down(
     stranded, renewed = (proxy(upstream=f"http://{NAME}:{server.port}") for _ in range(2))
     assert (stranded.ask().body, renewed.ask().body) == (b"old", b"old")
     point_name_at()
-    time.sleep(5.1)
+    time.sleep(5.1)  # an answer is renewed after five seconds
     for _ in range(3):
         assert stranded.ask().body == b"old"
-        time.sleep(0.05)
+        stranded.await_idle()  # its lookup has failed
     with ScriptedServer(server.port, "127.0.0.2") as new:
         new.script(reply(200, b"new"))
         point_name_at("127.0.0.2")
@@ -89,22 +90,24 @@ def test_an_answer_that_comes_before_the_body_is_read_always_arrives(server, pro
 
 def test_an_early_answer_passes_while_the_upstream_reads_nothing(server, proxy):
     server.reads_bodies = False
-    server.script(in_turn(reply(413), pause(20), close), reply())
+    server.script(in_turn(reply(413), after(done := threading.Event(), close)), reply())
     front = proxy("-p", "timeout=10s")
     assert front.post(None, bytes(20 * MIB)).status == 413
     assert front.ask().status == 200 and len(server.seen) == 2
+    done.set()
 
 
 def test_a_pooled_connection_that_the_upstream_closes_is_dropped_at_once(server, proxy):
-    closed = []
+    is_pooled, closed = threading.Event(), []
 
     def close_and_wait(request):
         request.connection.shutdown(socket.SHUT_WR)
         closed.append(hang(request))
 
-    server.script(in_turn(reply(), pause(0.05), close_and_wait), reply(201))
+    server.script(in_turn(reply(), after(is_pooled, close_and_wait)), reply(201))
     front = proxy("-p", "attempts=1")
     front.ask()
+    is_pooled.set()
     wait_until(lambda: closed)
     assert front.post(None).status == 201
 
@@ -123,7 +126,8 @@ def test_writes_avoid_connections_near_the_age_at_which_the_upstream_closed_othe
     front, chance = proxy("--store", "keys.db"), random.Random(1)
     for _ in range(3):
         front.ask()
-        time.sleep(0.3)
+        wait_until(lambda: not server.open_connections())
+        front.await_idle()
     for key in range(8):
         assert front.post(str(key)).status == 200
         time.sleep(chance.uniform(0.18, 0.2))
