@@ -23,8 +23,8 @@ if(LIBCURL_FOUND)
     PARTS again
     LINK PkgConfig::LIBCURL
     REQUIRES libcurl
-    SOURCES curl/handle.c curl/redirect.c curl/reply.c curl/request.c curl/resume.c
-            curl/socket.c curl/transfer.c curl/verdict.c curl/wire.c)
+    SOURCES curl/download.c curl/failure.c curl/handle.c curl/reply.c curl/request.c
+            curl/transfer.c)
 endif()
 
 again_find(HIREDIS "hiredis>=0.14" libhiredis-dev "libagain-fleet and again-proxy --fleet")

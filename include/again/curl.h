@@ -57,14 +57,12 @@ typedef again_outcome again_curl_judge(const struct again_curl_response *respons
 typedef bool again_curl_commit(const struct again_curl_response *so_far, void *user);
 
 /** Flags of a request. */
-enum {
+typedef enum again_curl_flag {
     /** Follow redirects; for GET and HEAD only. Of `headers`, another origin gets only Accept,
      * Accept-Encoding, Accept-Language, User-Agent, Range and the If- conditions. */
     AGAIN_CURL_FOLLOW = 1 << 0,
-    AGAIN_CURL_NO_RESUME = 1 << 1,     /**< do not ask for the rest of a cut body with Range */
-    AGAIN_CURL_KEY_UNTRUSTED = 1 << 2, /**< the server may ignore an Idempotency-Key in `headers` */
-    AGAIN_CURL_HTTPS_ONLY = 1 << 3     /**< refuse plain http, in a redirect too */
-};
+    AGAIN_CURL_HTTPS_ONLY = 1 << 1 /**< refuse plain http, in a redirect too */
+} again_curl_flag;
 
 /** What to send. It is copied, and its pointers must outlive the call. */
 typedef struct again_curl_request {
@@ -78,12 +76,13 @@ typedef struct again_curl_request {
     again_curl_sink *sink; /**< without one, the body is kept in the response */
     again_curl_progress *progress;
     again_curl_judge *judge;
-    void *user;                 /**< passed to the callbacks above */
+    void *user;                 /**< passed to every callback */
     uint64_t max_response_size; /**< for a body that is kept. Default 16 MiB */
-    uint64_t flags;
-    again_curl_commit
-        *commit; /**< needs a sink; not with AGAIN_CURL_FOLLOW or again_curl_perform */
-    uint64_t reserved[7];
+    uint64_t flags;             /**< any of again_curl_flag */
+    /** Needs a sink. It cannot be used with AGAIN_CURL_FOLLOW or again_curl_perform(). */
+    again_curl_commit *commit;
+    bool no_resume;     /**< do not ask for the rest of a cut body with Range */
+    bool key_untrusted; /**< the server may ignore an Idempotency-Key in `headers` */
 } again_curl_request;
 
 /** The last complete response of a call, even if later attempts got none. For a body that goes
@@ -96,25 +95,21 @@ typedef struct again_curl_response {
     char *body;         /**< never NULL, and followed by a NUL */
     size_t body_size;
     struct curl_slist *headers; /**< "Name: value" in the order received; do not free it yourself */
-    uint64_t reserved[8];
 } again_curl_response;
 
 /** Sends `request` on `easy` with retries, and blocks until the call ends. NULL selects the
  * default `policy` or `context`. Unless `response` is NULL it is filled, even on failure, and
  * you must free its contents with again_curl_response_clear().
- * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why it gave up.
- * @since 0.1 */
+ * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why it gave up. */
 again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
                                 const again_policy *policy, const again_context *context,
                                 again_curl_response *response);
 
 /** Finds the first header of `response` that is called `name`, in any letter case.
- * @return Its value, which the response owns, or NULL.
- * @since 0.1 */
+ * @return Its value, which the response owns, or NULL. */
 const char *again_curl_header(const again_curl_response *response, const char *name);
 
-/** Frees the body and the headers of `response`, and leaves it empty. NULL is allowed.
- * @since 0.1 */
+/** Frees the body and the headers of `response`, and leaves it empty. NULL is allowed. */
 void again_curl_response_clear(again_curl_response *response);
 
 /** A request in a multi loop, from again_curl_start() to again_curl_finish(). */
@@ -123,8 +118,7 @@ typedef struct again_curl_transfer again_curl_transfer;
 /** Begins a transfer of `request` on `easy` for a multi loop, and sends nothing yet. NULL
  * selects the default `policy` or `context`. You own the transfer in `*out`: drive it with
  * again_curl_step(), and free it with again_curl_finish(). The handle must outlive it.
- * @return 0, -EINVAL for an invalid request, or -ENOMEM.
- * @since 0.1 */
+ * @return 0, -EINVAL for an invalid request, or -ENOMEM. */
 int again_curl_start(CURL *easy, const again_curl_request *request, const again_policy *policy,
                      const again_context *context, again_ns now, again_curl_transfer **out);
 
@@ -133,25 +127,17 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
  * @retval AGAIN_GO Add the handle to the multi. At CURLMSG_DONE, remove it and call
  *     again_curl_done().
  * @retval AGAIN_WAIT Set a timer for `*until`.
- * @retval AGAIN_STOP Call again_curl_finish().
- * @since 0.1 */
+ * @retval AGAIN_STOP Call again_curl_finish(). */
 again_action again_curl_step(again_curl_transfer *transfer, again_ns now, again_ns *until);
 
 /** Reports libcurl's `result` for the attempt of `transfer`. Remove the handle from the multi
- * first, and go on with again_curl_step().
- * @since 0.1 */
+ * first, and go on with again_curl_step(). */
 void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns now);
-
-/** Gives the current status of `transfer`.
- * @return A pointer into the transfer, which is valid until again_curl_finish().
- * @since 0.1 */
-const again_status *again_curl_status_of(const again_curl_transfer *transfer);
 
 /** Frees `transfer`, and cancels its call if that is still running. Remove the handle from the
  * multi first. Unless `response` is NULL it is filled, and you must free its contents with
  * again_curl_response_clear().
- * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why the call ended.
- * @since 0.1 */
+ * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why the call ended. */
 again_reason again_curl_finish(again_curl_transfer *transfer, again_ns now,
                                again_curl_response *response);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static char no_body[] = "";
 
@@ -167,4 +168,13 @@ bool again_reply_read_length(again_reply *reply)
     }
     reply->length = again_reply_is_encoded(reply) ? 0 : length;
     return true;
+}
+
+again_http_result again_reply_as_result(const again_reply *reply)
+{
+    return (again_http_result){.stage = AGAIN_HTTP_ANSWERED,
+                               .status = reply->status,
+                               .unix_now = AGAIN_SECONDS(time(NULL)),
+                               .lookup = again_look_up_header,
+                               .headers = reply->headers};
 }

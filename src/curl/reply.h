@@ -15,6 +15,11 @@ typedef struct again_reply {
     size_t body_size, body_room;
 } again_reply;
 
+static inline bool is_success_status(int status)
+{
+    return status / 100 == 2;
+}
+
 /* Both return false when out of memory. */
 bool again_reply_add_header(again_reply *reply, const char *line, size_t size);
 bool again_reply_add_body(again_reply *reply, const char *data, size_t size, size_t limit);
@@ -35,5 +40,8 @@ bool again_take_count(const char **text, uint64_t *out);
 /* Sets `length`. False if lengths conflict or overflow, where libcurl would just pick one. */
 bool again_reply_read_length(again_reply *reply);
 bool again_reply_is_encoded(const again_reply *reply);
+
+/* The reply in the terms of <again/http.h>, which has the rules. */
+again_http_result again_reply_as_result(const again_reply *reply);
 
 #endif

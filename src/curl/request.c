@@ -1,16 +1,20 @@
-/* Checking a request, and the headers that we add to it. */
-#include "../core/settings.h"
-#include "transfer.h"
+/* Checking a request, the headers that we add to it, and those that follow a redirect. */
+#include "request.h"
+
+#include "../core/arithmetic.h"
 
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
-    KNOWN_REQUEST_FLAGS =
-        AGAIN_CURL_FOLLOW | AGAIN_CURL_NO_RESUME | AGAIN_CURL_KEY_UNTRUSTED | AGAIN_CURL_HTTPS_ONLY,
+    KNOWN_REQUEST_FLAGS = AGAIN_CURL_FOLLOW | AGAIN_CURL_HTTPS_ONLY,
     DEFAULT_RESPONSE_LIMIT = 16 << 20
 };
+
+/* With a body, libcurl would claim that it is a form, and wait for a 100 that may not come. */
+static char no_type[] = "Content-Type:", no_expect[] = "Expect:";
 
 static bool is_token(const char *text)
 {
@@ -62,13 +66,12 @@ static bool request_is_valid(const again_curl_request *request)
     if (request->commit && (!request->sink || (request->flags & AGAIN_CURL_FOLLOW)))
         return false;
     return request->url && is_token(request->method) && key_is_valid(request) &&
-           body_is_valid(request) && !(request->flags & ~(uint64_t)KNOWN_REQUEST_FLAGS) &&
-           RESERVED_IS_CLEAR(request);
+           body_is_valid(request) && !(request->flags & ~(uint64_t)KNOWN_REQUEST_FLAGS);
 }
 
-int again_request_check_and_copy(again_curl_transfer *transfer, const again_curl_request *given)
+int again_request_init(again_request *self, const again_curl_request *given)
 {
-    again_curl_request *request = &transfer->request;
+    again_curl_request *request = &self->given;
     *request = *given;
     if (!request->method)
         request->method = "GET";
@@ -84,42 +87,123 @@ int again_request_check_and_copy(again_curl_transfer *transfer, const again_curl
         request->body = "";
 
     const char *own_key = again_header_in(request->headers, "Idempotency-Key");
-    bool is_keyed = request->idempotency_key ||
-                    (is_not_blank(own_key) && !(request->flags & AGAIN_CURL_KEY_UNTRUSTED));
-    transfer->http.method = request->method;
-    transfer->http.flags =
+    bool is_keyed = request->idempotency_key || (is_not_blank(own_key) && !request->key_untrusted);
+    self->http.method = request->method;
+    self->http.flags =
         (is_keyed ? AGAIN_HTTP_KEYED : 0) |
         (again_http_is_conditional(again_look_up_header, request->headers) ? AGAIN_HTTP_CONDITIONAL
                                                                            : 0);
     if (request->idempotency_key &&
-        asprintf(&transfer->key_header, "Idempotency-Key: %s", request->idempotency_key) < 0) {
-        transfer->key_header = NULL;
+        asprintf(&self->key_header, "Idempotency-Key: %s", request->idempotency_key) < 0) {
+        self->key_header = NULL;
         return -ENOMEM;
     }
     return 0;
 }
 
-/* Ours go in front of the caller's list, so nothing is copied. */
-const struct curl_slist *again_request_headers(again_curl_transfer *transfer)
+void again_request_clear(again_request *self)
 {
-    /* With a body, libcurl would claim that it is a form, and wait for a 100 that may not come. */
-    static char no_type[] = "Content-Type:", no_expect[] = "Expect:";
-    const again_curl_request *request = &transfer->request;
-    again_download *download = &transfer->download;
+    free(self->key_header);
+}
+
+/* Ours go in front of the caller's list, so nothing is copied. */
+const struct curl_slist *again_request_headers(again_request *self, char *if_range, char *range)
+{
+    const again_curl_request *request = &self->given;
     bool has_body = request_has_body(request);
     char *lines[MOST_ADDED_HEADERS] = {
-        transfer->key_header,
+        self->key_header,
         has_body && !again_header_in(request->headers, "Content-Type") ? no_type : NULL,
         has_body && !again_header_in(request->headers, "Expect") ? no_expect : NULL,
-        download->if_range,
-        download->if_range ? download->range : NULL,
+        if_range,
+        if_range ? range : NULL,
     };
     struct curl_slist *list = (struct curl_slist *)request->headers;
     for (size_t i = 0; i < MOST_ADDED_HEADERS; i++) {
         if (lines[i]) {
-            transfer->added_headers[i] = (struct curl_slist){lines[i], list};
-            list = &transfer->added_headers[i];
+            self->added_headers[i] = (struct curl_slist){lines[i], list};
+            list = &self->added_headers[i];
+        }
+    }
+    self->may_hold_secrets = list != NULL;
+    if (!list)
+        return NULL;
+    self->first_header = *list;
+    return &self->first_header;
+}
+
+/* Any header could hold a secret, so these are the only ones that follow a redirect to another
+ * origin. They choose which bytes come back. */
+static bool is_public(const struct curl_slist *header)
+{
+    static const char *const names[] = {"Accept",
+                                        "Accept-Encoding",
+                                        "Accept-Language",
+                                        "User-Agent",
+                                        "Range",
+                                        "If-Range",
+                                        "If-Match",
+                                        "If-None-Match",
+                                        "If-Modified-Since",
+                                        "If-Unmodified-Since"};
+    struct curl_slist alone = {header->data, NULL};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (again_header_in(&alone, names[i]))
+            return true;
+    return false;
+}
+
+static const struct curl_slist *public_headers_of(again_request *self)
+{
+    struct curl_slist *list = NULL, **end = &list;
+    const struct curl_slist *header = &self->first_header;
+    for (size_t count = 0; header && count < MOST_PUBLIC_HEADERS; header = header->next) {
+        if (is_public(header)) {
+            *end = &self->public_headers[count++];
+            **end = (struct curl_slist){header->data, NULL};
+            end = &(*end)->next;
         }
     }
     return list;
+}
+
+static bool have_same_part(CURLU *one, CURLU *other, CURLUPart part)
+{
+    char *first = NULL, *second = NULL;
+    bool is_same = curl_url_get(one, part, &first, CURLU_DEFAULT_PORT) == CURLUE_OK &&
+                   curl_url_get(other, part, &second, CURLU_DEFAULT_PORT) == CURLUE_OK &&
+                   curl_strequal(first, second);
+    curl_free(first);
+    curl_free(second);
+    return is_same;
+}
+
+/* False too if either cannot be read. */
+static bool have_same_origin(const char *url, const char *other_url)
+{
+    CURLU *one = curl_url(), *other = curl_url();
+    bool is_same = one && other && other_url &&
+                   curl_url_set(one, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK &&
+                   curl_url_set(other, CURLUPART_URL, other_url, 0) == CURLUE_OK &&
+                   have_same_part(one, other, CURLUPART_SCHEME) &&
+                   have_same_part(one, other, CURLUPART_HOST) &&
+                   have_same_part(one, other, CURLUPART_PORT);
+    curl_url_cleanup(one);
+    curl_url_cleanup(other);
+    return is_same;
+}
+
+/* libcurl holds back only Authorization and Cookie, and no option may be set during a transfer.
+ * But it does not copy the list, and reads it for each hop, so we change where the list leads.
+ * A list cannot become empty that way, so it may be left with a line that sends nothing.
+ *
+ * A hop back to the first origin gets no secrets either, since another origin chose its URL. The
+ * whole list returns only with the next attempt. */
+void again_request_redirect(again_request *self, const char *url)
+{
+    if (!self->may_hold_secrets || have_same_origin(self->given.url, url))
+        return;
+    const struct curl_slist *list = public_headers_of(self);
+    self->first_header = list ? *list : (struct curl_slist){no_expect, NULL};
+    self->may_hold_secrets = false;
 }

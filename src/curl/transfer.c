@@ -1,15 +1,26 @@
 /* A request from its first attempt to its end, for blocking callers and for multi loops.
  *
  * The core's again_call decides when to attempt. For each attempt, handle.c sets the options of
- * the easy handle, libcurl runs it, and the callbacks in wire.c record what happens.
- * again_curl_done then has verdict.c turn that into an outcome, and reports it. If the sink has
- * part of a body by then, the next attempt may only ask for the rest, which resume.c arranges. */
-#include "transfer.h"
+ * the easy handle, libcurl runs it, and the handle records what happens. again_curl_done turns
+ * that into an outcome, and reports it. If the sink has part of a body by then, the next attempt
+ * may only ask for the rest, which download.c arranges. */
+#include "failure.h"
+#include "handle.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 enum { STATUS_NOT_MODIFIED = 304 };
+
+struct again_curl_transfer {
+    again_call call;
+    again_request request;
+    again_download download;
+    again_handle handle; /* which points to the three above */
+    bool is_on_the_wire;
+    again_reply last; /* the last complete response */
+    CURLcode result;
+};
 
 static int open_transfer(again_curl_transfer *transfer, CURL *easy,
                          const again_curl_request *request, const again_policy *policy,
@@ -17,22 +28,26 @@ static int open_transfer(again_curl_transfer *transfer, CURL *easy,
 {
     if (!easy || !request)
         return -EINVAL;
-    transfer->easy = easy;
-    transfer->has_rate = context->rate != NULL;
-    transfer->limits_silence = !policy || policy->timeout == 0;
-    int error = again_request_check_and_copy(transfer, request);
+    transfer->handle = (again_handle){.easy = easy,
+                                      .call = &transfer->call,
+                                      .request = &transfer->request,
+                                      .download = &transfer->download,
+                                      .cancel = context->cancel,
+                                      .has_rate = context->rate != NULL,
+                                      .limits_silence = !policy || policy->timeout == 0};
+    int error = again_request_init(&transfer->request, request);
     if (context->flags & AGAIN_IDEMPOTENT)
-        transfer->http.flags |= AGAIN_HTTP_IDEMPOTENT;
-    if (again_http_can_repeat(&transfer->http))
+        transfer->request.http.flags |= AGAIN_HTTP_IDEMPOTENT;
+    if (again_http_can_repeat(&transfer->request.http))
         context->flags |= AGAIN_IDEMPOTENT;
-    if (again_http_is_safe(transfer->http.method))
+    if (again_http_is_safe(transfer->request.http.method))
         context->flags |= AGAIN_READ_ONLY;
     return error;
 }
 
 static bool is_committed(const again_curl_transfer *transfer)
 {
-    return transfer->request.commit && transfer->download.has_begun;
+    return transfer->request.given.commit && transfer->download.has_begun;
 }
 
 static void abandon_transfer(again_curl_transfer *transfer, again_reason reason, again_ns now)
@@ -42,17 +57,15 @@ static void abandon_transfer(again_curl_transfer *transfer, again_reason reason,
         return;
     }
     transfer->is_on_the_wire = false;
-    transfer->wire.stop = reason;
-    again_finish(&transfer->call, again_verdict_on_failure(CURLE_ABORTED_BY_CALLBACK, transfer),
+    transfer->handle.wire.stop = reason;
+    again_finish(&transfer->call, again_failure_judge(CURLE_ABORTED_BY_CALLBACK, &transfer->handle),
                  reason, now);
 }
 
 static bool begin_transfer_attempt(again_curl_transfer *transfer, again_ns now)
 {
-    again_reply_clear(&transfer->wire.reply);
-    transfer->wire = (again_wire){0};
     transfer->is_on_the_wire = true;
-    CURLcode result = again_handle_prepare(transfer, now);
+    CURLcode result = again_handle_prepare(&transfer->handle, now);
     if (result != CURLE_OK)
         again_curl_done(transfer, result, now);
     return result == CURLE_OK;
@@ -61,7 +74,7 @@ static bool begin_transfer_attempt(again_curl_transfer *transfer, again_ns now)
 /* libcurl's result, corrected for what it cannot know or gets wrong. */
 static CURLcode corrected_result(const again_curl_transfer *transfer, CURLcode result)
 {
-    const again_wire *wire = &transfer->wire;
+    const again_wire *wire = &transfer->handle.wire;
     if (wire->fault)
         return wire->fault;
     if (result != CURLE_OK)
@@ -89,7 +102,7 @@ static again_reason reason_to_stop(const again_wire *wire, CURLcode result)
  * whole body. */
 static bool keep_response(again_curl_transfer *transfer)
 {
-    again_wire *wire = &transfer->wire;
+    again_wire *wire = &transfer->handle.wire;
     again_download *download = &transfer->download;
     bool is_complete = transfer->result == CURLE_OK;
     if (!download->has_begun) {
@@ -100,7 +113,7 @@ static bool keep_response(again_curl_transfer *transfer)
     if (download->head.status == 0)
         again_reply_move(&download->head, &wire->reply);
     bool is_whole =
-        is_complete && (wire->streams || again_resume_finds_nothing_left(download, &wire->reply));
+        is_complete && (wire->streams || again_download_has_nothing_left(download, &wire->reply));
     if (wire->streams || is_whole)
         again_reply_clear(&transfer->last);
     else if (is_complete)
@@ -117,28 +130,29 @@ static again_reply *latest_response(again_curl_transfer *transfer)
  * relay passes any response on, and with a condition or If-Range the caller expects either. */
 static bool lacks_wanted_body(const again_curl_transfer *transfer, const again_reply *reply)
 {
-    const again_curl_request *request = &transfer->request;
+    const again_curl_request *request = &transfer->request.given;
     if (request->commit)
         return false;
     if (is_success_status(reply->status))
         return !again_header_in(request->headers, "If-Range") &&
-               again_resume_misses_range(request, reply);
+               again_download_misses_range(request, reply);
     return request->sink && reply->status != STATUS_NOT_MODIFIED;
 }
 
-static again_outcome judge_response(again_curl_transfer *transfer)
+static again_outcome judge_response(again_curl_transfer *transfer, again_ns now)
 {
     const again_reply *reply = latest_response(transfer);
-    again_outcome outcome = again_verdict_on_response(reply, transfer);
+    again_outcome outcome = again_handle_take_reply(&transfer->handle, reply, now);
     if (outcome.verdict == AGAIN_OK && lacks_wanted_body(transfer, reply)) {
         outcome.verdict = AGAIN_PERMANENT;
         outcome.flags |= AGAIN_EFFECT_UNKNOWN; /* a write is often answered with a redirect */
     }
-    if (!transfer->request.judge)
+    if (!transfer->request.given.judge)
         return outcome;
     again_curl_response response = again_reply_view(reply);
     response.retry = *again_status_of(&transfer->call);
-    again_outcome judged = transfer->request.judge(&response, outcome, transfer->request.user);
+    again_outcome judged =
+        transfer->request.given.judge(&response, outcome, transfer->request.given.user);
     /* If the judge changed only the verdict, drop the flags that went with the old one. */
     if (judged.verdict != outcome.verdict && judged.flags == outcome.flags)
         judged.flags &= (uint16_t) ~(AGAIN_HEALTHY | AGAIN_NOT_REPEATABLE);
@@ -155,7 +169,9 @@ static again_reason check_download(again_curl_transfer *transfer, again_outcome 
     bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
     if (!transfer->download.has_begun || (is_whole && !is_retryable))
         return 0;
-    return is_retryable && !is_whole ? again_resume_prepare(transfer) : AGAIN_STOP_CHANGED;
+    return is_retryable && !is_whole
+               ? again_download_resume(&transfer->download, &transfer->request.given)
+               : AGAIN_STOP_CHANGED;
 }
 
 void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns now)
@@ -169,14 +185,12 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
     again_reason stop = 0;
     again_outcome outcome = {0};
     if (result != CURLE_OK) {
-        stop = reason_to_stop(&transfer->wire, result);
-        outcome = again_verdict_on_failure(result, transfer);
+        stop = reason_to_stop(&transfer->handle.wire, result);
+        outcome = again_failure_judge(result, &transfer->handle);
     }
     bool is_whole = keep_response(transfer);
-    if (result == CURLE_OK) {
-        again_report_reply_quota(latest_response(transfer), transfer, now);
-        outcome = judge_response(transfer);
-    }
+    if (result == CURLE_OK)
+        outcome = judge_response(transfer, now);
     /* A 412 or 409 that the write's own first attempt may have caused is not its answer. */
     if ((outcome.flags & AGAIN_NOT_REPEATABLE) && (outcome.flags & AGAIN_HEALTHY))
         again_reply_clear(&transfer->last);
@@ -196,13 +210,11 @@ static again_reason close_transfer(again_curl_transfer *transfer, again_curl_res
         response->result = transfer->result;
         response->retry = *status;
     }
-    if (transfer->easy)
-        again_handle_restore(transfer);
-    again_reply_clear(&transfer->wire.reply);
-    again_reply_clear(&transfer->download.head);
+    if (transfer->handle.easy)
+        again_handle_restore(&transfer->handle);
+    again_download_clear(&transfer->download);
     again_reply_clear(&transfer->last);
-    free(transfer->download.if_range);
-    free(transfer->key_header);
+    again_request_clear(&transfer->request);
     return status->reason;
 }
 
@@ -211,7 +223,7 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
                                 again_curl_response *response)
 {
     again_context own = context ? *context : (again_context){0};
-    again_curl_transfer transfer = {.cancel = own.cancel};
+    again_curl_transfer transfer = {0};
     int error = request && request->commit ? -EINVAL
                                            : open_transfer(&transfer, easy, request, policy, &own);
     again_init(&transfer.call, policy, &own, again_now());
@@ -239,7 +251,7 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
         free(transfer);
         return error;
     }
-    transfer->is_in_multi = true;
+    transfer->handle.is_in_multi = true;
     again_init(&transfer->call, policy, &own, now);
     *out = transfer;
     return 0;
@@ -254,11 +266,6 @@ again_action again_curl_step(again_curl_transfer *transfer, again_ns now, again_
         action = again_step(&transfer->call, now, until);
     while (action == AGAIN_GO && !begin_transfer_attempt(transfer, now));
     return action;
-}
-
-const again_status *again_curl_status_of(const again_curl_transfer *transfer)
-{
-    return again_status_of(&transfer->call);
 }
 
 again_reason again_curl_finish(again_curl_transfer *transfer, again_ns now,

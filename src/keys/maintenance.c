@@ -160,7 +160,7 @@ static void list_row(void *subject, const again_row *row)
                            .cause = state == AGAIN_KEY_IN_DOUBT ? cause : "",
                            .scope = list->last.scope,
                            .key = list->last.key,
-                           .state = state,
+                           .state = (again_key_state)state,
                            .code = (int32_t)row->numbers[ROW_CODE],
                            .fence = (uint64_t)row->numbers[ROW_FENCE],
                            .claimed_at = from_microseconds(row->numbers[ROW_CLAIMED]),
@@ -171,12 +171,12 @@ static void list_row(void *subject, const again_row *row)
 }
 
 /* It reads a page at a time, which bounds memory and how long a read stays open. */
-int again_keys_list(again_keys *keys, const char *scope, const char *key, int state,
+int again_keys_list(again_keys *keys, const char *scope, const char *key, again_key_state state,
                     again_keys_visitor *visit, void *user)
 {
     if (!keys || !visit || (scope && !*scope) || (key && !*key))
         return keys_fail(keys, -EINVAL, "listing needs a visitor, and no empty scope or key");
-    listing list = {.wanted_state = state, .visit = visit, .user = user};
+    listing list = {.wanted_state = (int)state, .visit = visit, .user = user};
     copy_key_text(list.last.scope, bytes_of(scope));
     do {
         position after = list.last;

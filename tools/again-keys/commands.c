@@ -42,9 +42,9 @@ void command_list(const invocation *given)
 {
     listed list = {given, 0};
     printf("%s", given->as_json ? "[" : "");
-    checked(given,
-            again_keys_list(given->keys, given->scope, NULL,
-                            given->filter.in_doubt_only ? AGAIN_KEY_IN_DOUBT : 0, list_one, &list));
+    checked(given, again_keys_list(given->keys, given->scope, NULL,
+                                   given->filter.in_doubt_only ? AGAIN_KEY_IN_DOUBT : AGAIN_KEY_ANY,
+                                   list_one, &list));
     if (given->as_json)
         printf("%s]\n", list.count ? "\n" : "");
 }

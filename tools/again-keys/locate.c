@@ -69,7 +69,8 @@ failure locate(again_keys *keys, key_choice choice, located *found)
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         *found = (located){0};
         search done = {.fence = choice.fence, .found = found};
-        int outcome = again_keys_list(keys, choice.scope, choice.key, 0, keep_match, &done);
+        int outcome =
+            again_keys_list(keys, choice.scope, choice.key, AGAIN_KEY_ANY, keep_match, &done);
         if (outcome < 0)
             return failure_of(keys, outcome);
         if (mistake_of(&done))
@@ -82,7 +83,7 @@ failure locate(again_keys *keys, key_choice choice, located *found)
         outcome = again_keys_find_fence(keys, info->scope, info->key, info->fence, &found->claim);
         if (outcome < 0)
             return failure_of(keys, outcome);
-        if (outcome == info->state) {
+        if (outcome == (int)info->state) {
             if (again_claim_result(found->claim, &info->code, &found->kept) == 0)
                 found->result = &found->kept;
             return (failure){0};

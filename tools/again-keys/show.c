@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *show_state_name(int state)
+const char *show_state_name(again_key_state state)
 {
     if (state == AGAIN_KEY_REPLAY)
         return "completed";

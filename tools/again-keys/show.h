@@ -11,7 +11,7 @@ void show_in_full(const again_key_info *info, const again_bytes *result);
 void show_heading(void);
 void show_as_row(const again_key_info *info);
 
-const char *show_state_name(int state);
+const char *show_state_name(again_key_state state);
 /* Each member begins with a comma, and one that is NULL or empty is left out. */
 void show_json_member(FILE *out, const char *name, const char *text);
 void show_note_as_json(FILE *out, const char *note);

@@ -4,7 +4,8 @@
  * Only neighbours are joined, so rows are still locked in the batch's order. SQL does not promise
  * that order, and a refusal does not say which key was at fault. So arrays wait only briefly for a
  * lock, and after any refusal run.c sends the statements again, one by one. */
-#include "run.h"
+#include "arrays.h"
+#include "dialect.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,8 @@
  *
  * Two refusals are worth a second attempt: that of a server that has become a standby, and any of
  * an attempt that used arrays. So rows are handed out only once an attempt has committed. */
-#include "run.h"
+#include "arrays.h"
+#include "dialect.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* What the files of the PostgreSQL backend share. */
+/* The parts of the PostgreSQL backend. Each calls only those above it here, and open.c joins them.
+ */
 #ifndef AGAIN_KEYS_POSTGRES_STORE_H
 #define AGAIN_KEYS_POSTGRES_STORE_H
 
@@ -82,16 +83,16 @@ int again_postgres_ensure_connection(postgres_store *store);
  */
 int again_postgres_check_identity(postgres_store *store);
 
-/* schema.c */
-int again_postgres_read_version(again_keys *keys, int64_t *version);
-/* Creates the tables, or brings them to the present format. */
-int again_postgres_migrate(postgres_store *store);
-
 /* check.c */
 int again_postgres_check_rights(again_keys *keys);
 /* Returns `error`. If that was for lack of a right, its description now names the GRANT. */
 int again_postgres_explain(postgres_store *store, int error);
 void again_postgres_warn_of_other_stores(postgres_store *store);
+
+/* schema.c */
+int again_postgres_read_version(again_keys *keys, int64_t *version);
+/* Creates the tables, or brings them to the present format. */
+int again_postgres_migrate(postgres_store *store);
 
 /* run.c */
 int again_postgres_run(again_keys *keys, again_statement *statements, size_t count);

@@ -12,7 +12,7 @@ from scripted import ScriptedServer, chunked, close, hang, head, in_turn, pause,
 from servers import free_port
 from support import BUILD, SANITIZERS, Driver, output_of, peak_kib_of, run, text_of
 
-FOLLOW, NO_RESUME, KEY_UNTRUSTED, HTTPS_ONLY = 1, 2, 4, 8
+FOLLOW, HTTPS_ONLY = 1, 2
 TAG = {"ETag": '"v1"'}
 CUT = reply(200, b"0123456789", TAG, cut_after=4)
 
@@ -109,7 +109,7 @@ def test_a_keyed_write_goes_on_through_a_timeout_and_a_409(call, server, key):
         ({"key": "k"}, 200, {"X-Should-Retry": "true"}, "succeeded"),
         ({}, 400, {"X-Should-Retry": "true"}, "unsafe"),
         ({"context_flags": 1}, 503, {}, "attempts"),
-        ({"header": "Idempotency-Key: k", "flags": KEY_UNTRUSTED}, 503, {}, "unsafe"),
+        ({"header": "Idempotency-Key: k", "key_untrusted": 1}, 503, {}, "unsafe"),
         ({"header": "Idempotency-Key: "}, 503, {}, "unsafe"),
         ({"judge": 1}, 403, {"X-Verdict": 2}, "attempts"),
         ({"judge": 1}, 200, {"X-Verdict": 4}, "permanent"),
@@ -227,7 +227,7 @@ def test_other_bytes_are_never_appended(call, server, second):
         ({}, {}),
         ({"ETag": 'W/"v1"'}, {}),
         ({**TAG, "Content-Encoding": "gzip"}, {}),
-        (TAG, {"flags": NO_RESUME}),
+        (TAG, {"no_resume": 1}),
         (TAG, {"method": "PUT"}),
         (TAG, {"header": "Range: bytes=0-"}),
     ],
@@ -265,6 +265,18 @@ def test_the_callers_headers_stay_with_their_origin(call, server, secret):
         assert (got.reason, text_of("out")) == ("succeeded", "0123456789")
         assert [seen.headers[secret] for seen in server.seen] == ["s3cret"] * 4
         assert [seen.headers[secret] for seen in other.seen] == [None] * 2
+
+
+def test_only_public_headers_follow_a_redirect_away_and_back(call, server):
+    public = {"Accept": "text/csv", "Accept-Language": "fi", "If-None-Match": '"v0"'}
+    lines = ["X-API-Key: s3cret"] + [f"{name}: {value}" for name, value in public.items()]
+    with ScriptedServer() as other:
+        hops = [reply(302, b"", {"Location": to}) for to in ("/further", server.url)]
+        url = server.script(reply(302, b"", {"Location": other.script(*hops)}), reply(200))
+        assert call(url=url, flags=FOLLOW, header=lines).status == 200
+        requests = [seen.headers for seen in server.seen + other.seen]
+    assert [headers["X-API-Key"] for headers in requests] == ["s3cret", None, None, None]
+    assert [{name: headers[name] for name in public} for headers in requests] == [public] * 4
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,9 @@ static again_curl_request request_from_order(job *work)
                                 .commit = item("commit") ? commit : NULL,
                                 .user = work,
                                 .max_response_size = number("max_size"),
-                                .flags = number("flags")};
+                                .flags = number("flags"),
+                                .no_resume = number("no_resume"),
+                                .key_untrusted = number("key_untrusted")};
 }
 
 static void obey(void)

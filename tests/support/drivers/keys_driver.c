@@ -71,7 +71,7 @@ static bool print_listed(const again_key_info *info, void *count)
     print_bytes("key", text_bytes(info->key));
     print_bytes("note", text_bytes(info->note));
     print_bytes("cause", text_bytes(info->cause));
-    printf("\"state\":%d,\"fence\":%llu,\"size\":%lld}", info->state,
+    printf("\"state\":%d,\"fence\":%llu,\"size\":%lld}", (int)info->state,
            (unsigned long long)info->fence, (long long)info->result_size);
     return true;
 }
@@ -80,8 +80,8 @@ static int list_keys(void)
 {
     int count = 0;
     printf("\"listed\":[");
-    int error = again_keys_list(db.keys, item("scope"), item("key"), (int)number("state"),
-                                print_listed, &count);
+    int error = again_keys_list(db.keys, item("scope"), item("key"),
+                                (again_key_state)number("state"), print_listed, &count);
     printf("],");
     return error;
 }
@@ -115,7 +115,7 @@ static int run_batch(void)
     again_keys_item batch[SLOTS];
     int count = 0;
     for (; count < SLOTS && nth_item("action", count); count++) {
-        int32_t action = (int32_t)strtol(nth_item("action", count), NULL, 10);
+        again_keys_action action = (again_keys_action)strtol(nth_item("action", count), NULL, 10);
         batch[count] = (again_keys_item){.action = action,
                                          .key = ordered_key(count),
                                          .cause = item("cause"),

@@ -119,7 +119,7 @@ static bool look_around(again_keys *keys, const char *name)
     again_claim *found = NULL;
     bool worked = explained(keys, again_keys_find(keys, "s", name, &found));
     again_claim_free(found);
-    worked &= explained(keys, again_keys_list(keys, "s", name, 0, go_on_listing, NULL));
+    worked &= explained(keys, again_keys_list(keys, "s", name, AGAIN_KEY_ANY, go_on_listing, NULL));
     worked &= explained(keys, again_keys_count(keys, &(again_keys_counts){0}));
     return explained(keys, again_keys_purge(keys, 10)) && worked;
 }

@@ -33,7 +33,7 @@ static key_actions wake(void)
     return life_cycle_wake(&cycle, now);
 }
 
-static int32_t settle(key_result result)
+static again_keys_action settle(key_result result)
 {
     return life_cycle_settle(&cycle, result, now).operation;
 }
@@ -56,7 +56,7 @@ TEST(each_result_has_its_settlement_and_the_answer_waits_for_it)
 {
     static const struct {
         key_result result;
-        int32_t operation;
+        again_keys_action operation;
         key_state end;
     } cases[] = {{KEY_NOT_RUN, AGAIN_KEYS_RELEASE, KEY_STATE_RELEASED},
                  {KEY_MAYBE_RUN, AGAIN_KEYS_ABANDON, KEY_STATE_LEFT_IN_DOUBT},
@@ -229,7 +229,7 @@ TEST(giving_up_on_a_late_result_needs_no_store)
     assert_ends(wake(), ANSWER_NOT_NOW, NO_PROBLEM, KEY_STATE_LEFT_IN_DOUBT);
 }
 
-static int any_outcome(uint64_t *seed, int32_t operation)
+static int any_outcome(uint64_t *seed, again_keys_action operation)
 {
     static const int errors[] = {-EIO, -EAGAIN, -ECONNRESET, -ENOMEM};
     if (pick(seed, 4) == 0)
@@ -244,7 +244,7 @@ static int any_outcome(uint64_t *seed, int32_t operation)
 static void play_any_story(uint64_t *seed)
 {
     begin(pick(seed, 2));
-    int32_t at_store = AGAIN_KEYS_CLAIM;
+    again_keys_action at_store = AGAIN_KEYS_CLAIM;
     int runs = 0, answers = 0;
     bool is_running = false;
     key_actions next = {0};

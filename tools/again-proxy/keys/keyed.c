@@ -25,7 +25,7 @@ struct keyed {
     bool has_announced_doubt;
 };
 
-static store_operation *prepare(keyed *self, int32_t action)
+static store_operation *prepare(keyed *self, again_keys_action action)
 {
     again_keys_item *item = &self->operation.item;
     item->action = action;

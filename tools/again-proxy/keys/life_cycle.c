@@ -29,7 +29,7 @@ enum { RENEWALS_PER_LEASE = 3 };
 
 static const key_actions nothing = {0};
 
-static key_actions ask_store(life_cycle *self, key_phase phase, int32_t operation)
+static key_actions ask_store(life_cycle *self, key_phase phase, again_keys_action operation)
 {
     self->phase = phase;
     self->due = AGAIN_UNLIMITED;
@@ -173,7 +173,7 @@ static key_actions after_renewal(life_cycle *self, int outcome, again_ns now)
     return nothing;
 }
 
-static void choose_settlement(life_cycle *self, int32_t settlement, again_ns now)
+static void choose_settlement(life_cycle *self, again_keys_action settlement, again_ns now)
 {
     self->settlement = settlement;
     self->since = now;
@@ -287,7 +287,7 @@ key_actions life_cycle_wake(life_cycle *self, again_ns now)
     }
 }
 
-static key_actions take_late_result(life_cycle *self, int32_t settlement, again_ns now)
+static key_actions take_late_result(life_cycle *self, again_keys_action settlement, again_ns now)
 {
     assert(!self->late_settlement);
     self->late_settlement = settlement;
@@ -300,7 +300,7 @@ static key_actions take_late_result(life_cycle *self, int32_t settlement, again_
 
 key_actions life_cycle_settle(life_cycle *self, key_result result, again_ns now)
 {
-    static const int32_t settlements[] = {
+    static const again_keys_action settlements[] = {
         [KEY_NOT_RUN] = AGAIN_KEYS_RELEASE,
         [KEY_MAYBE_RUN] = AGAIN_KEYS_ABANDON,
         [KEY_ANSWERED] = AGAIN_KEYS_COMPLETE,

@@ -39,9 +39,9 @@ typedef struct life_cycle {
     again_ns due;   /* when to call life_cycle_wake, or AGAIN_UNLIMITED */
     again_ns since; /* the start of claiming, or of settling */
     int64_t tries;  /* failed store operations in a row */
-    int32_t settlement;
-    int32_t late_settlement; /* for the late result of a request that has timed out */
-    bool is_overdue;         /* from KEY_TIMED_OUT until the late settlement begins */
+    again_keys_action settlement;
+    again_keys_action late_settlement; /* for the late result of a request that has timed out */
+    bool is_overdue;                   /* from KEY_TIMED_OUT until the late settlement begins */
     problem abort_reason;
     bool was_taken_over, has_answered;
 } life_cycle;
@@ -55,7 +55,7 @@ typedef enum key_answer {
 
 /* To be carried out in this order. Zeroed, there is nothing to do. */
 typedef struct key_actions {
-    int32_t operation;  /* for the store: AGAIN_KEYS_CLAIM or the like */
+    again_keys_action operation; /* for the store, or 0 */
     bool watch;         /* until the key is no longer busy; the outcome is that of a peek */
     bool stop_watching; /* the watch then comes back at once */
     bool queue;         /* for a place; life_cycle_admit or life_cycle_abort follows */

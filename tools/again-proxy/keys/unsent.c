@@ -20,7 +20,7 @@ enum { MOST_CLAIMS = 16 * LARGEST_BATCH };
 
 typedef struct unsent_claim {
     again_key *key;
-    int32_t undoing;
+    again_keys_action undoing;
     again_ns since;
     TAILQ_ENTRY(unsent_claim) link;
 } unsent_claim;

@@ -1,6 +1,6 @@
 /* PostgreSQL's dialect and binary format, for the two ways to send statements. */
-#ifndef AGAIN_KEYS_POSTGRES_RUN_H
-#define AGAIN_KEYS_POSTGRES_RUN_H
+#ifndef AGAIN_KEYS_POSTGRES_DIALECT_H
+#define AGAIN_KEYS_POSTGRES_DIALECT_H
 
 #include "store.h"
 
@@ -41,18 +41,5 @@ static inline again_bytes bytes_at(const PGresult *result, int row, int column)
 {
     return (again_bytes){PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};
 }
-
-/* arrays.c */
-/* How many of the statements, from the first on, are best sent as one. At least 1. */
-size_t again_postgres_array_length(const again_statement *statements, size_t count);
-/* Queues ARRAY_PREPARATIONS commands. */
-enum { ARRAY_PREPARATIONS = 2 };
-bool again_postgres_prepare_arrays(postgres_store *store);
-/* Queues one command, which must come before a transaction's first arrays. */
-bool again_postgres_send_array_settings(postgres_store *store);
-bool again_postgres_send_arrays(postgres_store *store, const again_statement *statements,
-                                size_t count);
-void again_postgres_hand_out_array_rows(const again_statement *statements, size_t count,
-                                        const PGresult *result);
 
 #endif

@@ -1,8 +1,7 @@
-/* Describes an attempt in the terms of <again/http.h>, which has the rules. */
-#include "../core/arithmetic.h"
-#include "transfer.h"
+/* Describes a failed attempt in the terms of <again/http.h>, which has the rules. */
+#include "failure.h"
 
-#include <time.h>
+#include "../core/arithmetic.h"
 
 enum { FIRST_ERROR_STATUS = 400 };
 
@@ -69,17 +68,17 @@ static bool is_refused_by_proxy(CURL *easy)
            again_from_http((int)status, 0).verdict == AGAIN_PERMANENT;
 }
 
-static int32_t failure_of(CURLcode result, const again_curl_transfer *transfer)
+static int32_t failure_of(CURLcode result, const again_handle *handle)
 {
-    bool was_sent = transfer->wire.phase != WIRE_UNSENT;
-    if (transfer->wire.stop == AGAIN_STOP_CANCELLED)
+    bool was_sent = handle->wire.phase != WIRE_UNSENT;
+    if (handle->wire.stop == AGAIN_STOP_CANCELLED)
         return AGAIN_HTTP_CANCELLED;
-    if (!was_sent && is_refused_by_proxy(transfer->easy))
+    if (!was_sent && is_refused_by_proxy(handle->easy))
         return AGAIN_HTTP_LOCAL_ERROR;
-    if (result == CURLE_PROXY && is_transient_socks_error(transfer->easy))
+    if (result == CURLE_PROXY && is_transient_socks_error(handle->easy))
         return AGAIN_HTTP_CONNECTION_FAILED;
     /* The same code stands for a URL's scheme, and for a reply without a status line. */
-    if (result == CURLE_UNSUPPORTED_PROTOCOL && was_sent && transfer->wire.phase != WIRE_IN_BODY)
+    if (result == CURLE_UNSUPPORTED_PROTOCOL && was_sent && handle->wire.phase != WIRE_IN_BODY)
         return AGAIN_HTTP_BAD_PEER;
     for (size_t i = 0; i < COUNT_OF(failures); i++)
         if (result == failures[i].result)
@@ -87,39 +86,14 @@ static int32_t failure_of(CURLcode result, const again_curl_transfer *transfer)
     return AGAIN_HTTP_LOCAL_ERROR;
 }
 
-static again_http_result answered_with(const again_reply *reply)
-{
-    return (again_http_result){.stage = AGAIN_HTTP_ANSWERED,
-                               .status = reply->status,
-                               .unix_now = AGAIN_SECONDS(time(NULL)),
-                               .lookup = again_look_up_header,
-                               .headers = reply->headers};
-}
-
-again_outcome again_verdict_on_response(const again_reply *reply,
-                                        const again_curl_transfer *transfer)
-{
-    again_http_result answer = answered_with(reply);
-    return again_http_judge(&transfer->http, &answer, again_status_of(&transfer->call));
-}
-
-void again_report_reply_quota(const again_reply *reply, const again_curl_transfer *transfer,
-                              again_ns now)
-{
-    again_http_result answer = answered_with(reply);
-    again_http_quota quota;
-    if (transfer->has_rate && again_http_quota_read(&answer, &quota))
-        again_report_quota(&transfer->call, quota.remaining, quota.reset_after, now);
-}
-
 /* No CURLcode proves that nothing was sent: even a failure to connect may follow a resend. */
-again_outcome again_verdict_on_failure(CURLcode result, const again_curl_transfer *transfer)
+again_outcome again_failure_judge(CURLcode result, const again_handle *handle)
 {
-    const again_wire *wire = &transfer->wire;
-    again_http_result failed = answered_with(&wire->reply);
+    const again_wire *wire = &handle->wire;
+    again_http_result failed = again_reply_as_result(&wire->reply);
     if (wire->phase != WIRE_IN_BODY)
         failed.stage = wire->phase == WIRE_UNSENT ? AGAIN_HTTP_UNSENT : AGAIN_HTTP_SENT;
-    failed.failure = failure_of(result, transfer);
+    failed.failure = failure_of(result, handle);
     failed.code = (int32_t)result;
-    return again_http_judge(&transfer->http, &failed, again_status_of(&transfer->call));
+    return again_http_judge(&handle->request->http, &failed, again_status_of(handle->call));
 }

@@ -1,8 +1,9 @@
 /* Continuing a cut download, by the rules of RFC 9110, sections 13.1.5 and 14. */
-#include "transfer.h"
+#include "download.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { STATUS_OK = 200, STATUS_PARTIAL = 206, STATUS_BAD_RANGE = 416 };
@@ -17,12 +18,16 @@ static const char *strong_tag_of(const again_reply *head)
     return is_strong && head->status == STATUS_OK && !again_reply_is_encoded(head) ? tag : NULL;
 }
 
-again_reason again_resume_prepare(again_curl_transfer *transfer)
+void again_download_clear(again_download *download)
 {
-    const again_curl_request *request = &transfer->request;
-    again_download *download = &transfer->download;
+    again_reply_clear(&download->head);
+    free(download->if_range);
+}
+
+again_reason again_download_resume(again_download *download, const again_curl_request *request)
+{
     const char *tag = strong_tag_of(&download->head);
-    if (!tag || strcmp(request->method, "GET") != 0 || (request->flags & AGAIN_CURL_NO_RESUME) ||
+    if (!tag || strcmp(request->method, "GET") != 0 || request->no_resume ||
         again_header_in(request->headers, "Range") || again_header_in(request->headers, "If-Range"))
         return AGAIN_STOP_CHANGED;
     if (!download->if_range && asprintf(&download->if_range, "If-Range: %s", tag) < 0) {
@@ -49,9 +54,9 @@ static bool has_same_tag(const again_download *download, const again_reply *repl
     return tag ? strcmp(tag, strong_tag_of(&download->head)) == 0 : reply->status != STATUS_PARTIAL;
 }
 
-bool again_resume_accepts(again_download *download, again_wire *wire)
+bool again_download_continues(again_download *download, const again_reply *reply,
+                              uint64_t *range_end)
 {
-    const again_reply *reply = &wire->reply;
     const char *range = again_header_in(reply->headers, "Content-Range");
     uint64_t first, last, total = download->total;
     if (reply->status != STATUS_PARTIAL || again_reply_is_encoded(reply) ||
@@ -67,12 +72,12 @@ bool again_resume_accepts(again_download *download, again_wire *wire)
         (download->total && total != download->total) || (length && length != last - first + 1))
         return false;
     download->total = total;
-    wire->range_end = last + 1;
+    *range_end = last + 1;
     return true;
 }
 
 /* A chunked body can be cut between its last byte and its end mark. */
-bool again_resume_finds_nothing_left(const again_download *download, const again_reply *reply)
+bool again_download_has_nothing_left(const again_download *download, const again_reply *reply)
 {
     const char *range = again_header_in(reply->headers, "Content-Range");
     uint64_t total;
@@ -83,7 +88,7 @@ bool again_resume_finds_nothing_left(const again_download *download, const again
 
 /* A server may ignore Range and send the whole body, which is right only for "bytes=0-". For a
  * suffix or a list of ranges, only the status is checked. */
-bool again_resume_misses_range(const again_curl_request *request, const again_reply *reply)
+bool again_download_misses_range(const again_curl_request *request, const again_reply *reply)
 {
     const char *asked = again_header_in(request->headers, "Range");
     if (strcmp(request->method, "GET") != 0 || !take_text(&asked, "bytes="))
