@@ -6,14 +6,14 @@ again_library(again
           core/guards/breaker.c core/guards/budget.c core/guards/budget_settings.c
           core/guards/auto_limit.c core/guards/concurrency.c core/guards/hedge.c
           core/guards/hold.c
-          core/guards/patience.c core/guards/reserve.c
+          core/guards/patience.c
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
           core/guards/rate_settings.c
           core/http/judge.c core/http/quota.c core/http/repeat.c core/http/retry_after.c
           core/text/date.c core/text/duration.c core/text/fields.c core/text/number.c
           core/text/span.c core/text/writer.c
-          posix/budget_file.c posix/cancel.c posix/clock.c posix/entropy.c posix/guard_file.c
-          posix/rate_file.c posix/run.c)
+          posix/cancel.c posix/clock.c posix/entropy.c posix/guard_file.c
+          posix/run.c)
 
 again_find(LIBCURL "libcurl>=7.85" libcurl4-openssl-dev libagain-curl)
 if(LIBCURL_FOUND)

@@ -25,8 +25,7 @@ extern "C" {
  * @{ */
 
 /** Reads CLOCK_MONOTONIC, the clock of `finish_by` and `not_after` in the functions that block.
- * @return The instant.
- * @since 0.1 */
+ * @return The instant. */
 again_ns again_now(void);
 
 /** Makes one attempt and returns how it went. It should end by `finish_by` in the status of
@@ -36,51 +35,42 @@ typedef again_outcome again_operation(const again_call *call, void *arg);
 /** Calls `operation` with `arg` until it succeeds or the call stops, and sleeps between
  * attempts. NULL selects the default `policy` or `context`. It fills `*status` unless that is
  * NULL. Without a time limit or a hook, `elapsed` is accurate to one kernel tick (1 to 10 ms).
- * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why it gave up.
- * @since 0.1 */
+ * @return AGAIN_SUCCEEDED, which is 0, or the AGAIN_STOP_ reason why it gave up. */
 again_reason again_run(const again_policy *policy, const again_context *context,
                        again_operation *operation, void *arg, again_status *status);
 
 /** Begins `call` for a loop with again_next(). It copies `policy` and `context`, and NULL
- * selects the default for either. If one is invalid, the call ends as AGAIN_STOP_INVALID.
- * @since 0.1 */
+ * selects the default for either. If one is invalid, the call ends as AGAIN_STOP_INVALID. */
 void again_begin(again_call *call, const again_policy *policy, const again_context *context);
 
 /** Sleeps until the next attempt of `call` is due.
  * @return True if you should make an attempt and call again_record(). False if the call has
- *     ended, and again_status_of() has the reason.
- * @since 0.1 */
+ *     ended, and again_status_of() has the reason. */
 bool again_next(again_call *call);
 
-/** Reports the `outcome` of the attempt that again_next() allowed.
- * @since 0.1 */
+/** Reports the `outcome` of the attempt that again_next() allowed. */
 void again_record(again_call *call, again_outcome outcome);
 
 /** Creates a cancel in `*out`, to put in the context of any number of calls. You own it, and
  * free it with again_cancel_free().
- * @return 0, -ENOMEM, or an error of pipe(2), such as -EMFILE.
- * @since 0.1 */
+ * @return 0, -ENOMEM, or an error of pipe(2), such as -EMFILE. */
 int again_cancel_new(again_cancel **out);
 
-/** Frees `cancel` and closes its descriptor. No call may still use it. NULL is allowed.
- * @since 0.1 */
+/** Frees `cancel` and closes its descriptor. No call may still use it. NULL is allowed. */
 void again_cancel_free(again_cancel *cancel);
 
 /** Ends the waits of all calls that use `cancel`, now and later, as AGAIN_STOP_CANCELLED. It
  * does not interrupt a running attempt, which can watch the cancel itself. Any thread or signal
- * handler may call it. NULL is allowed.
- * @since 0.1 */
+ * handler may call it. NULL is allowed. */
 void again_cancel_trigger(again_cancel *cancel);
 
 /** Tells whether `cancel` has been triggered.
- * @return True from then on. False for NULL.
- * @since 0.1 */
+ * @return True from then on. False for NULL. */
 bool again_cancel_triggered(const again_cancel *cancel);
 
 /** Gives a descriptor that turns readable when `cancel` is triggered. The cancel owns it, so
  * only poll it: never read or close it.
- * @return The descriptor, or -1 for NULL.
- * @since 0.1 */
+ * @return The descriptor, or -1 for NULL. */
 int again_cancel_fd(const again_cancel *cancel);
 
 /** Maps the file at `path` as a budget that all processes of this host can share. A missing file
@@ -91,32 +81,27 @@ int again_cancel_fd(const again_cancel *cancel);
  * @retval -EEXIST The file has other settings.
  * @retval -EBADMSG It is not a budget file.
  * @retval -EPROTO A later release made it.
- * @retval other The negative errno of a system call, such as -EACCES.
- * @since 0.1 */
+ * @retval other The negative errno of a system call, such as -EACCES. */
 int again_budget_map(const char *path, const again_budget_settings *settings, again_budget **out);
 
 /** Unmaps a `budget` from again_budget_map(), and leaves its file. No call may still use it.
- * NULL is allowed.
- * @since 0.1 */
+ * NULL is allowed. */
 void again_budget_unmap(again_budget *budget);
 
 /** Maps the file at `path` as a rate that all processes of this host can share. It treats the
  * file and `settings` as again_budget_map() does. You own the mapping in `*out`, and end it
  * with again_rate_unmap().
- * @return 0, or the same errors as again_budget_map().
- * @since 0.2 */
+ * @return 0, or the same errors as again_budget_map(). */
 int again_rate_map(const char *path, const again_rate_settings *settings, again_rate **out);
 
 /** Unmaps a `rate` from again_rate_map(), and leaves its file. No call may still use it. NULL is
- * allowed.
- * @since 0.2 */
+ * allowed. */
 void again_rate_unmap(again_rate *rate);
 
 #define AGAIN_KEY_SIZE 37 /**< a UUID and its NUL */
 
 /** Writes a random (version 4) UUID and a NUL to `key`, for use as an idempotency key.
- * @return 0, or the negative errno of getentropy(3).
- * @since 0.1 */
+ * @return 0, or the negative errno of getentropy(3). */
 int again_key_make(char key[AGAIN_KEY_SIZE]);
 
 /** @} */

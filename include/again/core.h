@@ -22,7 +22,7 @@ extern "C" {
  *
  * These rules hold in all the headers, unless a function says otherwise:
  * - An int result is 0 or a negative errno. On failure, outputs are unchanged.
- * - A zero field in a settings struct selects its default. Reserved fields must stay zero.
+ * - A zero field in a settings struct selects its default. So start from a zeroed struct.
  * - You own what you pass in, and a function keeps no pointer to it.
  * - `now` is the current instant, on the same monotonic clock for all users of a call or guard.
  * - `why` is NULL or a buffer of `why_size` bytes for a sentence that says what is wrong.
@@ -34,8 +34,7 @@ extern "C" {
  * @{ */
 
 /** Names the release of the library that is loaded.
- * @return A static string, such as "0.2.0".
- * @since 0.1 */
+ * @return A static string, such as "0.2.0". */
 const char *again_version(void);
 
 /** @} */
@@ -55,13 +54,11 @@ typedef int64_t again_ns;
 
 /** Reads a duration into `*out`. `text` is like "250ms", "1h30m", "2.5" (seconds) or
  * "unlimited". "0" gives 0, not AGAIN_ZERO.
- * @return 0 or -EINVAL.
- * @since 0.1 */
+ * @return 0 or -EINVAL. */
 int again_duration_parse(const char *text, again_ns *out);
 
 /** Writes `duration`, rounded for people to read. For example, "417ms", "9.31s" or "2m5s".
- * @return The length of the whole text, as from snprintf.
- * @since 0.1 */
+ * @return The length of the whole text, as from snprintf. */
 size_t again_duration_format(again_ns duration, char *text, size_t size);
 
 /** @} */
@@ -75,58 +72,59 @@ size_t again_duration_format(again_ns duration, char *text, size_t size);
  * @see libagain(3)
  * @{ */
 
-enum { AGAIN_BACKOFF_EXPONENTIAL = 1, AGAIN_BACKOFF_FIXED, AGAIN_BACKOFF_LINEAR };
-enum { AGAIN_JITTER_FULL = 1, AGAIN_JITTER_EQUAL, AGAIN_JITTER_DECORRELATED, AGAIN_JITTER_NONE };
+typedef enum again_backoff {
+    AGAIN_BACKOFF_EXPONENTIAL = 1,
+    AGAIN_BACKOFF_FIXED,
+    AGAIN_BACKOFF_LINEAR
+} again_backoff;
+typedef enum again_jitter {
+    AGAIN_JITTER_FULL = 1,
+    AGAIN_JITTER_EQUAL,
+    AGAIN_JITTER_DECORRELATED,
+    AGAIN_JITTER_NONE
+} again_jitter;
 
 typedef struct again_policy {
     int64_t attempts;         /**< the first one included. Default 5 */
-    int32_t backoff;          /**< default exponential */
-    int32_t jitter;           /**< default full, or none if the backoff is fixed */
+    again_backoff backoff;    /**< default exponential */
+    again_jitter jitter;      /**< default full, or none if the backoff is fixed */
     again_ns delay;           /**< the first window. Default 1 s */
     again_ns max_delay;       /**< caps every window. Default 30 s, or a longer `delay` */
     double factor;            /**< growth of an exponential window. Default 2 */
     again_ns timeout;         /**< for one attempt, enforced by the operation. Default none */
     again_ns deadline;        /**< for all attempts and waits together. Default none */
     again_ns max_retry_after; /**< a longer Retry-After ends the call. Default 60 s */
-    uint64_t reserved[8];
 } again_policy;
 
 /** Checks that `policy` is valid. NULL is the default policy.
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.1 */
+ * @return 0, or -EINVAL with a message in `why`. */
 int again_policy_check(const again_policy *policy, char *why, size_t why_size);
 
 /** Changes the fields of `*policy` that `text` names, and checks the result. The text is like
  * "attempts=3,delay=200ms".
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.1 */
+ * @return 0, or -EINVAL with a message in `why`. */
 int again_policy_parse(again_policy *policy, const char *text, char *why, size_t why_size);
 
 /** Sets the field `name` from the text `value`, as for a command-line flag. It does not compare
  * the field with the others, so call again_policy_check() after the last one.
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.1 */
+ * @return 0, or -EINVAL with a message in `why`. */
 int again_policy_set(again_policy *policy, const char *name, const char *value, char *why,
                      size_t why_size);
 
 /** Fills in a policy's defaults. NULL is the default policy.
- * @return A copy of `policy` in which no field is 0.
- * @since 0.1 */
+ * @return A copy of `policy` in which no field is 0. */
 again_policy again_policy_resolve(const again_policy *policy);
 
 /** Writes `policy` with its defaults, as text that again_policy_parse() reads back exactly.
- * @return The length of the whole text, as from snprintf.
- * @since 0.1 */
+ * @return The length of the whole text, as from snprintf. */
 size_t again_policy_format(const again_policy *policy, char *text, size_t size);
 
 /** Gives the longest backoff of a valid `policy` before retry number `retry`.
- * @return The duration. Retries count from 1, and a lower number gives 0.
- * @since 0.1 */
+ * @return The duration. Retries count from 1, and a lower number gives 0. */
 again_ns again_policy_window(const again_policy *policy, int64_t retry);
 
 /** Gives the shortest backoff of a valid `policy` before retry number `retry`.
- * @return The duration. Retries count from 1, and a lower number gives 0.
- * @since 0.1 */
+ * @return The duration. Retries count from 1, and a lower number gives 0. */
 again_ns again_policy_least_wait(const again_policy *policy, int64_t retry);
 
 /** @} */
@@ -140,16 +138,16 @@ again_ns again_policy_least_wait(const again_policy *policy, int64_t retry);
  * @see libagain(3)
  * @{ */
 
-/** Verdicts. */
-enum {
+/** Whether a retry is safe and useful. */
+typedef enum again_verdict {
     AGAIN_OK = 1,    /**< it worked. This is not 0, so that an empty outcome is no success */
     AGAIN_TRANSIENT, /**< it failed without effect, so a retry is always safe */
     AGAIN_UNSURE,    /**< it failed, perhaps after taking effect: retried only if idempotent */
     AGAIN_PERMANENT  /**< a retry would fail in the same way */
-};
+} again_verdict;
 
-/** Flags of an outcome. Those from AGAIN_EFFECT_UNKNOWN on are since 0.2. */
-enum {
+/** The `flags` of an outcome. */
+enum again_outcome_flag {
     AGAIN_OVERLOAD = 1 << 0, /**< timed out or throttled, so the other side has too much work */
     AGAIN_NO_RETRY = 1 << 1, /**< the other side asked for no retry: AGAIN_STOP_NESTED */
 
@@ -157,157 +155,42 @@ enum {
     AGAIN_NOT_REPEATABLE = 1 << 3, /**< if it may have, stop as unsafe even with AGAIN_IDEMPOTENT */
 
     /** The other side works, as after a conflict between two transactions. This flag and the next
-     * two are for the guards. Without one, OK and PERMANENT are healthy and the rest are not. */
+     * two are for the guards. Without one, OK and PERMANENT are healthy and the rest are not. With
+     * more than one, the health is unknown. */
     AGAIN_HEALTHY = 1 << 4,
-    AGAIN_UNHEALTHY = 2 << 4, /**< the other side is broken, as when it speaks the wrong protocol */
-    AGAIN_HEALTH_UNKNOWN = 3 << 4, /**< the guards ignore it, as for a fault on this side */
+    AGAIN_UNHEALTHY = 1 << 5, /**< the other side is broken, as when it speaks the wrong protocol */
+    AGAIN_HEALTH_UNKNOWN = 1 << 6, /**< the guards ignore it, as for a fault on this side */
 
-    AGAIN_RECONNECT = 1 << 6, /**< for the caller: open a new connection before the next attempt */
-    AGAIN_SQLSTATE = 1 << 7,  /**< `code` is a SQLSTATE, read as a number in base 36 */
+    AGAIN_RECONNECT = 1 << 7, /**< for the caller: open a new connection before the next attempt */
+    AGAIN_SQLSTATE = 1 << 8,  /**< `code` is a SQLSTATE, read as a number in base 36 */
 
     /** A rate limit refused it, and a rate guard learns from that. An unhealthy outcome with a
-     * retry_after, or one for the status 429, counts as throttled even without this flag. */
-    AGAIN_THROTTLED = 1 << 8
+     * retry_after counts as throttled even without this flag. */
+    AGAIN_THROTTLED = 1 << 9
 };
 
+/** It is 16 bytes, so that it is passed and returned in registers. */
 typedef struct again_outcome {
-    int16_t verdict;
+    again_verdict verdict : 16;
     uint16_t flags;
     int32_t code;         /**< yours, such as an errno or a status; only passed along */
     again_ns retry_after; /**< added to the backoff, so that no retry comes earlier */
 } again_outcome;
 
 /** Classifies the result of a system call. `error` is 0, an errno or a negated errno.
- * @return The outcome, with `error` as its code. An unknown error is AGAIN_PERMANENT.
- * @since 0.1 */
+ * @return The outcome, with `error` as its code. An unknown error is AGAIN_PERMANENT. */
 again_outcome again_from_errno(int error);
 
 /** Classifies an HTTP response by its `status` alone. `retry_after` is the wait that the server
  * asked for, or 0. again_http_judge() also reads the headers and handles failed connections.
- * @return The outcome, with `status` as its code.
- * @since 0.1 */
+ * @return The outcome, with `status` as its code. A 429 has AGAIN_THROTTLED. */
 again_outcome again_from_http(int status, again_ns retry_after);
 
 /** Classifies a whole transaction by the `sqlstate` of the statement that ended it. Pass "00000"
  * for success, and NULL or "" for a connection that broke without a state. `committing` says
  * that COMMIT had been sent, or that the statement ran in autocommit.
- * @return The outcome. With the flag AGAIN_RECONNECT, open a new connection before you retry.
- * @since 0.2 */
+ * @return The outcome. With the flag AGAIN_RECONNECT, open a new connection before you retry. */
 again_outcome again_from_sqlstate(const char *sqlstate, bool committing);
-
-/** Tells whether HTTP defines `method` as safe to repeat. Methods are case-sensitive.
- * @return True for PUT, DELETE and the methods that again_http_is_safe() accepts.
- * @since 0.1 */
-bool again_http_is_idempotent(const char *method);
-
-/** Reads the value of a Retry-After header into `*out`, as a duration. The `size` bytes at
- * `text` are seconds, a date, or a Unix time within a year of `unix_now`. That is the response's
- * Date, or failing that the wall clock, in seconds. A past date gives 0, and a value too big to
- * hold gives AGAIN_UNLIMITED.
- * @return 0 or -EINVAL.
- * @since 0.1 */
-int again_retry_after_parse(const char *text, size_t size, int64_t unix_now, again_ns *out);
-
-/** Reads the HTTP date in the `size` bytes at `text` into `*unix_time`, as seconds since 1970.
- * `unix_now` only decides the century of a two-digit year.
- * @return 0 or -EINVAL.
- * @since 0.1 */
-int again_http_date_parse(const char *text, size_t size, int64_t unix_now, int64_t *unix_time);
-
-/** @} */
-
-/** @defgroup again-budget The retry budget and the circuit breaker
- *
- * Keep one of each for each dependency, and put it in the context of every call to it. Neither
- * holds a lock or a pointer, so threads and processes can share them, and they need no cleanup.
- * Zeroed memory has the default settings.
- *
- * Include `<again/core.h>`, and link with `pkg-config --libs again`.
- * @see libagain(3)
- * @{ */
-
-/** Keeps retries to a share of the traffic, and holds them back while the dependency is down.
- * It never refuses or delays a first attempt. */
-typedef struct again_budget {
-    AGAIN_ALIGNED uint64_t opaque[16];
-} again_budget;
-
-/** The flag AGAIN_BUDGET_NO_HOLD turns the holding of retries off. */
-enum { AGAIN_BUDGET_NO_HOLD = 1 << 0 };
-
-typedef struct again_budget_settings {
-    double percent;  /**< the most that retries may be of all attempts. Default 100/3 */
-    int64_t reserve; /**< retries that can be saved up, a million at most. Default 500 */
-    again_ns refill; /**< time that earns one retry, or AGAIN_UNLIMITED. Default 20 s */
-    uint64_t flags;
-    /** In place of `reserve`: as many retries as there were answers in this time, and 500 at least.
-     * Since 0.2. */
-    again_ns reserve_time;
-    uint64_t reserved[3];
-} again_budget_settings;
-
-/** Gives `budget` its `settings` and a full balance. They are copied, and NULL selects the
- * defaults. Call it before any call uses the guard.
- * @return 0, or -EINVAL for invalid settings.
- * @since 0.1 */
-int again_budget_init(again_budget *budget, const again_budget_settings *settings);
-
-/** Changes the fields of `*settings` that `text` names, and checks the result. The text is like
- * "percent=10,reserve=50,hold=off".
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.1 */
-int again_budget_parse(again_budget_settings *settings, const char *text, char *why,
-                       size_t why_size);
-
-/** Writes the settings of `budget`, as text that again_budget_parse() reads back.
- * @return The length of the whole text, as from snprintf.
- * @since 0.1 */
-size_t again_budget_format(const again_budget *budget, char *text, size_t size);
-
-/** Reads the balance of `budget` at the instant `now`.
- * @return The number of retries that it could pay for, which may have a fraction.
- * @since 0.1 */
-double again_budget_available(const again_budget *budget, again_ns now);
-
-/** Refuses all attempts, first ones too, after a run of failures. It then lets one attempt, the
- * probe, through after each cooldown, and closes when one is answered. */
-typedef struct again_breaker {
-    AGAIN_ALIGNED uint64_t opaque[16];
-} again_breaker;
-
-/** With the flag AGAIN_BREAKER_ONCE_PER_CALL only a call's first failure counts, so that one call's
- * retries cannot open the breaker. Since 0.2. */
-enum { AGAIN_BREAKER_ONCE_PER_CALL = 1 << 0 };
-
-typedef struct again_breaker_settings {
-    int64_t failures;  /**< unhealthy attempts in a row that open it. Default 5 */
-    again_ns cooldown; /**< from one probe to the next. Default 10 s */
-    uint64_t flags;    /**< since 0.2 */
-    uint64_t reserved[5];
-} again_breaker_settings;
-
-/** Gives `breaker` its `settings`, and closes it. They are copied, and NULL selects the
- * defaults. Call it before any call uses the guard.
- * @return 0, or -EINVAL for invalid settings.
- * @since 0.1 */
-int again_breaker_init(again_breaker *breaker, const again_breaker_settings *settings);
-
-/** Changes the fields of `*settings` that `text` names, and checks the result. The text is like
- * "failures=5,cooldown=10s".
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.2 */
-int again_breaker_parse(again_breaker_settings *settings, const char *text, char *why,
-                        size_t why_size);
-
-/** Writes `settings` with their defaults, as text that again_breaker_parse() reads back.
- * @return The length of the whole text, as from snprintf.
- * @since 0.2 */
-size_t again_breaker_format(const again_breaker_settings *settings, char *text, size_t size);
-
-/** Tells whether `breaker` is refusing attempts.
- * @return True from the failure that opens it until a probe is answered.
- * @since 0.1 */
-bool again_breaker_is_open(const again_breaker *breaker);
 
 /** @} */
 
@@ -321,8 +204,8 @@ bool again_breaker_is_open(const again_breaker *breaker);
  * @see libagain(3)
  * @{ */
 
-typedef int32_t again_reason; /**< later releases may add reasons, all of them failures */
-enum {
+/** Why a call ended. Later releases may add reasons, all of them failures. */
+typedef enum again_reason {
     AGAIN_RUNNING = -1,
     AGAIN_SUCCEEDED = 0,
     AGAIN_STOP_PERMANENT,
@@ -339,23 +222,21 @@ enum {
     AGAIN_STOP_INVALID,    /**< bad settings, a bad outcome, or calls in the wrong order */
     AGAIN_STOP_TOO_LARGE,  /**< the answer is over a size limit */
     AGAIN_STOP_CHANGED,    /**< the rest of a partly delivered answer is not to be had */
-    AGAIN_STOP_OVERLOADED, /**< a concurrency limit had no place for it. Since 0.2 */
-    AGAIN_STOP_RATE        /**< the rate would delay it too long, by status.wait. Since 0.2 */
-};
+    AGAIN_STOP_OVERLOADED, /**< a concurrency limit had no place for it */
+    AGAIN_STOP_RATE        /**< the rate would delay it too long, by status.wait */
+} again_reason;
 
 /** Names `reason` in one word that never changes, for metrics and scripts.
- * @return A static string, such as "attempts", or "unknown".
- * @since 0.1 */
+ * @return A static string, such as "attempts", or "unknown". */
 const char *again_reason_name(again_reason reason);
 
 /** Describes `reason` in a phrase for people, which a later release may change.
- * @return A static string, such as "out of attempts".
- * @since 0.1 */
+ * @return A static string, such as "out of attempts". */
 const char *again_reason_text(again_reason reason);
 
 /** A status has the flag AGAIN_MAYBE_APPLIED once any attempt was unsure or never reported, unless
  * the call is AGAIN_READ_ONLY. */
-enum { AGAIN_MAYBE_APPLIED = 1 << 0 };
+enum again_status_flag { AGAIN_MAYBE_APPLIED = 1 << 0 };
 
 typedef struct again_status {
     again_reason reason;
@@ -365,44 +246,43 @@ typedef struct again_status {
     again_ns elapsed;
     again_ns wait;      /**< the latest wait */
     again_ns finish_by; /**< the instant by which the attempt must end, or AGAIN_UNLIMITED */
-    int64_t in_flight;  /**< attempts that have started and are not yet reported. Since 0.2 */
-    uint64_t reserved[8];
+    int64_t in_flight;  /**< attempts that have started and are not yet reported */
 } again_status;
 
 /** Writes `status` as one line for a log. For example, "attempt 2 failed (code 503); retrying in
  * 1.2s" or "gave up after 5 attempts in 9.3s: out of attempts (last code 503)".
- * @return The length of the whole text, as from snprintf.
- * @since 0.1 */
+ * @return The length of the whole text, as from snprintf. */
 size_t again_status_format(const again_status *status, char *text, size_t size);
 
 /** Events for a hook. */
-enum {
+typedef enum again_event {
     AGAIN_EVENT_ATTEMPT = 1, /**< an attempt begins */
     AGAIN_EVENT_RETRY,       /**< an attempt failed, and a wait begins */
     AGAIN_EVENT_HOLD,        /**< the budget held a retry back, and another wait begins */
     AGAIN_EVENT_DONE,        /**< the call has ended */
-    AGAIN_EVENT_QUEUE        /**< the rate delays it, for about status.wait. Since 0.2 */
-};
+    AGAIN_EVENT_QUEUE        /**< the rate delays it, for about status.wait */
+} again_event;
 
 /** Runs on the call's thread: before each attempt, as each wait is set, and once at the end.
- * It must not drive the call, and must ignore events that it does not know. */
+ * `event` is an again_event. The hook must not drive the call, and must ignore events that it does
+ * not know. */
 typedef void again_hook(int event, const again_status *status, void *user);
 
 /** Replaces the backoff: the window before retry `retry`, from 1. It is capped and jittered. */
 typedef again_ns again_schedule(int64_t retry, const again_outcome *last, void *user);
 
-/** Flags of a context. */
-enum {
+/** The `flags` of a context. */
+enum again_context_flag {
     AGAIN_IDEMPOTENT = 1 << 0, /**< the operation is safe to repeat */
     AGAIN_IN_RETRY = 1 << 1,   /**< this call is part of an outer retry, so it gets one attempt */
-    /** A pause that the server asks for does not count towards queue_timeout. Since 0.2. */
-    AGAIN_WAIT_OUT_PAUSES = 1 << 2,
     /** The operation changes nothing, so it is idempotent and never AGAIN_MAYBE_APPLIED. */
-    AGAIN_READ_ONLY = 1 << 3
+    AGAIN_READ_ONLY = 1 << 2
 };
-typedef struct again_cancel again_cancel; /**< see again_cancel_new() */
-typedef struct again_rate again_rate;     /**< see again_rate_init() */
-typedef struct again_hedge again_hedge;   /**< see again_hedge_init() */
+typedef struct again_cancel again_cancel;   /**< see again_cancel_new() */
+typedef struct again_budget again_budget;   /**< see again_budget_init() */
+typedef struct again_breaker again_breaker; /**< see again_breaker_init() */
+typedef struct again_rate again_rate;       /**< see again_rate_init() */
+typedef struct again_hedge again_hedge;     /**< see again_hedge_init() */
 
 /** What is particular to one call. It is copied, and its pointers must outlive the call. */
 typedef struct again_context {
@@ -415,16 +295,10 @@ typedef struct again_context {
     again_schedule *schedule;
     again_hook *hook;
     void *user; /**< passed to `schedule` and `hook` */
-    union {
-        again_rate *rate; /**< since 0.2. The union gives a pointer the same room on every system */
-        uint64_t rate_padding;
-    };
+    again_rate *rate;
     again_ns queue_timeout; /**< the longest wait in the queue of `rate`. Default none */
-    union {
-        again_hedge *hedge; /**< only for a caller who drives again_hedge_begin */
-        uint64_t hedge_padding;
-    };
-    uint64_t reserved[4];
+    bool waits_out_pauses;  /**< a pause that the server asks for is not part of queue_timeout */
+    again_hedge *hedge;     /**< only for a caller who drives again_hedge_begin */
 } again_context;
 
 /** The state of a call. It needs no cleanup, and may be copied to a new place. Use it from one
@@ -436,28 +310,24 @@ typedef struct again_call {
 typedef enum again_action { AGAIN_STOP = 0, AGAIN_GO, AGAIN_WAIT } again_action;
 
 /** Begins a call at the instant `now`. It copies `policy` and `context`, and NULL selects the
- * default for either. If one is invalid, the call ends as AGAIN_STOP_INVALID.
- * @since 0.1 */
+ * default for either. If one is invalid, the call ends as AGAIN_STOP_INVALID. */
 void again_init(again_call *call, const again_policy *policy, const again_context *context,
                 again_ns now);
 
 /** Says what to do next for `call`. `until` may be NULL.
  * @retval AGAIN_GO Make an attempt, finish it by `*until`, and call again_report().
  * @retval AGAIN_WAIT Call this function again at `*until`.
- * @retval AGAIN_STOP The call has ended, and again_status_of() has the reason.
- * @since 0.1 */
+ * @retval AGAIN_STOP The call has ended, and again_status_of() has the reason. */
 again_action again_step(again_call *call, again_ns now, again_ns *until);
 
 /** Reports the `outcome` of the attempt in flight, which ends the call or plans its next wait.
  * Go on with again_step(). If no attempt is in flight or the outcome is invalid, a call that is
- * still running ends as AGAIN_STOP_INVALID.
- * @since 0.1 */
+ * still running ends as AGAIN_STOP_INVALID. */
 void again_report(again_call *call, again_outcome outcome, again_ns now);
 
 /** Tells the call's rate guard, if it has one, what an answer said about the server's quota. The
  * server will take `remaining` more requests until the quota is renewed in `reset_after`. If
- * either is negative, nothing is learnt. Call it before again_report().
- * @since 0.2 */
+ * either is negative, nothing is learnt. Call it before again_report(). */
 void again_report_quota(const again_call *call, int64_t remaining, again_ns reset_after,
                         again_ns now);
 
@@ -465,26 +335,22 @@ void again_report_quota(const again_call *call, int64_t remaining, again_ns rese
  * ended is left as it is. An attempt in flight counts as perhaps applied. With
  * AGAIN_STOP_CANCELLED or AGAIN_STOP_DEADLINE you got no answer in time, so the guards also
  * count that attempt as a failure. With a breaker, a cancel counts only once the attempt has taken
- * twice as long as a slow answer of late, or 1 s if there has been none.
- * @since 0.1 */
+ * twice as long as a slow answer of late, or 1 s if there has been none. */
 void again_abandon(again_call *call, again_reason reason, again_ns now);
 
 /** Stops `call` like again_abandon(), when you know the `outcome` of its attempt. The status and
  * the guards get the outcome, and no retry follows. If the call has ended already, as when a
- * stream breaks after it was reported, only the status is corrected.
- * @since 0.2 */
+ * stream breaks after it was reported, only the status is corrected. */
 void again_finish(again_call *call, again_outcome outcome, again_reason reason, again_ns now);
 
 /** Gives the current status of `call`.
- * @return A pointer into `*call`, which is valid for as long as the call is.
- * @since 0.1 */
+ * @return A pointer into `*call`, which is valid for as long as the call is. */
 const again_status *again_status_of(const again_call *call);
 
 /** Makes the context for a call inside the current attempt of `call`. It has the attempt's time
  * limit and cancel, and no guards. If the attempt is a retry it also has AGAIN_IN_RETRY, so
  * that the retries of nested layers add up and do not multiply.
- * @return The context, to which you may add flags and guards.
- * @since 0.1 */
+ * @return The context, to which you may add flags and guards. */
 again_context again_child(const again_call *call);
 
 /** @} */

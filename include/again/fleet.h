@@ -1,4 +1,4 @@
-/* One retry budget and one rate for many machines. Everything here is since 0.2. */
+/* One retry budget and one rate for many machines. */
 #ifndef AGAIN_FLEET_H
 #define AGAIN_FLEET_H
 
@@ -25,7 +25,6 @@ typedef struct again_fleet_status {
     bool is_connected; /**< the latest exchange with the server worked */
     int64_t hosts;     /**< the most hosts that shared a guard when it last worked, or 1 */
     char why[192];     /**< why the latest exchange failed, or empty. It never holds the password */
-    uint64_t reserved[6];
 } again_fleet_status;
 
 typedef struct again_fleet_settings {
@@ -39,49 +38,41 @@ typedef struct again_fleet_settings {
      * is lost or is back. It must not call again_fleet_close. */
     void (*on_change)(const again_fleet_status *status, void *arg);
     void *arg;
-    uint64_t reserved[6];
 } again_fleet_settings;
 
 /** Checks `settings` without using the network.
- * @return 0, or -EINVAL with a message in `why`.
- * @since 0.2 */
+ * @return 0, or -EINVAL with a message in `why`. */
 int again_fleet_check(const again_fleet_settings *settings, char *why, size_t why_size);
 
 /** Creates a fleet in `*out` and starts its thread, whether or not the server is up. It copies
  * `settings` and their strings. You own the fleet, and free it with again_fleet_close().
  * @return 0, or a negative errno with a message in `why`. It is -EINVAL for invalid settings,
- *     and -ENOMEM, -EMFILE or -EAGAIN for a lack of resources.
- * @since 0.2 */
+ *     and -ENOMEM, -EMFILE or -EAGAIN for a lack of resources. */
 int again_fleet_open(const again_fleet_settings *settings, again_fleet **out, char *why,
                      size_t why_size);
 
 /** Removes all guards from `fleet` and frees it. It waits for an exchange with the server that
- * is under way. NULL is allowed.
- * @since 0.2 */
+ * is under way. NULL is allowed. */
 void again_fleet_close(again_fleet *fleet);
 
 /** Shares `budget` with the budgets that other hosts add under the same `name`. They should have
  * the same settings. The name is copied, and has the same form as a fleet's. The budget stays
  * yours, and must stay in place until it is removed. If it is in a file, all processes that map
  * it take part.
- * @return 0, -EINVAL for a bad name, -EEXIST if the guard or the name is in use, or -ENOMEM.
- * @since 0.2 */
+ * @return 0, -EINVAL for a bad name, -EEXIST if the guard or the name is in use, or -ENOMEM. */
 int again_fleet_add_budget(again_fleet *fleet, const char *name, again_budget *budget);
 
 /** Shares `rate` with the rates that other hosts add under the same `name`. The rules of
  * again_fleet_add_budget() apply, and the rate stays yours.
- * @return 0, -EINVAL for a bad name, -EEXIST if the guard or the name is in use, or -ENOMEM.
- * @since 0.2 */
+ * @return 0, -EINVAL for a bad name, -EEXIST if the guard or the name is in use, or -ENOMEM. */
 int again_fleet_add_rate(again_fleet *fleet, const char *name, again_rate *rate);
 
 /** Stops sharing `guard`, a budget or a rate, which the fleet then never touches again. It does
  * not wait for the server. A rate keeps its share for a minute. A guard that was not added is
- * ignored.
- * @since 0.2 */
+ * ignored. */
 void again_fleet_remove(again_fleet *fleet, const void *guard);
 
-/** Fills `*out` with the state of `fleet` as of its latest exchange with the server.
- * @since 0.2 */
+/** Fills `*out` with the state of `fleet` as of its latest exchange with the server. */
 void again_fleet_read(again_fleet *fleet, again_fleet_status *out);
 
 /** @} */

@@ -18,66 +18,61 @@ extern "C" {
  * @see libagain(3)
  * @{ */
 
-/** Flags of a request. */
-enum {
-    AGAIN_HTTP_KEYED = 1 << 0,      /**< it has an idempotency key that the server honours */
-    AGAIN_HTTP_IDEMPOTENT = 1 << 1, /**< you know that it is safe to repeat, whatever its method */
-    AGAIN_HTTP_CONDITIONAL = 1 << 2 /**< see again_http_is_conditional() */
-};
-
+/** What decides whether a request may be repeated. */
 typedef struct again_http_request {
-    const char *method; /**< case-sensitive, as on the wire */
-    uint64_t flags;
-    uint64_t reserved[6];
+    const char *method;  /**< case-sensitive, as on the wire */
+    bool is_keyed;       /**< it has an idempotency key that the server honours */
+    bool is_idempotent;  /**< you know that it is safe to repeat, whatever its method */
+    bool is_conditional; /**< see again_http_is_conditional() */
 } again_http_request;
 
 /** Tells whether `method` only reads. Methods are case-sensitive.
  * @return True for the safe methods of IANA's registry: GET, HEAD, OPTIONS, TRACE, QUERY,
- *     PROPFIND, REPORT and SEARCH.
- * @since 0.3 */
+ *     PROPFIND, REPORT and SEARCH. */
 bool again_http_is_safe(const char *method);
 
+/** Tells whether HTTP defines `method` as safe to repeat. Methods are case-sensitive.
+ * @return True for PUT, DELETE and the methods that again_http_is_safe() accepts. */
+bool again_http_is_idempotent(const char *method);
+
 /** Tells whether `request` may be sent again after an attempt that may have been applied.
- * @return True if its method is idempotent, or it has AGAIN_HTTP_KEYED or
- *     AGAIN_HTTP_IDEMPOTENT.
- * @since 0.2 */
+ * @return True if its method is idempotent, or it has `is_keyed` or `is_idempotent`. */
 bool again_http_can_repeat(const again_http_request *request);
 
 /** The stage of a result: how far the attempt got. */
-enum {
+typedef enum again_http_stage {
     AGAIN_HTTP_UNSENT = 1, /**< it is certain that no byte of the request was written */
     AGAIN_HTTP_SENT,       /**< some of it may have been */
     AGAIN_HTTP_ANSWERED    /**< a final status and all its headers arrived */
-};
+} again_http_stage;
 
 /** The failure of a result: why the attempt got no further. */
-enum {
-    AGAIN_HTTP_CONNECTION_FAILED = 1, /**< no address, a refusal, a reset or a cut */
+typedef enum again_http_failure {
+    AGAIN_HTTP_NO_FAILURE,        /**< the whole answer arrived */
+    AGAIN_HTTP_CONNECTION_FAILED, /**< no address, a refusal, a reset or a cut */
     AGAIN_HTTP_TIMED_OUT,
     AGAIN_HTTP_CANCELLED,  /**< you stopped waiting; give the outcome to again_finish */
     AGAIN_HTTP_BAD_PEER,   /**< the reply is not valid HTTP, or the certificate is not trusted */
     AGAIN_HTTP_LOCAL_ERROR /**< a bad URL, a limit of your own, no memory */
-};
+} again_http_failure;
 
 /** Returns the value of the header `name`, which may come in any letter case, or NULL. `index`
  * counts the lines of that name from 0. The text must stay valid while the result is read. */
 typedef const char *again_http_lookup(const void *headers, const char *name, size_t index);
 
 /** Tells whether a request with these `headers` would fail its condition after a newer write.
- * @return True for If-Match with a tag, `If-None-Match: *` and If-Unmodified-Since.
- * @since 0.3 */
+ * @return True for If-Match with a tag, `If-None-Match: *` and If-Unmodified-Since. */
 bool again_http_is_conditional(again_http_lookup *lookup, const void *headers);
 
 /** What became of one attempt. */
 typedef struct again_http_result {
-    int32_t stage;
-    int32_t failure;   /**< 0 if the whole answer arrived */
+    again_http_stage stage;
+    again_http_failure failure;
     int32_t code;      /**< your client's number for the failure; only passed along */
     int32_t status;    /**< this and the rest need AGAIN_HTTP_ANSWERED */
     again_ns unix_now; /**< the wall clock, in nanoseconds; used if the answer has no Date */
     again_http_lookup *lookup; /**< NULL if there are no headers */
     const void *headers;       /**< passed to `lookup` */
-    uint64_t reserved[6];
 } again_http_result;
 
 /** Classifies the `result` of one attempt at `request`. `so_far` is the call's status, or NULL.
@@ -86,26 +81,31 @@ typedef struct again_http_result {
  * ends the call as unsafe: do not take that status for the answer.
  *
  * A write that timed out or got 504 may still be running, and could land after its resend and
- * after a newer write. So its outcome has AGAIN_NOT_REPEATABLE, unless the request has a flag.
+ * after a newer write. So its outcome has AGAIN_NOT_REPEATABLE, unless the request is keyed,
+ * conditional or has `is_idempotent`.
  * @return The outcome to report, with the wait that the headers ask for. Its code is the status
  *     or, after a failure, the result's code. An invalid request or result gives an outcome
- *     that ends the call as AGAIN_STOP_INVALID.
- * @since 0.2 */
+ *     that ends the call as AGAIN_STOP_INVALID. */
 again_outcome again_http_judge(const again_http_request *request, const again_http_result *result,
                                const again_status *so_far);
+
+/** Reads the value of a Retry-After header into `*out`, as a duration. The `size` bytes at
+ * `text` are seconds, a date, or a Unix time within a year of `unix_now`. That is the response's
+ * Date, or failing that the wall clock, in seconds. A past date gives 0, and a value too big to
+ * hold gives AGAIN_UNLIMITED.
+ * @return 0 or -EINVAL. */
+int again_retry_after_parse(const char *text, size_t size, int64_t unix_now, again_ns *out);
 
 /** What the rate-limit headers of an answer say. Each figure is -1 if they do not give it. */
 typedef struct again_http_quota {
     int64_t remaining;    /**< requests that the server will still take */
     again_ns reset_after; /**< from the answer until the quota is renewed */
-    uint64_t reserved[6];
 } again_http_quota;
 
 /** Reads the rate-limit headers of `result` into `*out`, whatever its status. Of several quotas
  * it gives the spent one that resets last, or else the one with the fewest requests left. A 429
  * that comes while requests remain shows that a quota of tokens is spent.
- * @return False, with `*out` unchanged, if the headers name no quota or came from a cache.
- * @since 0.2 */
+ * @return False, with `*out` unchanged, if the headers name no quota or came from a cache. */
 bool again_http_quota_read(const again_http_result *result, again_http_quota *out);
 
 /** @} */

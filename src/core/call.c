@@ -12,12 +12,7 @@
 #include "backoff.h"
 #include "outcome.h"
 
-#include <string.h>
-
-enum {
-    KNOWN_CONTEXT_FLAGS =
-        AGAIN_IDEMPOTENT | AGAIN_IN_RETRY | AGAIN_WAIT_OUT_PAUSES | AGAIN_READ_ONLY
-};
+enum { KNOWN_CONTEXT_FLAGS = AGAIN_IDEMPOTENT | AGAIN_IN_RETRY | AGAIN_READ_ONLY };
 
 /* After this many attempts, a held call that has almost no backoff waits LEAST_HELD_WAIT. */
 enum { ATTEMPTS_BEFORE_LEAST_WAIT = 20 };
@@ -26,7 +21,7 @@ enum { ATTEMPTS_BEFORE_LEAST_WAIT = 20 };
 /* Keeps the code for failures out of line, so that a call that succeeds stays fast. */
 #define RARELY_CALLED __attribute__((noinline))
 
-static void notify(const again_call_state *call, int event)
+static void notify(const again_call_state *call, again_event event)
 {
     if (call->context.hook)
         call->context.hook(event, &call->status, call->context.user);
@@ -72,8 +67,7 @@ static bool reaches_deadline(const again_call_state *call, again_ns instant)
 static bool context_is_valid(const again_context *context)
 {
     return (context->flags & ~(uint64_t)KNOWN_CONTEXT_FLAGS) == 0 &&
-           (context->queue_timeout >= 0 || context->queue_timeout == AGAIN_ZERO) &&
-           RESERVED_IS_CLEAR(context);
+           (context->queue_timeout >= 0 || context->queue_timeout == AGAIN_ZERO);
 }
 
 /* The instant at which a policy's `limit` ends. No limit stays no limit, also on a clock that is
@@ -83,26 +77,13 @@ static again_ns limit_from(again_ns now, again_ns limit)
     return limit == 0 || limit == AGAIN_UNLIMITED ? AGAIN_UNLIMITED : saturating_add(now, limit);
 }
 
-/* Field by field: gcc clears a whole struct of this size with a string instruction, which takes
- * as long as the rest of a healthy call. */
-static void reset_status(again_status *status)
-{
-    status->reason = AGAIN_RUNNING;
-    status->flags = 0;
-    status->attempts = status->in_flight = 0;
-    status->last = (again_outcome){0};
-    status->elapsed = status->wait = 0;
-    status->finish_by = AGAIN_UNLIMITED;
-    memset(status->reserved, 0, sizeof status->reserved);
-}
-
 void again_init(again_call *handle, const again_policy *policy, const again_context *context,
                 again_ns now)
 {
     static const again_policy defaults;
     static const again_context plain;
     again_call_state *call = state_of(handle);
-    reset_status(&call->status);
+    call->status = (again_status){.reason = AGAIN_RUNNING, .finish_by = AGAIN_UNLIMITED};
     call->context = *(context ? context : &plain);
     call->policy = *(policy ? policy : &defaults);
     call->began = call->now = call->wake = now;
@@ -129,7 +110,7 @@ static bool plan_wait(again_call_state *call, again_ns at_least)
     return !reaches_deadline(call, call->wake);
 }
 
-static void begin_wait(again_call_state *call, int event)
+static void begin_wait(again_call_state *call, again_event event)
 {
     call->status.wait = time_between(call->now, call->wake);
     notify(call, event);
@@ -170,7 +151,7 @@ RARELY_CALLED static again_action wait_for_rate(again_call_state *call)
     again_turn_limits limits = {
         .deadline = call->ends,
         .queue_timeout = setting_value(setting_or(call->context.queue_timeout, AGAIN_UNLIMITED)),
-        .waits_out_pauses = call->context.flags & AGAIN_WAIT_OUT_PAUSES,
+        .waits_out_pauses = call->context.waits_out_pauses,
         .longest_pause = plan_of(&call->policy).max_retry_after};
     again_turn_wait wait;
     bool was_queued = is_queued(&call->guards);

@@ -5,7 +5,7 @@
 
 static const struct errno_rule {
     int error;
-    int16_t verdict;
+    again_verdict verdict;
     uint16_t flags;
 } errno_rules[] = {
     {0, AGAIN_OK, 0},

@@ -3,6 +3,7 @@
 
 #include "guards/breaker.h"
 #include "guards/budget.h"
+#include "guards/budget_state.h"
 #include "guards/hedge.h"
 #include "guards/hold.h"
 #include "outcome.h"
@@ -146,7 +147,7 @@ static void note_failure(const again_context *context, again_guard_notes *notes,
 void again_guards_note(const again_context *context, again_guard_notes *notes,
                        again_outcome outcome, again_ns now)
 {
-    int health = health_of(outcome);
+    enum again_outcome_flag health = health_of(outcome);
     notes->was_throttled = context->rate && is_throttle(outcome);
     if (notes->was_throttled)
         again_rate_note_throttle(context->rate, &notes->turn, outcome.retry_after, now);

@@ -5,7 +5,7 @@
 #include <again/core.h>
 
 enum {
-    HEALTH_FLAGS = AGAIN_HEALTHY | AGAIN_UNHEALTHY,
+    HEALTH_FLAGS = AGAIN_HEALTHY | AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN,
     KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY | AGAIN_EFFECT_UNKNOWN |
                           AGAIN_NOT_REPEATABLE | HEALTH_FLAGS | AGAIN_RECONNECT | AGAIN_SQLSTATE |
                           AGAIN_THROTTLED
@@ -28,20 +28,24 @@ static inline bool is_final(again_outcome outcome)
 }
 
 /* AGAIN_HEALTHY, _UNHEALTHY or _HEALTH_UNKNOWN. A refusal is an answer too, so it is healthy. */
-static inline int health_of(again_outcome outcome)
+static inline enum again_outcome_flag health_of(again_outcome outcome)
 {
-    if (outcome.flags & HEALTH_FLAGS)
-        return outcome.flags & HEALTH_FLAGS;
-    return is_final(outcome) ? AGAIN_HEALTHY : AGAIN_UNHEALTHY;
+    switch (outcome.flags & HEALTH_FLAGS) {
+    case 0:
+        return is_final(outcome) ? AGAIN_HEALTHY : AGAIN_UNHEALTHY;
+    case AGAIN_HEALTHY:
+        return AGAIN_HEALTHY;
+    case AGAIN_UNHEALTHY:
+        return AGAIN_UNHEALTHY;
+    default:
+        return AGAIN_HEALTH_UNKNOWN;
+    }
 }
 
-/* again_from_http(429) does not set AGAIN_THROTTLED, because programs written for 0.1 may
- * compare its flags for equality. So a 429 is recognised by its code. */
 static inline bool is_throttle(again_outcome outcome)
 {
-    bool is_429 = (outcome.flags & AGAIN_OVERLOAD) && outcome.code == 429;
     return (outcome.flags & AGAIN_THROTTLED) ||
-           (health_of(outcome) == AGAIN_UNHEALTHY && (outcome.retry_after > 0 || is_429));
+           (health_of(outcome) == AGAIN_UNHEALTHY && outcome.retry_after > 0);
 }
 
 #endif

@@ -8,6 +8,9 @@
 static const char *const backoff_names[] = {"exponential", "fixed", "linear", NULL};
 static const char *const jitter_names[] = {"full", "equal", "decorrelated", "none", NULL};
 
+_Static_assert(sizeof(again_backoff) == sizeof(int32_t) && sizeof(again_jitter) == sizeof(int32_t),
+               "FIELD_CHOICE has 32 bits");
+
 static const again_field policy_fields[] = {
     {"attempts", FIELD_COUNT, offsetof(again_policy, attempts), NULL},
     {"backoff", FIELD_CHOICE, offsetof(again_policy, backoff), backoff_names},

@@ -9,8 +9,8 @@
 /* A policy with its defaults filled in, in which 0 means zero. */
 typedef struct again_plan {
     int64_t attempts;
-    int32_t backoff;
-    int32_t jitter;
+    again_backoff backoff;
+    again_jitter jitter;
     again_ns delay;
     again_ns max_delay;
     double factor;
@@ -30,7 +30,8 @@ static inline again_plan plan_of(const again_policy *policy)
     if (!policy)
         policy = &defaults;
     again_ns delay = delay_of(policy);
-    int32_t jitter = policy->backoff == AGAIN_BACKOFF_FIXED ? AGAIN_JITTER_NONE : AGAIN_JITTER_FULL;
+    again_jitter jitter =
+        policy->backoff == AGAIN_BACKOFF_FIXED ? AGAIN_JITTER_NONE : AGAIN_JITTER_FULL;
     return (again_plan){
         .attempts = setting_or(policy->attempts, 5),
         .backoff = policy->backoff ? policy->backoff : AGAIN_BACKOFF_EXPONENTIAL,
@@ -49,13 +50,11 @@ static inline const char *policy_problem(const again_policy *policy)
 {
     if (!policy)
         return NULL;
-    if (!RESERVED_IS_CLEAR(policy))
-        return "a reserved field is set; start from a zeroed again_policy";
     if (policy->attempts < 0)
         return "attempts must be at least 1, as the first one counts; for no limit write unlimited";
-    if (policy->backoff < 0 || policy->backoff > AGAIN_BACKOFF_LINEAR)
+    if ((unsigned)policy->backoff > AGAIN_BACKOFF_LINEAR)
         return "backoff is unknown; use an AGAIN_BACKOFF_ constant";
-    if (policy->jitter < 0 || policy->jitter > AGAIN_JITTER_NONE)
+    if ((unsigned)policy->jitter > AGAIN_JITTER_NONE)
         return "jitter is unknown; use an AGAIN_JITTER_ constant";
     if (!is_wait_setting(policy->delay))
         return NOT_A_WAIT("delay");

@@ -7,18 +7,6 @@
 /* Anything shorter is almost surely a number of milliseconds that lacks AGAIN_MS. */
 #define SHORTEST_SETTING INT64_C(100000)
 
-#define RESERVED_IS_CLEAR(settings)                                                                \
-    words_are_zero((settings)->reserved, COUNT_OF((settings)->reserved))
-
-static inline bool words_are_zero(const uint64_t *words, size_t count)
-{
-    uint64_t any = 0;
-#pragma GCC unroll 8
-    for (size_t i = 0; i < count; i++)
-        any |= words[i];
-    return any == 0;
-}
-
 static inline int64_t setting_or(int64_t setting, int64_t fallback)
 {
     return setting != 0 ? setting : fallback;

@@ -7,13 +7,13 @@
 
 enum { STATE_LENGTH = 5, STATE_BASE = 36 };
 /* A verdict that depends on whether COMMIT was sent. If not, the server has rolled back. */
-enum { CONNECTION_LOST = -1 };
+#define CONNECTION_LOST ((again_verdict)0)
 
 static const char state_digits[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
 static const struct state_rule {
     const char *state;
-    int16_t verdict;
+    again_verdict verdict;
     uint16_t flags;
 } state_rules[] = {
     {"00000", AGAIN_OK, 0},

@@ -8,7 +8,7 @@ enum { FIRST_ERROR_STATUS = 400 };
 /* The codes that are not listed blame this side, such as a bad URL or an unreadable CA file. */
 static const struct {
     CURLcode result;
-    int32_t failure;
+    again_http_failure failure;
 } failures[] = {
     {CURLE_COULDNT_RESOLVE_PROXY, AGAIN_HTTP_CONNECTION_FAILED},
     {CURLE_COULDNT_RESOLVE_HOST, AGAIN_HTTP_CONNECTION_FAILED},
@@ -68,7 +68,7 @@ static bool is_refused_by_proxy(CURL *easy)
            again_from_http((int)status, 0).verdict == AGAIN_PERMANENT;
 }
 
-static int32_t failure_of(CURLcode result, const again_handle *handle)
+static again_http_failure failure_of(CURLcode result, const again_handle *handle)
 {
     bool was_sent = handle->wire.phase != WIRE_UNSENT;
     if (handle->wire.stop == AGAIN_STOP_CANCELLED)

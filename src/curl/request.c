@@ -89,10 +89,8 @@ int again_request_init(again_request *self, const again_curl_request *given)
     const char *own_key = again_header_in(request->headers, "Idempotency-Key");
     bool is_keyed = request->idempotency_key || (is_not_blank(own_key) && !request->key_untrusted);
     self->http.method = request->method;
-    self->http.flags =
-        (is_keyed ? AGAIN_HTTP_KEYED : 0) |
-        (again_http_is_conditional(again_look_up_header, request->headers) ? AGAIN_HTTP_CONDITIONAL
-                                                                           : 0);
+    self->http.is_keyed = is_keyed;
+    self->http.is_conditional = again_http_is_conditional(again_look_up_header, request->headers);
     if (request->idempotency_key &&
         asprintf(&self->key_header, "Idempotency-Key: %s", request->idempotency_key) < 0) {
         self->key_header = NULL;

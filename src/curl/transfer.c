@@ -37,7 +37,7 @@ static int open_transfer(again_curl_transfer *transfer, CURL *easy,
                                       .limits_silence = !policy || policy->timeout == 0};
     int error = again_request_init(&transfer->request, request);
     if (context->flags & AGAIN_IDEMPOTENT)
-        transfer->request.http.flags |= AGAIN_HTTP_IDEMPOTENT;
+        transfer->request.http.is_idempotent = true;
     if (again_http_can_repeat(&transfer->request.http))
         context->flags |= AGAIN_IDEMPOTENT;
     if (again_http_is_safe(transfer->request.http.method))

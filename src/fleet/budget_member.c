@@ -6,7 +6,7 @@
  *
  * A change is sent again, with the same number, until its result arrives. So a lost reply neither
  * drops it nor counts it twice. */
-#include "../core/guards/account.h"
+#include "../core/guards/budget_state.h"
 #include "member.h"
 
 enum { CHANGE_NUMBER, CHANGE, KNOWN_DEBT, REFILL, RETRY_PRICE, ANSWERS };
@@ -95,7 +95,7 @@ static void describe(const exchange *with, int64_t numbers[MOST_NUMBERS])
 static void apply(const exchange *with, const int64_t result[MOST_NUMBERS])
 {
     budget_notes *notes = with->notes;
-    const again_budget_settings *settings = &budget_state(with->guard)->settings;
+    const stored_budget_settings *settings = &budget_state(with->guard)->settings;
     notes->number = 0;
     notes->keeps_equal_share = false;
     notes->debt = result[RESULT_DEBT];

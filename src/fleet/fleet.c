@@ -221,8 +221,6 @@ static const char *read_settings(const again_fleet_settings *settings, server_ur
 {
     if (!settings || !settings->url)
         return "a fleet needs the URL of its server";
-    if (!RESERVED_IS_CLEAR(settings))
-        return "a reserved field is set; start from a zeroed again_fleet_settings";
     const char *password = getenv("AGAIN_FLEET_PASSWORD");
     const char *problem = again_fleet_url_parse(settings->url, password && *password, server);
     if (problem)

@@ -3,6 +3,7 @@
 #define TESTS_SUPPORT_H
 
 #include <again/again.h>
+#include <again/http.h>
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -105,5 +106,26 @@ static inline again_status play_at(again_ns *now, const again_policy *policy,
 #define OUTCOMES(...)                                                                              \
     (again_outcome[]){__VA_ARGS__}, sizeof((again_outcome[]){__VA_ARGS__}) / sizeof(again_outcome)
 #define PLAY(policy, context, ...) play_at(&(again_ns){0}, policy, context, OUTCOMES(__VA_ARGS__))
+
+static inline double budget_available(const again_budget *budget, again_ns now)
+{
+    again_budget_status status;
+    again_budget_read(budget, now, &status);
+    return status.available;
+}
+
+static inline void format_budget(const again_budget *budget, char *text, size_t size)
+{
+    again_budget_status status;
+    again_budget_read(budget, 0, &status);
+    again_budget_format(&status.settings, text, size);
+}
+
+static inline bool breaker_is_open(const again_breaker *breaker)
+{
+    again_breaker_status status;
+    again_breaker_read(breaker, &status);
+    return status.is_open;
+}
 
 #endif

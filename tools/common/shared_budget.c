@@ -18,6 +18,7 @@ bool budget_read_policy(budget_choice *choice, const char *text, char *why)
     choice->off = is_word(text, "off");
     if (!choice->off && again_budget_parse(&choice->settings, text, cause, sizeof cause) != 0)
         return refuse_value(why, "budget-policy: %s", cause);
+    choice->has_reserve = choice->settings.reserve != 0 || choice->settings.reserve_time != 0;
     return true;
 }
 
@@ -40,9 +41,7 @@ const char *budget_mistake(const budget_choice *choice)
 budget_text budget_settings_text(const budget_choice *choice)
 {
     budget_text result;
-    again_budget budget;
-    again_budget_init(&budget, &choice->settings);
-    again_budget_format(&budget, result.text, sizeof result.text);
+    again_budget_format(&choice->settings, result.text, sizeof result.text);
     return result;
 }
 
@@ -110,17 +109,35 @@ bool refuse_guard_file(char *why, const char *kind, const char *path, int error,
     return refuse_value(why, "cannot open the %s %s: %s", kind, path, strerror(-error));
 }
 
+/* A file that exists keeps its settings, so it is enough that it has those that were asked for. */
+static bool suits(const budget_choice *choice, const again_budget_settings *found)
+{
+    budget_choice wanted = *choice, existing = {.settings = *found};
+    if (!choice->has_reserve) {
+        wanted.settings.reserve = found->reserve;
+        wanted.settings.reserve_time = found->reserve_time;
+    }
+    return !choice->has_settings ||
+           strcmp(budget_settings_text(&wanted).text, budget_settings_text(&existing).text) == 0;
+}
+
 bool budget_try_open(const budget_choice *choice, again_budget **out, char *why)
 {
     char path[PATH_MAX], settings[WHY_SIZE];
     if (!budget_path(choice, path, why))
         return false;
-    again_budget *other;
-    int error = again_budget_map(path, choice->has_settings ? &choice->settings : NULL, out);
-    if (error != -EEXIST || again_budget_map(path, NULL, &other) != 0)
+    again_budget *existing;
+    int error = again_budget_map(path, &choice->settings, out);
+    if (error != -EEXIST || again_budget_map(path, NULL, &existing) != 0)
         return !error || refuse_guard_file(why, "budget", path, error, NULL);
-    again_budget_format(other, settings, sizeof settings);
-    again_budget_unmap(other);
+    again_budget_status found;
+    again_budget_read(existing, again_now(), &found);
+    if (suits(choice, &found.settings)) {
+        *out = existing;
+        return true;
+    }
+    again_budget_unmap(existing);
+    again_budget_format(&found.settings, settings, sizeof settings);
     return refuse_guard_file(why, "budget", path, error, settings);
 }
 

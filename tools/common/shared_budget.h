@@ -11,6 +11,7 @@ typedef struct budget_choice {
     const char *place; /* a name, a path with a '/', or NULL */
     again_budget_settings settings;
     bool has_settings;
+    bool has_reserve; /* the user gave one, so it is not the program's default */
     bool off;
 } budget_choice;
 

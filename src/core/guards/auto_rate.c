@@ -146,7 +146,7 @@ static void join_wave(again_rate_state *rate, double share)
 /* A limit that is counted in fixed windows accepts a whole burst, and then asks for about the time
  * that the burst takes to earn. The given rate is right then, and the pause is all that it needs.
  */
-static bool is_end_of_window(const again_rate_settings *given, double since_wave, again_ns wait)
+static bool is_end_of_window(const stored_rate_settings *given, double since_wave, again_ns wait)
 {
     double half_burst = (double)given->burst / 2, earned = in_seconds(wait) * given->per_second;
     return given->burst > 1 && since_wave >= MOST_OF_BURST * (double)given->burst &&

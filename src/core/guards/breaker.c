@@ -22,12 +22,10 @@ enum { INSTANT_BITS = 62, DEFAULT_FAILURES = 5, ANSWER_TIME_DECAY = 16 };
 
 typedef struct __attribute__((may_alias)) breaker_state {
     shared_word word;
-    int64_t failures;
-    again_ns cooldown;
-    uint64_t flags;
-    shared_word opened;      /* the word as it was when it last opened */
-    shared_word answer_time; /* of a slow answer of late, or 0 before the first */
-    shared_word loop_places; /* see ../guards.c */
+    again_breaker_settings settings; /* as given, so that zero is the default */
+    shared_word opened;              /* the word as it was when it last opened */
+    shared_word answer_time;         /* of a slow answer of late, or 0 before the first */
+    shared_word loop_places;         /* see ../guards.c */
 } breaker_state;
 
 _Static_assert(sizeof(breaker_state) <= sizeof(again_breaker), "again_breaker is too small");
@@ -50,8 +48,8 @@ static const again_field breaker_fields[] = {
 
 static const char *breaker_problem(const again_breaker_settings *settings)
 {
-    if (!RESERVED_IS_CLEAR(settings) || (settings->flags & ~(uint64_t)AGAIN_BREAKER_ONCE_PER_CALL))
-        return "a reserved field or flag is set; start from a zeroed again_breaker_settings";
+    if (settings->flags & ~(uint64_t)AGAIN_BREAKER_ONCE_PER_CALL)
+        return "an unknown flag is set; start from a zeroed again_breaker_settings";
     if (settings->failures < 0)
         return "failures must be at least 1";
     return is_length_setting(settings->cooldown) ? NULL : NOT_A_LIMIT("cooldown");
@@ -62,12 +60,9 @@ int again_breaker_parse(again_breaker_settings *settings, const char *text, char
 {
     again_breaker_settings changed = *settings;
     again_writer writer = writer_into(why, why_size);
-    if (!again_fields_parse(breaker_fields, &changed, text, &writer))
+    if (!again_fields_parse(breaker_fields, &changed, text, &writer) ||
+        !is_without_problem(breaker_problem(&changed), &writer))
         return -EINVAL;
-    if (breaker_problem(&changed)) {
-        again_write(&writer, "%s", breaker_problem(&changed));
-        return -EINVAL;
-    }
     *settings = changed;
     return 0;
 }
@@ -87,11 +82,8 @@ int again_breaker_init(again_breaker *handle, const again_breaker_settings *sett
     if (settings && breaker_problem(settings))
         return -EINVAL;
     memset(handle, 0, sizeof *handle);
-    if (settings) {
-        breaker_of(handle)->failures = settings->failures;
-        breaker_of(handle)->cooldown = settings->cooldown;
-        breaker_of(handle)->flags = settings->flags;
-    }
+    if (settings)
+        breaker_of(handle)->settings = *settings;
     return 0;
 }
 
@@ -100,13 +92,22 @@ bool again_breaker_is_open(const again_breaker *handle)
     return word_load(&((const breaker_state *)(const void *)handle)->word) & BREAKER_OPEN;
 }
 
+void again_breaker_read(const again_breaker *handle, again_breaker_status *out)
+{
+    const breaker_state *breaker = (const breaker_state *)(const void *)handle;
+    uint64_t word = word_load(&breaker->word);
+    bool is_open = word & BREAKER_OPEN;
+    *out = (again_breaker_status){
+        .settings = breaker->settings, .is_open = is_open, .failures = is_open ? 0 : (int64_t)word};
+}
+
 bool again_breaker_admit(again_breaker *handle, again_ns now, uint64_t *probe)
 {
     breaker_state *breaker = breaker_of(handle);
     *probe = 0;
     for (uint64_t seen = word_load(&breaker->word); seen & BREAKER_OPEN;) {
         if (stamp_distance(seen, (uint64_t)now, INSTANT_BITS) <
-            setting_or(breaker->cooldown, DEFAULT_COOLDOWN))
+            setting_or(breaker->settings.cooldown, DEFAULT_COOLDOWN))
             return false;
         if (word_cas(&breaker->word, &seen, open_since(now))) {
             *probe = open_since(now);
@@ -133,10 +134,10 @@ void again_breaker_note_answer(again_breaker *handle, uint64_t probe)
 void again_breaker_note_failure(again_breaker *handle, bool call_failed_before, again_ns now)
 {
     breaker_state *breaker = breaker_of(handle);
-    if (call_failed_before && (breaker->flags & AGAIN_BREAKER_ONCE_PER_CALL))
+    if (call_failed_before && (breaker->settings.flags & AGAIN_BREAKER_ONCE_PER_CALL))
         return;
     for (uint64_t seen = word_load(&breaker->word); !(seen & BREAKER_OPEN);) {
-        bool opens = seen + 1 >= (uint64_t)setting_or(breaker->failures, DEFAULT_FAILURES);
+        bool opens = seen + 1 >= (uint64_t)setting_or(breaker->settings.failures, DEFAULT_FAILURES);
         if (opens)
             word_store(&breaker->opened, open_since(now));
         if (word_cas(&breaker->word, &seen, opens ? open_since(now) : seen + 1))

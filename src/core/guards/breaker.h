@@ -3,6 +3,9 @@
 
 #include "shared_word.h"
 
+#include <again/guards.h>
+
+bool again_breaker_is_open(const again_breaker *breaker);
 /* Whether an attempt may start. *probe is 0 unless the attempt is a probe. */
 bool again_breaker_admit(again_breaker *breaker, again_ns now, uint64_t *probe);
 void again_breaker_note_answer(again_breaker *breaker, uint64_t probe);

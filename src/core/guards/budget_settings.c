@@ -1,13 +1,14 @@
 /* A budget's settings: checked, applied, read and written. */
 #include "../text/fields.h"
 #include "budget.h"
+#include "budget_state.h"
 
 #include <errno.h>
 #include <string.h>
 
 enum { HOLD_ON = 1, HOLD_OFF };
 
-/* The settings as text sees them, with the flag and the two kinds of reserve as fields. */
+/* The settings as text sees them, with the hold and the two kinds of reserve as fields. */
 typedef struct budget_as_fields {
     again_budget_settings settings;
     again_count_or_time reserve;
@@ -24,6 +25,15 @@ static const again_field budget_fields[] = {
     {NULL, FIELD_COUNT, 0, NULL},
 };
 
+static stored_budget_settings to_stored(const again_budget_settings *settings)
+{
+    return (stored_budget_settings){.percent = settings->percent,
+                                    .reserve = settings->reserve,
+                                    .refill = settings->refill,
+                                    .no_hold = settings->no_hold,
+                                    .reserve_time = settings->reserve_time};
+}
+
 static double budget_percent(const again_budget_settings *settings)
 {
     return settings->percent != 0 ? number_value(settings->percent) : 100.0 / 3;
@@ -31,11 +41,10 @@ static double budget_percent(const again_budget_settings *settings)
 
 static const char *budget_problem(const again_budget_settings *settings)
 {
-    if (!RESERVED_IS_CLEAR(settings) || (settings->flags & ~(uint64_t)AGAIN_BUDGET_NO_HOLD))
-        return "a reserved field or flag is set; start from a zeroed again_budget_settings";
+    stored_budget_settings stored = to_stored(settings);
     if (!(budget_percent(settings) >= 0 && budget_percent(settings) < 100))
         return "percent must be from 0 to below 100, as it is the retries' share of all attempts";
-    if (budget_reserve(settings) < 0 || budget_reserve(settings) > LARGEST_RESERVE)
+    if (budget_reserve(&stored) < 0 || budget_reserve(&stored) > LARGEST_RESERVE)
         return "reserve must be from 0 to 1000000; for no limit, use no budget";
     if (settings->reserve != 0 && settings->reserve_time != 0)
         return "reserve and reserve_time are both set; keep one";
@@ -64,7 +73,7 @@ int again_budget_init(again_budget *handle, const again_budget_settings *setting
         return -EINVAL;
     memset(handle, 0, sizeof *handle);
     if (settings) {
-        budget_state(handle)->settings = *settings;
+        budget_state(handle)->settings = to_stored(settings);
         budget_state(handle)->earning = setting_or(earning_for(settings), AGAIN_ZERO);
     }
     return 0;
@@ -73,14 +82,15 @@ int again_budget_init(again_budget *handle, const again_budget_settings *setting
 bool again_budget_is_valid(const again_budget *handle)
 {
     const again_budget_state *budget = const_budget_state(handle);
-    return !budget_problem(&budget->settings) && budget_earning(budget) >= 0 &&
-           budget_earning(budget) <= LARGEST_RESERVE * RETRY_PARTS;
+    again_budget_settings settings = budget_settings_of(budget);
+    return !budget_problem(&settings) && budget->settings.no_hold <= 1 &&
+           budget_earning(budget) >= 0 && budget_earning(budget) <= LARGEST_RESERVE * RETRY_PARTS;
 }
 
 bool again_budget_has_same_settings(const again_budget *one, const again_budget *other)
 {
     const again_budget_state *a = const_budget_state(one), *b = const_budget_state(other);
-    return budget_earning(a) == budget_earning(b) && a->settings.flags == b->settings.flags &&
+    return budget_earning(a) == budget_earning(b) && a->settings.no_hold == b->settings.no_hold &&
            budget_reserve(&a->settings) == budget_reserve(&b->settings) &&
            a->settings.reserve_time == b->settings.reserve_time &&
            budget_refill(&a->settings) == budget_refill(&b->settings);
@@ -90,7 +100,7 @@ static budget_as_fields as_budget_fields(const again_budget_settings *settings)
 {
     return (budget_as_fields){*settings,
                               {settings->reserve, settings->reserve_time},
-                              settings->flags & AGAIN_BUDGET_NO_HOLD ? HOLD_OFF : HOLD_ON};
+                              settings->no_hold ? HOLD_OFF : HOLD_ON};
 }
 
 int again_budget_parse(again_budget_settings *settings, const char *text, char *why,
@@ -102,25 +112,20 @@ int again_budget_parse(again_budget_settings *settings, const char *text, char *
         return -EINVAL;
     changed.settings.reserve = changed.reserve.count;
     changed.settings.reserve_time = changed.reserve.time;
-    changed.settings.flags &= ~(uint64_t)AGAIN_BUDGET_NO_HOLD;
-    changed.settings.flags |= changed.hold == HOLD_OFF ? AGAIN_BUDGET_NO_HOLD : 0;
-
-    const char *problem = budget_problem(&changed.settings);
-    if (problem) {
-        again_write(&writer, "%s", problem);
+    changed.settings.no_hold = changed.hold == HOLD_OFF;
+    if (!is_without_problem(budget_problem(&changed.settings), &writer))
         return -EINVAL;
-    }
     *settings = changed.settings;
     return 0;
 }
 
-size_t again_budget_format(const again_budget *budget, char *text, size_t size)
+size_t again_budget_format(const again_budget_settings *settings, char *text, size_t size)
 {
-    const again_budget_settings *settings = &const_budget_state(budget)->settings;
+    stored_budget_settings stored = to_stored(settings);
     budget_as_fields resolved = as_budget_fields(settings);
     resolved.settings.percent = budget_percent(settings);
-    resolved.reserve.count = budget_reserve(settings);
-    resolved.settings.refill = budget_refill(settings);
+    resolved.reserve.count = budget_reserve(&stored);
+    resolved.settings.refill = budget_refill(&stored);
     again_writer writer = writer_into(text, size);
     again_fields_write(budget_fields, &resolved, &writer);
     return writer.length;

@@ -5,6 +5,7 @@
  * it is no longer in the server's queue. patience.c says when callers are giving up, and
  * auto_limit.c then finds the limit. Their patience is the median time after which they do. */
 #include "../settings.h"
+#include "../text/fields.h"
 #include "auto_limit.h"
 #include "patience.h"
 
@@ -12,6 +13,7 @@
 #include <errno.h>
 #include <string.h>
 
+#define DEFAULT_QUEUE_TIMEOUT AGAIN_SECONDS(30)
 /* With no waiting for this long, the overload is over. */
 #define CALM_PERIOD AGAIN_SECONDS(60)
 
@@ -67,12 +69,45 @@ static void list_remove(ticket_list *list, ticket_state *ticket)
     list->count--;
 }
 
+static const again_field concurrency_fields[] = {
+    {"limit", FIELD_COUNT_OR_AUTO, offsetof(again_concurrency_settings, limit), NULL},
+    {"queue-timeout", FIELD_DURATION, offsetof(again_concurrency_settings, queue_timeout), NULL},
+    {NULL, FIELD_COUNT, 0, NULL},
+};
+
+static const char *concurrency_problem(const again_concurrency_settings *settings)
+{
+    if (settings->limit < 0)
+        return "limit must be at least 1, or auto";
+    return is_wait_setting(settings->queue_timeout) ? NULL : NOT_A_WAIT("queue-timeout");
+}
+
+int again_concurrency_parse(again_concurrency_settings *settings, const char *text, char *why,
+                            size_t why_size)
+{
+    again_concurrency_settings changed = *settings;
+    again_writer writer = writer_into(why, why_size);
+    if (!again_fields_parse(concurrency_fields, &changed, text, &writer) ||
+        !is_without_problem(concurrency_problem(&changed), &writer))
+        return -EINVAL;
+    *settings = changed;
+    return 0;
+}
+
+size_t again_concurrency_format(const again_concurrency_settings *settings, char *text, size_t size)
+{
+    again_concurrency_settings resolved = *settings;
+    resolved.queue_timeout = setting_or(settings->queue_timeout, DEFAULT_QUEUE_TIMEOUT);
+    again_writer writer = writer_into(text, size);
+    again_fields_write(concurrency_fields, &resolved, &writer);
+    return writer.length;
+}
+
 int again_concurrency_configure(again_concurrency *handle,
                                 const again_concurrency_settings *settings)
 {
     concurrency_state *guard = (concurrency_state *)(void *)handle;
-    if (settings && (settings->limit < 0 || !is_wait_setting(settings->queue_timeout) ||
-                     !RESERVED_IS_CLEAR(settings)))
+    if (settings && concurrency_problem(settings))
         return -EINVAL;
     guard->settings = settings ? *settings : (again_concurrency_settings){0};
     guard->is_engaged = guard->is_engaged && guard->settings.limit == 0;
@@ -100,7 +135,8 @@ static int64_t limit_of(const concurrency_state *guard)
  * becomes very short. That leaves the callers' time for the work itself. */
 static again_ns longest_wait(const concurrency_state *guard)
 {
-    again_ns timeout = setting_value(setting_or(guard->settings.queue_timeout, AGAIN_SECONDS(30)));
+    again_ns timeout =
+        setting_value(setting_or(guard->settings.queue_timeout, DEFAULT_QUEUE_TIMEOUT));
     if (!guard->is_overloaded)
         return timeout;
     return min64(timeout, guard->patience.median / (guard->is_shedding ? 32 : 2));
@@ -260,7 +296,8 @@ void again_concurrency_leave(again_concurrency *handle, again_ticket *given, boo
 void again_concurrency_read(const again_concurrency *handle, again_concurrency_status *out)
 {
     const concurrency_state *guard = (const concurrency_state *)(const void *)handle;
-    *out = (again_concurrency_status){.limit = limit_of(guard),
+    *out = (again_concurrency_status){.settings = guard->settings,
+                                      .limit = limit_of(guard),
                                       .in_flight = guard->in_flight,
                                       .queued = guard->queue.count,
                                       .refused = guard->refused,

@@ -10,6 +10,7 @@
 #include "hedge.h"
 
 #include "../settings.h"
+#include "../text/fields.h"
 #include "shared_word.h"
 
 #include <errno.h>
@@ -44,9 +45,39 @@ static const hedge_state *const_hedge_state_of(const again_hedge *hedge)
     return (const hedge_state *)(const void *)hedge;
 }
 
+/* ---- The settings ---- */
+
+static const again_field hedge_fields[] = {
+    {"delay", FIELD_DURATION_OR_AUTO, offsetof(again_hedge_settings, delay), NULL},
+    {NULL, FIELD_COUNT, 0, NULL},
+};
+
+static const char *hedge_problem(const again_hedge_settings *settings)
+{
+    return is_length_setting(settings->delay) ? NULL : NOT_A_LIMIT("delay");
+}
+
+int again_hedge_parse(again_hedge_settings *settings, const char *text, char *why, size_t why_size)
+{
+    again_hedge_settings changed = *settings;
+    again_writer writer = writer_into(why, why_size);
+    if (!again_fields_parse(hedge_fields, &changed, text, &writer) ||
+        !is_without_problem(hedge_problem(&changed), &writer))
+        return -EINVAL;
+    *settings = changed;
+    return 0;
+}
+
+size_t again_hedge_format(const again_hedge_settings *settings, char *text, size_t size)
+{
+    again_writer writer = writer_into(text, size);
+    again_fields_write(hedge_fields, settings, &writer);
+    return writer.length;
+}
+
 int again_hedge_init(again_hedge *hedge, const again_hedge_settings *settings)
 {
-    if (settings && !(is_length_setting(settings->delay) && RESERVED_IS_CLEAR(settings)))
+    if (settings && hedge_problem(settings))
         return -EINVAL;
     memset(hedge, 0, sizeof *hedge);
     if (settings)
@@ -163,7 +194,8 @@ void again_hedge_note_answer(again_hedge *handle, again_ns latency, bool is_from
 void again_hedge_read(const again_hedge *handle, again_hedge_status *out)
 {
     const hedge_state *hedge = const_hedge_state_of(handle);
-    *out = (again_hedge_status){.delay = again_hedge_delay(handle),
+    *out = (again_hedge_status){.settings = hedge->settings,
+                                .delay = again_hedge_delay(handle),
                                 .hedges = (int64_t)word_load(&hedge->hedges),
                                 .wins = (int64_t)word_load(&hedge->wins)};
 }

@@ -10,7 +10,7 @@
  * activity, and the time of that activity. Both times are in steps of 100 us. */
 #include "hold.h"
 
-#include "budget.h"
+#include "budget_state.h"
 
 enum { ACTIVITY_BITS = 45, LENGTH_BITS = 18 };
 enum {
@@ -63,7 +63,7 @@ static bool has_lapsed(down_period period)
 bool again_hold_note_failure(again_budget *handle, again_ns now)
 {
     again_budget_state *budget = budget_state(handle);
-    if (budget->settings.flags & AGAIN_BUDGET_NO_HOLD)
+    if (budget->settings.no_hold)
         return false;
     for (uint64_t seen = word_load(&budget->down_period);;) {
         down_period period = down_period_at(seen, now);

@@ -315,7 +315,7 @@ void again_rate_read(const again_rate *handle, again_ns now, again_rate_status *
     const again_rate_state *rate = const_rate_state(handle);
     rate_view seen = view_rate(rate, &(again_turn){0}, now);
     *out = (again_rate_status){
-        .settings = rate->settings,
+        .settings = rate_settings_of(rate),
         .per_second = again_auto_rate(rate, now) * seen.share,
         .pause = time_between(now, seen.pause_end),
         .queued = now >= may_try_at(seen) ? 0 : (int64_t)(seen.waiting_ahead + 0.5),

@@ -32,8 +32,6 @@ static const char *const words_for_attempts[] = {"r",        "req",  "reqs", "re
 
 static const char *rate_problem(const again_rate_settings *settings)
 {
-    if (!RESERVED_IS_CLEAR(settings))
-        return "a reserved field is set; start from a zeroed again_rate_settings";
     if (settings->per_second != 0 &&
         !(settings->per_second >= LOWEST_RATE && settings->per_second <= HIGHEST_RATE))
         return "a rate must be from 1/7d to 10000000/s";
@@ -48,13 +46,15 @@ int again_rate_init(again_rate *rate, const again_rate_settings *settings)
         return -EINVAL;
     memset(rate, 0, sizeof *rate);
     if (settings)
-        rate_state(rate)->settings = *settings;
+        rate_state(rate)->settings =
+            (stored_rate_settings){.per_second = settings->per_second, .burst = settings->burst};
     return 0;
 }
 
 bool again_rate_is_valid(const again_rate *rate)
 {
-    return !rate_problem(&const_rate_state(rate)->settings);
+    again_rate_settings settings = rate_settings_of(const_rate_state(rate));
+    return !rate_problem(&settings);
 }
 
 static bool is_near(double a, double b, double tolerance)
@@ -64,8 +64,8 @@ static bool is_near(double a, double b, double tolerance)
 
 bool again_rate_has_same_settings(const again_rate *one, const again_rate *other)
 {
-    const again_rate_settings *a = &const_rate_state(one)->settings;
-    const again_rate_settings *b = &const_rate_state(other)->settings;
+    const stored_rate_settings *a = &const_rate_state(one)->settings;
+    const stored_rate_settings *b = &const_rate_state(other)->settings;
     return is_near(a->per_second, b->per_second, NEGLIGIBLE_DIFFERENCE) &&
            setting_or(a->burst, 1) == setting_or(b->burst, 1);
 }

@@ -1,5 +1,6 @@
 /* What an again_rate holds. Each word is valid by itself, so a writer may die between two stores.
- * This is also the layout of a rate file: see rate_file.c before changing it. */
+ * This is also format 1 of a rate file, so a change needs a new format and an upgrade from this
+ * one. */
 #ifndef AGAIN_RATE_STATE_H
 #define AGAIN_RATE_STATE_H
 
@@ -42,17 +43,24 @@ typedef struct known_quota {
     shared_word refill;         /* the time in which a bucket gains one attempt, or 0 */
 } known_quota;
 
+/* The settings as given, so that zero is the default. */
+typedef struct stored_rate_settings {
+    double per_second;
+    int64_t burst;
+    uint64_t unused[6];
+} stored_rate_settings;
+
 typedef struct __attribute__((may_alias)) again_rate_state {
-    again_rate_settings settings; /* as given, so that zero is the default */
-    shared_word next_at;          /* the instant from which the next attempt keeps the spacing */
-    shared_word paused_until;     /* an instant */
-    shared_word latest;           /* the latest instant seen, to a second */
-    shared_word tickets;          /* given out so far */
-    shared_word front;            /* the ticket whose turn is next */
-    shared_word sent;             /* attempts so far; each has its number, from 1 */
-    shared_word throttles;        /* so far */
-    shared_word refused;          /* so far */
-    shared_word latency;          /* a moving average of the time to an answer */
+    stored_rate_settings settings;
+    shared_word next_at;      /* the instant from which the next attempt keeps the spacing */
+    shared_word paused_until; /* an instant */
+    shared_word latest;       /* the latest instant seen, to a second */
+    shared_word tickets;      /* given out so far */
+    shared_word front;        /* the ticket whose turn is next */
+    shared_word sent;         /* attempts so far; each has its number, from 1 */
+    shared_word throttles;    /* so far */
+    shared_word refused;      /* so far */
+    shared_word latency;      /* a moving average of the time to an answer */
     learnt_rate learnt;
     known_quota quota;
     shared_word fleet_lease; /* an instant: see fleet/fleet.c */
@@ -62,6 +70,38 @@ typedef struct __attribute__((may_alias)) again_rate_state {
 } again_rate_state;
 
 _Static_assert(sizeof(again_rate_state) <= sizeof(again_rate), "again_rate is too small");
+_Static_assert(sizeof(again_rate) == 512, "a rate file has this size");
+STORED_AT(again_rate_state, settings.per_second, 0);
+STORED_AT(again_rate_state, settings.burst, 8);
+STORED_AT(again_rate_state, next_at, 64);
+STORED_AT(again_rate_state, paused_until, 72);
+STORED_AT(again_rate_state, latest, 80);
+STORED_AT(again_rate_state, tickets, 88);
+STORED_AT(again_rate_state, front, 96);
+STORED_AT(again_rate_state, sent, 104);
+STORED_AT(again_rate_state, throttles, 112);
+STORED_AT(again_rate_state, refused, 120);
+STORED_AT(again_rate_state, latency, 128);
+STORED_AT(again_rate_state, learnt.ceiling, 136);
+STORED_AT(again_rate_state, learnt.has_cut, 144);
+STORED_AT(again_rate_state, learnt.wave_at, 152);
+STORED_AT(again_rate_state, learnt.wave_end, 160);
+STORED_AT(again_rate_state, learnt.this_second, 168);
+STORED_AT(again_rate_state, learnt.last_second, 176);
+STORED_AT(again_rate_state, quota.source, 184);
+STORED_AT(again_rate_state, quota.last, 192);
+STORED_AT(again_rate_state, quota.noted_at, 200);
+STORED_AT(again_rate_state, quota.resets_at, 208);
+STORED_AT(again_rate_state, quota.size, 216);
+STORED_AT(again_rate_state, quota.size_reset, 224);
+STORED_AT(again_rate_state, quota.previous_left, 232);
+STORED_AT(again_rate_state, quota.previous_reset, 240);
+STORED_AT(again_rate_state, quota.bucket_signs, 248);
+STORED_AT(again_rate_state, quota.refill, 256);
+STORED_AT(again_rate_state, fleet_lease, 264);
+STORED_AT(again_rate_state, fleet_share, 272);
+STORED_AT(again_rate_state, has_windows, 280);
+STORED_AT(again_rate_state, departed, 288);
 
 static inline again_rate_state *rate_state(again_rate *rate)
 {
@@ -71,6 +111,11 @@ static inline again_rate_state *rate_state(again_rate *rate)
 static inline const again_rate_state *const_rate_state(const again_rate *rate)
 {
     return (const again_rate_state *)(const void *)rate;
+}
+
+static inline again_rate_settings rate_settings_of(const again_rate_state *rate)
+{
+    return (again_rate_settings){rate->settings.per_second, rate->settings.burst};
 }
 
 static inline double in_seconds(again_ns duration)

@@ -12,6 +12,10 @@
 
 typedef _Atomic uint64_t shared_word;
 
+/* Pins a member of a struct that is the layout of a file. */
+#define STORED_AT(type, member, offset)                                                            \
+    _Static_assert(offsetof(type, member) == (offset), "a file's layout changed: " #member)
+
 static inline uint64_t word_load(const shared_word *word)
 {
     return atomic_load_explicit(word, memory_order_relaxed);

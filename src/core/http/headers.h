@@ -3,6 +3,7 @@
 #define AGAIN_HTTP_HEADERS_H
 
 #include "../arithmetic.h"
+#include "../text/date.h"
 #include "../text/span.h"
 
 #include <again/http.h>

@@ -19,12 +19,12 @@ enum {
 /* The first range that holds the status counts. No status proves that nothing ran. */
 static const struct http_rule {
     int first, last;
-    int16_t verdict;
+    again_verdict verdict;
     uint16_t flags;
 } http_rules[] = {
     {200, 399, AGAIN_OK, 0},
     {408, 408, AGAIN_UNSURE, AGAIN_OVERLOAD},
-    {429, 429, AGAIN_UNSURE, AGAIN_OVERLOAD},
+    {429, 429, AGAIN_UNSURE, AGAIN_OVERLOAD | AGAIN_THROTTLED},
     {501, 501, AGAIN_PERMANENT, 0},
     {504, 504, AGAIN_UNSURE, AGAIN_OVERLOAD},
     {505, 505, AGAIN_PERMANENT, 0},
@@ -75,7 +75,7 @@ static again_outcome judge_answer(const again_http_request *request,
     again_ns wait = 0;
     bool is_limited = read_wait(result, &wait) && result->status == STATUS_FORBIDDEN;
     /* A keyed 409 means that the first attempt is still running. */
-    bool is_busy = result->status == STATUS_CONFLICT && (request->flags & AGAIN_HTTP_KEYED);
+    bool is_busy = result->status == STATUS_CONFLICT && request->is_keyed;
 
     again_outcome outcome = again_from_http(result->status, wait);
     if (is_limited || is_busy || should_retry_says(result, "true")) {
@@ -98,12 +98,11 @@ static bool may_have_failed_own_condition(const again_http_request *request,
                                           const again_http_result *result,
                                           const again_status *so_far)
 {
-    bool may_create =
-        (request->flags & AGAIN_HTTP_CONDITIONAL) || strcmp(request->method, "PUT") == 0;
+    bool may_create = request->is_conditional || strcmp(request->method, "PUT") == 0;
     bool is_refusal = result->status == STATUS_PRECONDITION_FAILED ||
                       (result->status == STATUS_CONFLICT && may_create);
-    return is_refusal && so_far && (so_far->flags & AGAIN_MAYBE_APPLIED) &&
-           !(request->flags & AGAIN_HTTP_KEYED) && !again_http_is_safe(request->method);
+    return is_refusal && so_far && (so_far->flags & AGAIN_MAYBE_APPLIED) && !request->is_keyed &&
+           !again_http_is_safe(request->method);
 }
 
 /* A write that we or a gateway stopped waiting for may still be running. If its resend succeeded,
@@ -111,12 +110,12 @@ static bool may_have_failed_own_condition(const again_http_request *request,
  * or a key makes the server refuse the late attempt. */
 static bool may_undo_newer_write(const again_http_request *request, const again_http_result *result)
 {
-    uint64_t protections = AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT | AGAIN_HTTP_CONDITIONAL;
+    bool is_protected = request->is_keyed || request->is_idempotent || request->is_conditional;
     bool has_timed_out =
         result->stage == AGAIN_HTTP_ANSWERED
             ? result->status == STATUS_GATEWAY_TIMEOUT
             : result->stage == AGAIN_HTTP_SENT && result->failure == AGAIN_HTTP_TIMED_OUT;
-    return has_timed_out && !(request->flags & protections) && !again_http_is_safe(request->method);
+    return has_timed_out && !is_protected && !again_http_is_safe(request->method);
 }
 
 static const struct failure_rule {
@@ -154,11 +153,10 @@ static again_outcome judge_failure(const again_http_request *request,
 
 static bool can_be_judged(const again_http_request *request, const again_http_result *result)
 {
-    uint64_t known_flags = AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT | AGAIN_HTTP_CONDITIONAL;
-    return request->method && !(request->flags & ~known_flags) && RESERVED_IS_CLEAR(request) &&
-           result->stage >= AGAIN_HTTP_UNSENT && result->stage <= AGAIN_HTTP_ANSWERED &&
+    return request->method && result->stage >= AGAIN_HTTP_UNSENT &&
+           result->stage <= AGAIN_HTTP_ANSWERED &&
            (size_t)result->failure < COUNT_OF(failure_rules) &&
-           (result->failure || result->stage == AGAIN_HTTP_ANSWERED) && RESERVED_IS_CLEAR(result);
+           (result->failure || result->stage == AGAIN_HTTP_ANSWERED);
 }
 
 again_outcome again_http_judge(const again_http_request *request, const again_http_result *result,

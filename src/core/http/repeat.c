@@ -34,6 +34,5 @@ bool again_http_is_conditional(again_http_lookup *lookup, const void *headers)
 
 bool again_http_can_repeat(const again_http_request *request)
 {
-    return (request->flags & (AGAIN_HTTP_KEYED | AGAIN_HTTP_IDEMPOTENT)) ||
-           again_http_is_idempotent(request->method);
+    return request->is_keyed || request->is_idempotent || again_http_is_idempotent(request->method);
 }

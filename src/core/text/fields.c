@@ -83,6 +83,16 @@ static const char *read_count_or_time(again_span value, again_count_or_time *out
     return NULL;
 }
 
+static bool can_be_auto(const again_field *field)
+{
+    return field->kind == FIELD_COUNT_OR_AUTO || field->kind == FIELD_DURATION_OR_AUTO;
+}
+
+static bool is_duration(const again_field *field)
+{
+    return field->kind == FIELD_DURATION || field->kind == FIELD_DURATION_OR_AUTO;
+}
+
 static const char *read_value(const again_field *field, again_span value, void *slot)
 {
     if (field->kind == FIELD_CHOICE)
@@ -97,8 +107,12 @@ static const char *read_value(const again_field *field, again_span value, void *
         return read_count_or_time(value, slot);
 
     int64_t *amount = slot;
+    if (can_be_auto(field) && again_span_is(value, "auto")) {
+        *amount = 0;
+        return NULL;
+    }
     const char *problem =
-        field->kind == FIELD_COUNT ? read_count(value, amount) : again_duration_read(value, amount);
+        is_duration(field) ? again_duration_read(value, amount) : read_count(value, amount);
     if (!problem && *amount == 0)
         *amount = AGAIN_ZERO;
     return problem;
@@ -239,7 +253,9 @@ static void write_value(const again_field *field, const void *slot, again_writer
         again_write(writer, "%s", choice_name(field->choices, *(const int32_t *)slot));
     else if (field->kind == FIELD_NUMBER)
         again_write_number(writer, number_value(*(const double *)slot));
-    else if (field->kind == FIELD_DURATION || *amount == AGAIN_UNLIMITED)
+    else if (can_be_auto(field) && *amount == 0)
+        again_write(writer, "auto");
+    else if (is_duration(field) || *amount == AGAIN_UNLIMITED)
         again_write_duration(writer, *amount);
     else
         again_write(writer, "%" PRId64, setting_value(*amount));

@@ -10,7 +10,7 @@
 #define WRITTEN_AT (5 * REFILL)
 
 static const again_budget_settings settings = {
-    .percent = 20, .reserve = 50, .refill = REFILL, .flags = AGAIN_BUDGET_NO_HOLD};
+    .percent = 20, .reserve = 50, .refill = REFILL, .no_hold = true};
 
 static void call_with(again_budget *budget, int64_t attempts, again_outcome outcome)
 {
@@ -23,24 +23,27 @@ static void call_with(again_budget *budget, int64_t attempts, again_outcome outc
     }
 }
 
+static again_budget_status status_at(const again_budget *budget, again_ns now)
+{
+    again_budget_status status;
+    again_budget_read(budget, now, &status);
+    return status;
+}
+
 static void read_budget(const char *path)
 {
-    char text[256];
     again_budget *budget = NULL;
-    again_budget_settings found = {0};
     CHECK(again_budget_map(path, &(again_budget_settings){0}, &budget) == -EEXIST);
     CHECK(again_budget_map(path, NULL, &budget) == 0);
-    again_budget_format(budget, text, sizeof text);
-    CHECK(again_budget_parse(&found, text, NULL, 0) == 0);
-    CHECK(found.percent == 20 && found.reserve == 50 && found.refill == REFILL);
-    CHECK(found.flags == AGAIN_BUDGET_NO_HOLD);
+    again_budget_settings found = status_at(budget, WRITTEN_AT).settings;
+    CHECK(found.percent == 20 && found.reserve == 50 && found.refill == REFILL && found.no_hold);
     again_budget_unmap(budget);
 
     CHECK(again_budget_map(path, &settings, &budget) == 0);
-    CHECK(again_budget_available(budget, WRITTEN_AT) == 43);
-    CHECK(again_budget_available(budget, WRITTEN_AT + 2 * REFILL) == 45);
+    CHECK(status_at(budget, WRITTEN_AT).available == 43);
+    CHECK(status_at(budget, WRITTEN_AT + 2 * REFILL).available == 45);
     call_with(budget, 1, (again_outcome){.verdict = AGAIN_OK});
-    CHECK(again_budget_available(budget, WRITTEN_AT) == 43.25);
+    CHECK(status_at(budget, WRITTEN_AT).available == 43.25);
     again_budget_unmap(budget);
 }
 

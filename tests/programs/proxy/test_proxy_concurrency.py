@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from proxied import MIB, PROXY, answer_on, head_on, is_silent, response_on
 from scripted import EVENTS, LAST_CHUNK, after, chunk, close, hang, head, in_turn, pause, raw, reply
-from support import wait_until
+from support import again, wait_until
 
 ONE = "--concurrency", "1"
 
@@ -266,6 +266,17 @@ def test_the_reserve_follows_the_traffic_unless_it_is_a_number(server, proxy):
 
     assert available() > 500
     assert available("--budget-policy", "reserve=500") == 500
+    assert available("--budget", "./new") > 500
+
+
+def test_a_budget_file_keeps_its_reserve_for_whoever_names_none(server, proxy):
+    policy = "--budget-policy", "percent=10"
+    assert again("--budget", "./commands", *policy, "true").returncode == 0
+    assert proxy("--budget", "./commands", *policy).metrics()["budget_available"] == 500
+    proxy("--budget", "./proxies", *policy)
+    assert again("--budget", "./proxies", *policy, "true").returncode == 0
+    for other in "percent=20", "percent=10,reserve=500":
+        assert again("--budget", "./proxies", "--budget-policy", other, "true").returncode == 125
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,8 @@ static again_outcome judge(const again_curl_response *response, again_outcome pr
 {
     (void)work;
     if (again_curl_header(response, "x-verdict"))
-        proposed.verdict = (int16_t)strtol(again_curl_header(response, "x-verdict"), NULL, 10);
+        proposed.verdict =
+            (again_verdict)strtol(again_curl_header(response, "x-verdict"), NULL, 10);
     return proposed;
 }
 

@@ -43,7 +43,7 @@ TEST(late_retries_stay_at_the_cap)
 
 TEST(a_zero_delay_waits_nothing_with_any_jitter)
 {
-    for (int32_t jitter = AGAIN_JITTER_FULL; jitter <= AGAIN_JITTER_NONE; jitter++) {
+    for (again_jitter jitter = AGAIN_JITTER_FULL; jitter <= AGAIN_JITTER_NONE; jitter++) {
         again_policy policy = {.attempts = 2000, .jitter = jitter, .delay = AGAIN_ZERO};
         again_status status = PLAY(&policy, NULL, transient);
         assert_int_equal(status.attempts, 2000);

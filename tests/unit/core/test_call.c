@@ -137,10 +137,9 @@ TEST(a_child_inherits_the_end_of_the_attempt_but_not_idempotence)
 TEST(misuse_stops_the_call_as_invalid)
 {
     assert_int_equal(PLAY(NULL, NULL, (again_outcome){0}).reason, AGAIN_STOP_INVALID);
-    assert_int_equal(PLAY(NULL, NULL, {AGAIN_OK, 1 << 9, 0, 0}).reason, AGAIN_STOP_INVALID);
+    assert_int_equal(PLAY(NULL, NULL, {AGAIN_OK, 1 << 15, 0, 0}).reason, AGAIN_STOP_INVALID);
     assert_int_equal(PLAY(&(again_policy){.delay = 500}, NULL, ok).reason, AGAIN_STOP_INVALID);
     assert_int_equal(PLAY(NULL, &(again_context){.flags = 1 << 9}, ok).reason, AGAIN_STOP_INVALID);
-    assert_int_equal(PLAY(NULL, &(again_context){.reserved[0] = 1}, ok).reason, AGAIN_STOP_INVALID);
 
     again_call call;
     again_init(&call, NULL, NULL, 0);
@@ -200,7 +199,7 @@ static void do_anything(again_call *call, uint64_t *seed, again_ns now)
 {
     again_outcome outcome = {.verdict = AGAIN_TRANSIENT};
     if (pick(seed, 8) == 0)
-        outcome = (again_outcome){(int16_t)pick(seed, 6), (uint16_t)pick(seed, 5), 0,
+        outcome = (again_outcome){(again_verdict)pick(seed, 6), (uint16_t)pick(seed, 5), 0,
                                   any_limit(seed) * (pick(seed, 3) - 1)};
     int64_t choice = pick(seed, 40);
     if (choice == 0)
@@ -272,7 +271,7 @@ TEST(finishing_takes_the_outcome_and_pays_for_no_retry)
     again_finish(&call, transient, AGAIN_STOP_CANCELLED, 5);
     assert_true(status->reason == AGAIN_STOP_CANCELLED && status->flags == 0);
     assert_true(status->last.code == transient.code && status->elapsed == 5);
-    assert_between(again_budget_available(&budget, 5), 500, 500);
+    assert_between(budget_available(&budget, 5), 500, 500);
 
     again_finish(&call, unsure, AGAIN_STOP_CHANGED, 9);
     assert_true(status->reason == AGAIN_STOP_CHANGED && status->flags == AGAIN_MAYBE_APPLIED);

@@ -30,10 +30,13 @@ TEST(the_http_table_is_pinned)
     for (int status = 1; status < 700; status++) {
         bool overload = is_among(status, overloads);
         bool retried = overload || (status / 100 == 5 && !is_among(status, final));
+        int throttled = status == 429 ? AGAIN_THROTTLED : 0;
         int otherwise = status >= 200 && status < 400 ? AGAIN_OK : AGAIN_PERMANENT;
         assert_int_equal(again_from_http(status, 0).verdict, retried ? AGAIN_UNSURE : otherwise);
-        assert_int_equal(again_from_http(status, 0).flags, overload ? AGAIN_OVERLOAD : 0);
-        assert_int_equal(again_from_http(status, 1).flags, retried ? AGAIN_OVERLOAD : 0);
+        assert_int_equal(again_from_http(status, 0).flags,
+                         (overload ? AGAIN_OVERLOAD : 0) | throttled);
+        assert_int_equal(again_from_http(status, 1).flags,
+                         (retried ? AGAIN_OVERLOAD : 0) | throttled);
         assert_int_equal(again_from_http(status, 0).code, status);
     }
 }

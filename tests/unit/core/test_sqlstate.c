@@ -49,7 +49,7 @@ TEST(conflicts_use_the_budget_but_do_not_look_like_an_outage)
     again_status status = PLAY(&policy, &context, again_from_sqlstate("40P01", false));
     again_status_format(&status, line, sizeof line);
     assert_contains(line, "out of attempts (last code 40P01)");
-    assert_between(again_budget_available(&budget, 0), 490, 490);
+    assert_between(budget_available(&budget, 0), 490, 490);
 }
 
 int main(void)

@@ -92,7 +92,7 @@ TEST(a_host_that_has_never_reached_the_server_keeps_its_guards_whole)
     assert_true(!status.is_connected && status.hosts == 1 && strstr(status.why, "cannot connect"));
     again_rate_status pace;
     again_rate_read(&rate, again_now(), &pace);
-    assert_true(pace.per_second == 40 && again_budget_available(&budget, again_now()) == 500);
+    assert_true(pace.per_second == 40 && budget_available(&budget, again_now()) == 500);
     again_fleet_close(fleet);
     again_cancel_free(changed);
 }

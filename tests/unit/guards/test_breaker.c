@@ -32,7 +32,7 @@ TEST(five_failures_in_a_row_open_it)
     fail_times(4);
     after_one_attempt(NULL, &guarded, permanent, 0);
     fail_times(4);
-    assert_false(again_breaker_is_open(&breaker));
+    assert_false(breaker_is_open(&breaker));
     assert_int_equal(PLAY(NULL, &guarded, transient).reason, AGAIN_STOP_BREAKER);
     again_status refused = PLAY(NULL, &guarded, ok);
     assert_int_equal(refused.reason, AGAIN_STOP_BREAKER);
@@ -49,14 +49,14 @@ TEST(only_a_probe_since_it_opened_closes_it)
     assert_false(admitted(&other, AGAIN_SECONDS(19)));
     assert_true(admitted(&second, AGAIN_SECONDS(20)));
     again_report(&early, ok, AGAIN_SECONDS(21));
-    assert_true(again_breaker_is_open(&breaker));
+    assert_true(breaker_is_open(&breaker));
     again_report(&first, ok, AGAIN_SECONDS(21));
-    assert_false(again_breaker_is_open(&breaker));
+    assert_false(breaker_is_open(&breaker));
 
     for (int i = 0; i < 5; i++)
         after_one_attempt(NULL, &guarded, transient, AGAIN_SECONDS(22));
     again_report(&second, ok, AGAIN_SECONDS(23));
-    assert_true(again_breaker_is_open(&breaker));
+    assert_true(breaker_is_open(&breaker));
 }
 
 TEST(a_failed_probe_leaves_it_open_and_spends_no_budget)
@@ -67,13 +67,12 @@ TEST(a_failed_probe_leaves_it_open_and_spends_no_budget)
     fail_times(1);
     again_status status = play_at(&(again_ns){AGAIN_MS(5)}, NULL, &both, &transient, 1);
     assert_true(status.attempts == 1 && status.reason == AGAIN_STOP_BREAKER);
-    assert_between(again_budget_available(&budget, 0), 500, 500);
+    assert_between(budget_available(&budget, 0), 500, 500);
 }
 
 TEST(bad_settings_are_refused)
 {
-    again_breaker_settings cases[] = {
-        {.failures = -1}, {.cooldown = 10}, {.flags = 2}, {.reserved[4] = 1}};
+    again_breaker_settings cases[] = {{.failures = -1}, {.cooldown = 10}, {.flags = 2}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(again_breaker_init(&breaker, &cases[i]), -EINVAL);
 }
@@ -104,12 +103,12 @@ TEST(it_closes_when_answers_take_longer_than_the_cooldown)
     again_call calls[SECONDS];
     fail_times(5);
     for (int second = 0; second < SECONDS; second++) {
-        assert_true(again_breaker_is_open(&breaker));
+        assert_true(breaker_is_open(&breaker));
         admitted(&calls[second], AGAIN_SECONDS(second));
         if (second >= ANSWER_SECONDS)
             again_report(&calls[second - ANSWER_SECONDS], ok, AGAIN_SECONDS(second));
     }
-    assert_false(again_breaker_is_open(&breaker));
+    assert_false(breaker_is_open(&breaker));
 }
 
 TEST(it_goes_by_health_and_not_by_the_verdict)
@@ -126,9 +125,9 @@ TEST(it_goes_by_health_and_not_by_the_verdict)
         again_breaker_init(&breaker, NULL);
         fail_times(4);
         after_one_attempt(NULL, &guarded, cases[i].outcome, 0);
-        assert_int_equal(again_breaker_is_open(&breaker), cases[i].opens_it);
+        assert_int_equal(breaker_is_open(&breaker), cases[i].opens_it);
         fail_times(1);
-        assert_int_equal(again_breaker_is_open(&breaker), !cases[i].resets_the_count);
+        assert_int_equal(breaker_is_open(&breaker), !cases[i].resets_the_count);
     }
 }
 
@@ -144,9 +143,9 @@ static void abandon_five_attempts(again_reason reason)
 TEST(attempts_that_callers_stop_waiting_for_open_it)
 {
     abandon_five_attempts(AGAIN_STOP_LOCAL);
-    assert_false(again_breaker_is_open(&breaker));
+    assert_false(breaker_is_open(&breaker));
     abandon_five_attempts(AGAIN_STOP_CANCELLED);
-    assert_true(again_breaker_is_open(&breaker));
+    assert_true(breaker_is_open(&breaker));
 }
 
 TEST(it_can_count_calls_in_place_of_attempts)
@@ -168,6 +167,20 @@ TEST(its_settings_are_read_and_written_as_text)
     assert_string_equal(text, "failures=3,cooldown=10s");
 }
 
+TEST(the_status_counts_failures_until_it_opens)
+{
+    again_breaker counted;
+    again_breaker_status status;
+    again_breaker_init(&counted, &(again_breaker_settings){.failures = 3});
+    for (int i = 1; i <= 3; i++) {
+        after_one_attempt(NULL, &(again_context){.breaker = &counted}, transient, 0);
+        again_breaker_read(&counted, &status);
+        assert_int_equal(status.is_open, i == 3);
+        assert_int_equal(status.failures, i == 3 ? 0 : i);
+    }
+    assert_int_equal(status.settings.failures, 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,6 +200,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(it_can_count_calls_in_place_of_attempts, set_up, tear_down),
         cmocka_unit_test_setup_teardown(its_settings_are_read_and_written_as_text, set_up,
                                         tear_down),
+        cmocka_unit_test(the_status_counts_failures_until_it_opens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

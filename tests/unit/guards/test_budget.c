@@ -44,7 +44,7 @@ TEST(zeroed_memory_is_the_default_budget)
 {
     char text[200];
     memset(&budget, 0, sizeof budget);
-    again_budget_format(&budget, text, sizeof text);
+    format_budget(&budget, text, sizeof text);
     assert_string_equal(text, "percent=33.333333333333336,reserve=500,refill=20s,hold=on");
     assert_int_equal(drain(0, transient), 500);
     answer(10, 0);
@@ -117,7 +117,7 @@ TEST(other_calls_are_held_and_pay_once)
     assert_int_equal(again_status_of(&call)->reason, AGAIN_STOP_DOWN);
     assert_int_equal(again_status_of(&call)->attempts, 1);
     assert_int_equal(now, AGAIN_SECONDS(24));
-    assert_between(again_budget_available(&budget, now), 498, 498);
+    assert_between(budget_available(&budget, now), 498, 498);
 }
 
 /* Plays the two calls of the timeline in docs/guards.md. The server is down for the first 10 s. */
@@ -197,7 +197,7 @@ TEST(giving_up_on_an_overloaded_dependency_halves_the_balance)
     again_ns now = AGAIN_SECONDS(20);
     again_call call = caught_in_outage(now, overload);
     assert_false(advance_to_attempt(&call, &now));
-    assert_between(again_budget_available(&budget, now), 248.25, 248.25);
+    assert_between(budget_available(&budget, now), 248.25, 248.25);
 }
 
 TEST(a_time_from_before_a_reboot_earns_nothing_and_blocks_nothing)
@@ -223,9 +223,7 @@ TEST(bad_settings_are_refused_with_their_cause)
         assert_contains(why, cases[i][1]);
         assert_int_equal(settings.reserve, 7);
     }
-    assert_int_equal(again_budget_init(&budget, &(again_budget_settings){.flags = 2}), -EINVAL);
-    assert_int_equal(again_budget_init(&budget, &(again_budget_settings){.reserved[2] = 1}),
-                     -EINVAL);
+    assert_int_equal(again_budget_init(&budget, &(again_budget_settings){.percent = 100}), -EINVAL);
 }
 
 TEST(the_bound_holds_over_every_stretch_of_any_history)
@@ -299,7 +297,7 @@ TEST(a_rest_of_any_length_refills_it)
         for (again_ns now = 0, hours = 1; hours < 5000; hours += 1 + hours / 25) {
             assert_int_equal(drain(now, transient), 500);
             now += AGAIN_SECONDS(3600) * hours;
-            assert_between(again_budget_available(&budget, now), 500, 500);
+            assert_between(budget_available(&budget, now), 500, 500);
         }
     }
 }
@@ -314,13 +312,13 @@ TEST(a_reserve_that_is_a_time_follows_the_traffic)
 {
     again_ns now = AGAIN_SECONDS(1000);
     use_budget("reserve=10s,refill=unlimited");
-    assert_int_equal(again_budget_available(&budget, now), 500);
+    assert_int_equal(budget_available(&budget, now), 500);
     answer_for(35, 400, &now);
-    assert_int_equal(again_budget_available(&budget, now), 4000);
+    assert_int_equal(budget_available(&budget, now), 4000);
     answer_for(30, 100, &now);
-    assert_int_equal(again_budget_available(&budget, now), 1000);
+    assert_int_equal(budget_available(&budget, now), 1000);
     answer(1, now + AGAIN_SECONDS(60));
-    assert_int_equal(again_budget_available(&budget, now), 500);
+    assert_int_equal(budget_available(&budget, now), 500);
 }
 
 TEST(an_outage_does_not_shrink_a_reserve_that_is_a_time)
@@ -348,8 +346,21 @@ TEST(a_reserve_is_a_count_or_a_time)
     settings.reserve_time = AGAIN_SECONDS(10);
     assert_int_equal(again_budget_init(&budget, &settings), -EINVAL);
     use_budget("percent=10,reserve=10s");
-    again_budget_format(&budget, text, sizeof text);
+    format_budget(&budget, text, sizeof text);
     assert_string_equal(text, "percent=10,reserve=10s,refill=20s,hold=on");
+}
+
+TEST(the_status_shows_the_hold_until_an_answer_ends_it)
+{
+    again_budget_status status;
+    use_budget("reserve=10");
+    after_one_attempt(NULL, &shared, transient, AGAIN_MS(100));
+    after_one_attempt(NULL, &shared, transient, AGAIN_MS(200));
+    again_budget_read(&budget, AGAIN_MS(200), &status);
+    assert_true(status.is_holding && status.available == 8 && status.settings.reserve == 10);
+    answer(1, AGAIN_MS(200));
+    again_budget_read(&budget, AGAIN_MS(200), &status);
+    assert_false(status.is_holding);
 }
 
 int main(void)
@@ -376,6 +387,7 @@ int main(void)
         cmocka_unit_test(a_reserve_that_is_a_time_follows_the_traffic),
         cmocka_unit_test(an_outage_does_not_shrink_a_reserve_that_is_a_time),
         cmocka_unit_test(a_reserve_is_a_count_or_a_time),
+        cmocka_unit_test(the_status_shows_the_hold_until_an_answer_ends_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -108,7 +108,7 @@ TEST(zeroed_it_has_no_limit)
 
 TEST(bad_settings_are_refused)
 {
-    again_concurrency_settings bad[] = {{.limit = -1}, {.queue_timeout = -5}, {.reserved[5] = 1}};
+    again_concurrency_settings bad[] = {{.limit = -1}, {.queue_timeout = -5}};
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_int_equal(again_concurrency_init(&guard, &bad[i]), -EINVAL);
     assert_int_equal(again_concurrency_init(&guard, NULL), 0);
@@ -343,6 +343,49 @@ TEST(the_counts_hold_in_any_order_of_calls)
     }
 }
 
+TEST(new_settings_keep_the_tickets_and_their_order)
+{
+    use_settings(2, 0);
+    for (size_t i = 0; i < 5; i++)
+        assert_int_equal(enter(i), i < 2 ? AGAIN_GO : AGAIN_WAIT);
+    assert_int_equal(
+        again_concurrency_configure(&guard, &(again_concurrency_settings){.limit = -1}), -EINVAL);
+    assert_int_equal(status().settings.limit, 2);
+
+    assert_int_equal(again_concurrency_configure(&guard, &(again_concurrency_settings){.limit = 1}),
+                     0);
+    leave(0, true);
+    expect_nothing();
+    leave(1, true);
+    expect_next(AGAIN_GO, 2);
+
+    again_concurrency_settings wider = {.limit = 2, .queue_timeout = AGAIN_SECONDS(1)};
+    assert_int_equal(again_concurrency_configure(&guard, &wider), 0);
+    expect_next(AGAIN_GO, 3);
+    assert_int_equal(expect_nothing(), AGAIN_SECONDS(1));
+
+    assert_int_equal(again_concurrency_configure(&guard, NULL), 0);
+    expect_next(AGAIN_GO, 4);
+    assert_int_equal(status().in_flight, 3);
+}
+
+TEST(settings_are_read_and_written_as_text)
+{
+    char text[100];
+    again_concurrency_settings settings = {0};
+    again_concurrency_format(&settings, text, sizeof text);
+    assert_string_equal(text, "limit=auto,queue-timeout=30s");
+    assert_int_equal(again_concurrency_parse(&settings, " Limit=8, queue-timeout=0", NULL, 0), 0);
+    assert_true(settings.limit == 8 && settings.queue_timeout == AGAIN_ZERO);
+    assert_int_equal(again_concurrency_parse(&settings, "limit=0", text, sizeof text), -EINVAL);
+    assert_string_equal(text, "limit must be at least 1, or auto");
+    again_concurrency_format(&settings, text, sizeof text);
+    assert_int_equal(again_concurrency_parse(&settings, "limit=AUTO,queue-timeout=1s", NULL, 0), 0);
+    assert_true(settings.limit == 0 && settings.queue_timeout == AGAIN_SECONDS(1));
+    assert_int_equal(again_concurrency_parse(&settings, text, NULL, 0), 0);
+    assert_true(settings.limit == 8 && settings.queue_timeout == AGAIN_ZERO);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -373,6 +416,9 @@ int main(void)
                                         NULL),
         cmocka_unit_test_setup_teardown(it_lets_go_after_a_minute_without_waiting, set_up, NULL),
         cmocka_unit_test_setup_teardown(the_counts_hold_in_any_order_of_calls, set_up, NULL),
+        cmocka_unit_test_setup_teardown(new_settings_keep_the_tickets_and_their_order, set_up,
+                                        NULL),
+        cmocka_unit_test(settings_are_read_and_written_as_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

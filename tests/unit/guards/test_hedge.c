@@ -75,8 +75,8 @@ TEST(the_first_answer_wins_and_the_loser_is_no_failure)
         again_report_attempt(&call, 3 - winner, lost, START + 3 * DELAY);
         assert_true(status->reason == AGAIN_SUCCEEDED && status->in_flight == 0);
         assert_true(status->flags & AGAIN_MAYBE_APPLIED);
-        assert_false(again_breaker_is_open(&breaker));
-        assert_true(again_budget_available(&budget, START) == 500);
+        assert_false(breaker_is_open(&breaker));
+        assert_true(budget_available(&budget, START) == 500);
         assert_true(guard_status().hedges == 1 && guard_status().wins == winner - 1);
     }
 }
@@ -199,7 +199,21 @@ TEST(the_automatic_delay_follows_the_95th_percentile_of_late)
 TEST(a_delay_that_looks_like_milliseconds_is_refused)
 {
     assert_int_equal(again_hedge_init(&hedge, &(again_hedge_settings){.delay = 50}), -EINVAL);
-    assert_int_equal(again_hedge_init(&hedge, &(again_hedge_settings){.reserved = {1}}), -EINVAL);
+}
+
+TEST(settings_are_read_and_written_as_text)
+{
+    char text[100];
+    again_hedge_settings settings = {0};
+    assert_int_equal(again_hedge_parse(&settings, "delay=50ms", NULL, 0), 0);
+    assert_int_equal(again_hedge_parse(&settings, "delay=0", NULL, 0), -EINVAL);
+    again_hedge_format(&settings, text, sizeof text);
+    assert_string_equal(text, "delay=50ms");
+    assert_int_equal(again_hedge_init(&hedge, &settings), 0);
+    assert_int_equal(guard_status().settings.delay, AGAIN_MS(50));
+    assert_int_equal(again_hedge_parse(&settings, "delay=auto", NULL, 0), 0);
+    again_hedge_format(&settings, text, sizeof text);
+    assert_string_equal(text, "delay=auto");
 }
 
 int main(void)
@@ -216,6 +230,7 @@ int main(void)
         cmocka_unit_test(a_general_slowdown_adds_a_twentieth_to_the_load),
         cmocka_unit_test(the_automatic_delay_follows_the_95th_percentile_of_late),
         cmocka_unit_test(a_delay_that_looks_like_milliseconds_is_refused),
+        cmocka_unit_test(settings_are_read_and_written_as_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -157,7 +157,7 @@ TEST(a_pause_is_bounded_by_the_callers_limits)
     after_one_attempt(NULL, &paced, again_from_http(429, AGAIN_SECONDS(50)), START);
     paced.queue_timeout = AGAIN_SECONDS(30);
     assert_int_equal(arrive(&call, NULL, START), AGAIN_STOP);
-    paced.flags |= AGAIN_WAIT_OUT_PAUSES;
+    paced.waits_out_pauses = true;
     assert_int_equal(arrive(&call, &(again_policy){.max_retry_after = AGAIN_SECONDS(40)}, START),
                      AGAIN_STOP);
     assert_int_equal(turn_from(START), START + AGAIN_SECONDS(50));
@@ -190,7 +190,8 @@ TEST(only_a_throttle_engages_auto)
         again_outcome outcome;
         bool is_throttle;
     } cases[] = {
-        {{AGAIN_UNSURE, AGAIN_OVERLOAD, 429, 0}, true},
+        {{AGAIN_UNSURE, AGAIN_OVERLOAD | AGAIN_THROTTLED, 429, 0}, true},
+        {{AGAIN_UNSURE, AGAIN_OVERLOAD, 429, 0}, false},
         {{AGAIN_TRANSIENT, AGAIN_THROTTLED, 1, 0}, true},
         {{AGAIN_UNSURE, 0, 503, AGAIN_SECONDS(1)}, true},
         {{AGAIN_UNSURE, 0, 503, 0}, false},

@@ -9,7 +9,7 @@
 typedef const char *header_lines[6];
 
 static const again_http_request get = {.method = "GET"}, put = {.method = "PUT"};
-static const again_http_request keyed = {.method = "POST", .flags = AGAIN_HTTP_KEYED};
+static const again_http_request keyed = {.method = "POST", .is_keyed = true};
 
 static const char *look_up(const void *headers, const char *name, size_t index)
 {
@@ -40,8 +40,8 @@ TEST(a_request_can_repeat_by_its_method_its_key_or_the_callers_word)
     assert_true(again_http_can_repeat(&put));
     assert_true(again_http_can_repeat(&keyed));
     assert_false(again_http_can_repeat(&(again_http_request){.method = "POST"}));
-    assert_true(again_http_can_repeat(
-        &(again_http_request){.method = "POST", .flags = AGAIN_HTTP_IDEMPOTENT}));
+    assert_true(
+        again_http_can_repeat(&(again_http_request){.method = "POST", .is_idempotent = true}));
 }
 
 TEST(a_throttle_waits_for_the_reset_in_every_vendors_form)
@@ -171,9 +171,9 @@ TEST(a_write_that_may_still_be_running_is_resent_only_if_it_cannot_undo_a_newer_
     } cases[] = {
         {{.method = "PUT"}, AGAIN_STOP_UNSAFE},
         {{.method = "DELETE"}, AGAIN_STOP_UNSAFE},
-        {{.method = "PUT", .flags = AGAIN_HTTP_CONDITIONAL}, AGAIN_SUCCEEDED},
-        {{.method = "PUT", .flags = AGAIN_HTTP_IDEMPOTENT}, AGAIN_SUCCEEDED},
-        {{.method = "DELETE", .flags = AGAIN_HTTP_KEYED}, AGAIN_SUCCEEDED},
+        {{.method = "PUT", .is_conditional = true}, AGAIN_SUCCEEDED},
+        {{.method = "PUT", .is_idempotent = true}, AGAIN_SUCCEEDED},
+        {{.method = "DELETE", .is_keyed = true}, AGAIN_SUCCEEDED},
         {{.method = "QUERY"}, AGAIN_SUCCEEDED},
     };
     again_http_result silence = {.stage = AGAIN_HTTP_SENT, .failure = AGAIN_HTTP_TIMED_OUT};
@@ -197,7 +197,8 @@ TEST(a_write_that_may_still_be_running_is_resent_only_if_it_cannot_undo_a_newer_
 TEST(a_failure_is_judged_by_its_kind_and_by_how_far_the_request_got)
 {
     static const struct {
-        int32_t stage, failure;
+        again_http_stage stage;
+        again_http_failure failure;
         int verdict, flags;
     } cases[] = {
         {AGAIN_HTTP_UNSENT, AGAIN_HTTP_CONNECTION_FAILED, AGAIN_TRANSIENT, 0},
@@ -227,7 +228,6 @@ TEST(a_result_that_makes_no_sense_ends_the_call_as_invalid)
         {.status = 200},
         {.stage = AGAIN_HTTP_SENT, .status = 200},
         {.stage = AGAIN_HTTP_SENT, .failure = -1},
-        {.stage = AGAIN_HTTP_ANSWERED, .status = 200, .reserved[0] = 1},
     };
     for (size_t i = 0; i < COUNT_OF(results); i++)
         assert_int_equal(PLAY(NULL, NULL, again_http_judge(&get, &results[i], NULL)).reason,

@@ -70,9 +70,9 @@ TEST(dates_agree_with_the_c_library)
         char text[64];
         time_t instant = (time_t)pick(&seed, sizeof(time_t) > 4 ? 253402300800 : INT32_MAX);
         size_t size = strftime(text, sizeof text, "%a, %d %b %Y %H:%M:%S GMT", gmtime(&instant));
-        int64_t parsed;
-        assert_int_equal(again_http_date_parse(text, size, 0, &parsed), 0);
-        assert_int_equal(parsed, instant);
+        again_ns wait;
+        assert_int_equal(again_retry_after_parse(text, size, (int64_t)instant - 7, &wait), 0);
+        assert_int_equal(wait, AGAIN_SECONDS(7));
     }
 }
 

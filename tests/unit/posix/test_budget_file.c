@@ -31,7 +31,7 @@ TEST(the_file_is_private_and_keeps_its_balance_and_settings)
 
     assert_int_equal(again_budget_map("b", &(again_budget_settings){0}, &budget), -EEXIST);
     assert_int_equal(again_budget_map("b", NULL, &budget), 0);
-    assert_between(again_budget_available(budget, 0), 199, 199);
+    assert_between(budget_available(budget, 0), 199, 199);
     again_budget_unmap(budget);
 }
 
@@ -70,7 +70,7 @@ TEST(killing_a_process_leaves_the_budget_sound)
         waitpid(child, NULL, 0);
         for (int i = 0; i < 2; i++)
             PLAY(NULL, &(again_context){.budget = budget}, ok);
-        assert_between(again_budget_available(budget, 0), 1, 200);
+        assert_between(budget_available(budget, 0), 1, 200);
         assert_true(granted(budget));
     }
     again_budget_unmap(budget);
@@ -109,10 +109,10 @@ TEST(format_1_opens_whole)
     char text[100];
     again_budget *budget;
     assert_int_equal(map_bytes(&sample, sizeof sample, &budget), 0);
-    again_budget_format(budget, text, sizeof text);
+    format_budget(budget, text, sizeof text);
     assert_string_equal(text, "percent=20,reserve=40,refill=5s,hold=off");
     PLAY(NULL, &(again_context){.budget = budget}, ok);
-    assert_between(again_budget_available(budget, 0), 37.25, 37.25);
+    assert_between(budget_available(budget, 0), 37.25, 37.25);
     again_budget_unmap(budget);
 }
 

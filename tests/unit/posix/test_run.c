@@ -174,7 +174,7 @@ TEST(a_loop_that_is_left_on_success_does_not_starve_its_guards)
     again_call call;
     for (again_begin(&call, &no_wait, &context); again_next(&call);)
         again_record(&call, transient);
-    assert_true(again_breaker_is_open(&breaker));
+    assert_true(breaker_is_open(&breaker));
 }
 
 static again_outcome be_interrupted(const again_call *call, void *unused)
@@ -190,7 +190,7 @@ TEST(an_attempt_that_a_cancel_ends_early_does_not_open_the_breaker)
     again_breaker_init(&breaker, &(again_breaker_settings){.failures = 1});
     again_context context = {.flags = AGAIN_IDEMPOTENT, .breaker = &breaker, .cancel = cancel};
     assert_int_equal(again_run(NULL, &context, be_interrupted, NULL, NULL), AGAIN_STOP_CANCELLED);
-    assert_false(again_breaker_is_open(&breaker));
+    assert_false(breaker_is_open(&breaker));
 }
 
 int main(void)

@@ -273,11 +273,9 @@ static bool add_cautious_rules(settings *self, route *rules, char *why)
 static bool finish_route(settings *self, route *rules, char *why)
 {
     /* The proxy carries many clients' traffic, so a fixed reserve would cover little of a short
-     * outage. By default its reserve grows with the traffic. That is not so for a budget in a file,
-     * whose settings must be the same for all who share it. */
-    again_budget_settings *budget = &rules->budget.settings;
-    if (!rules->budget.place && budget->reserve == 0 && budget->reserve_time == 0)
-        budget->reserve_time = AGAIN_SECONDS(10);
+     * outage. By default its reserve grows with the traffic. */
+    if (!rules->budget.has_reserve)
+        rules->budget.settings.reserve_time = AGAIN_SECONDS(10);
     if (!rules->has_release_on)
         release_on_default_statuses(rules);
     /* A status that did no work, so that a write may be sent again, frees its key too. */

@@ -71,7 +71,7 @@ static void after_attempt(exchange *self, again_ns now)
     timer_set(&self->timer, time_after(now, status->wait));
 }
 
-static void fail_attempt(exchange *self, int32_t kind)
+static void fail_attempt(exchange *self, again_http_failure kind)
 {
     attempt *failed = self->attempt;
     again_ns now = again_now();
@@ -158,7 +158,7 @@ void calling_after_queue(exchange *self)
 
 static bool may_be_retried(const exchange *self)
 {
-    int verdict = self->outcome.verdict;
+    again_verdict verdict = self->outcome.verdict;
     return !(self->outcome.flags & AGAIN_NO_RETRY) &&
            (verdict == AGAIN_TRANSIENT ||
             (verdict == AGAIN_UNSURE && again_http_can_repeat(&self->http)));
@@ -253,7 +253,7 @@ static void on_received(void *owner, attempt *from, span data, bool is_last)
     collect(self, data, is_last);
 }
 
-static void cut_stream(exchange *self, int32_t failure)
+static void cut_stream(exchange *self, again_http_failure failure)
 {
     queueing_leave(self, false);
     sending_cut(self, AGAIN_STOP_CHANGED, judging_outcome(self, &self->reply, failure));
@@ -320,7 +320,7 @@ void calling_begin(exchange *self)
         .queue_timeout = self->rules->queue_timeout ? self->rules->queue_timeout : AGAIN_ZERO};
     self->http = judging_describe_request(self);
     context.flags = again_http_can_repeat(&self->http) ? AGAIN_IDEMPOTENT : 0;
-    context.flags |= self->rules->has_queue_timeout ? 0 : AGAIN_WAIT_OUT_PAUSES;
+    context.waits_out_pauses = !self->rules->has_queue_timeout;
     again_init(&self->call, &self->rules->policy, &context, now);
     self->has_call = true;
     self->state = EXCHANGE_WAITING;

@@ -87,7 +87,8 @@ static void say_change(const again_fleet_status *status, void *arg)
 again_fleet *fleet_link_open(const configuration *current)
 {
     const settings *chosen = current->settings;
-    again_fleet_settings wanted = {chosen->fleet, chosen->fleet_name, say_change, NULL, {0}};
+    again_fleet_settings wanted = {
+        .url = chosen->fleet, .name = chosen->fleet_name, .on_change = say_change};
     again_fleet *fleet = NULL;
     char why[WHY_SIZE];
     if (chosen->fleet && again_fleet_open(&wanted, &fleet, why, sizeof why) != 0)

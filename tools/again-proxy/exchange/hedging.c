@@ -111,7 +111,7 @@ bool hedging_reply_wins(exchange *self, attempt *from, span data, bool is_last)
     make_current(self, from);
     again_outcome outcome = judging_note_head(self);
     bool is_final = outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT;
-    if (is_final && !(outcome.flags & AGAIN_UNHEALTHY)) {
+    if (is_final && !(outcome.flags & (AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN))) {
         hedging_cancel_other(self);
         return true;
     }

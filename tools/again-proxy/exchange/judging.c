@@ -24,13 +24,13 @@ again_http_request judging_describe_request(const exchange *self)
     bool is_conditional =
         !again_http_is_safe(self->request.method) && again_http_is_conditional(look_up_field, all);
     return (again_http_request){.method = has_key && takes_keys ? "POST" : self->request.method,
-                                .flags =
-                                    (has_key && rules->upstream_dedupes ? AGAIN_HTTP_KEYED : 0) |
-                                    (self->rules->is_idempotent ? AGAIN_HTTP_IDEMPOTENT : 0) |
-                                    (is_conditional ? AGAIN_HTTP_CONDITIONAL : 0)};
+                                .is_keyed = has_key && rules->upstream_dedupes,
+                                .is_idempotent = rules->is_idempotent,
+                                .is_conditional = is_conditional};
 }
 
-static again_http_result result_of(const exchange *self, const reply *head, int32_t failure)
+static again_http_result result_of(const exchange *self, const reply *head,
+                                   again_http_failure failure)
 {
     return (again_http_result){.stage = self->attempt->stage,
                                .failure = failure,
@@ -40,7 +40,7 @@ static again_http_result result_of(const exchange *self, const reply *head, int3
                                .headers = &head->fields};
 }
 
-again_outcome judging_outcome(const exchange *self, const reply *head, int32_t failure)
+again_outcome judging_outcome(const exchange *self, const reply *head, again_http_failure failure)
 {
     again_http_result result = result_of(self, head, failure);
     return retry_rules_apply(self->rules, &result,
@@ -87,7 +87,7 @@ static failure_cause cause_of(const attempt *failed)
 {
     static const failure_cause at_step[] = {
         [STEP_LOOKUP] = CAUSE_DNS, [STEP_CONNECT] = CAUSE_CONNECT, [STEP_TLS] = CAUSE_TLS};
-    int32_t kind = failed->failure.kind;
+    again_http_failure kind = failed->failure.kind;
     if (kind == AGAIN_HTTP_TIMED_OUT || kind == AGAIN_HTTP_CANCELLED)
         return kind == AGAIN_HTTP_TIMED_OUT ? CAUSE_TIMEOUT : CAUSE_CANCELLED;
     if (kind == AGAIN_HTTP_LOCAL_ERROR && !failed->failure.is_head_too_large)

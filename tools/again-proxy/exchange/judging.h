@@ -7,7 +7,7 @@
 again_http_request judging_describe_request(const exchange *self);
 /* The outcome according to <again/http.h> and the route's rules. With a `failure` of 0, it judges
  * the head alone. */
-again_outcome judging_outcome(const exchange *self, const reply *head, int32_t failure);
+again_outcome judging_outcome(const exchange *self, const reply *head, again_http_failure failure);
 /* Tells the balancer of a wait that the attempt's head asks for, and returns the head's outcome. */
 again_outcome judging_note_head(const exchange *self);
 /* Records the attempt's failure for the log, and returns its outcome. */

@@ -49,14 +49,8 @@ static bool has_own_budget(const route *rules)
 static bool has_same_budget(const route *one, const route *other)
 {
     const budget_choice *a = &one->budget, *b = &other->budget;
-    again_budget first, second;
-    char first_text[WHY_SIZE], second_text[WHY_SIZE];
-    again_budget_init(&first, &a->settings);
-    again_budget_init(&second, &b->settings);
-    again_budget_format(&first, first_text, sizeof first_text);
-    again_budget_format(&second, second_text, sizeof second_text);
     return a->off == b->off && strcmp(a->place ? a->place : "", b->place ? b->place : "") == 0 &&
-           strcmp(first_text, second_text) == 0;
+           strcmp(budget_settings_text(a).text, budget_settings_text(b).text) == 0;
 }
 
 static void unmap_budget(void *budget)

@@ -4,9 +4,9 @@
 
 /* Changes the verdict, but keeps in the flags what the old one said about the upstream's health,
  * since the guards need that whatever the route's rules are. */
-static again_outcome with_verdict(again_outcome outcome, int16_t verdict)
+static again_outcome with_verdict(again_outcome outcome, again_verdict verdict)
 {
-    if (!(outcome.flags & AGAIN_HEALTH_UNKNOWN))
+    if (!(outcome.flags & (AGAIN_HEALTHY | AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN)))
         outcome.flags |= outcome.verdict == AGAIN_UNSURE ? AGAIN_UNHEALTHY : AGAIN_HEALTHY;
     if (outcome.verdict == AGAIN_UNSURE && verdict == AGAIN_PERMANENT)
         outcome.flags |= AGAIN_EFFECT_UNKNOWN;
@@ -35,7 +35,7 @@ static bool is_resent(const route *rules, const again_http_result *result, again
 bool is_doubtful_refusal(again_outcome outcome)
 {
     return (outcome.flags & AGAIN_NOT_REPEATABLE) &&
-           (outcome.flags & AGAIN_HEALTH_UNKNOWN) == AGAIN_HEALTHY;
+           (outcome.flags & (AGAIN_HEALTHY | AGAIN_HEALTH_UNKNOWN)) == AGAIN_HEALTHY;
 }
 
 /* A write that timed out keeps its AGAIN_NOT_REPEATABLE, so `retry-on` cannot make it safe to

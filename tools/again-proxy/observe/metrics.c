@@ -70,12 +70,17 @@ static void write_gauges(const gauges *now, buffer *out)
               now->connections);
     write_one(out, "buffered_bytes", "gauge", "What counts against --max-memory.",
               (double)now->buffered_bytes);
-    if (now->budget)
+    if (now->budget) {
+        again_budget_status budget;
+        again_budget_read(now->budget, again_now(), &budget);
         write_one(out, "budget_available", "gauge", "Retries left in the budget.",
-                  again_budget_available(now->budget, again_now()));
-    if (now->breaker)
-        write_one(out, "breaker_open", "gauge", "Whether the breaker is open.",
-                  again_breaker_is_open(now->breaker));
+                  budget.available);
+    }
+    if (now->breaker) {
+        again_breaker_status breaker;
+        again_breaker_read(now->breaker, &breaker);
+        write_one(out, "breaker_open", "gauge", "Whether the breaker is open.", breaker.is_open);
+    }
     if (now->log_lines_lost >= 0)
         write_one(out, "log_lines_lost_total", "counter", "Lines that the access log did not take.",
                   (double)now->log_lines_lost);

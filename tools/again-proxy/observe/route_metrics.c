@@ -56,14 +56,20 @@ static void write_retries(series to, const route_report *route)
 
 static void write_budget(series to, const route_report *route)
 {
-    if (route->budget)
-        series_write_value(to, again_budget_available(route->budget, again_now()));
+    if (!route->budget)
+        return;
+    again_budget_status budget;
+    again_budget_read(route->budget, again_now(), &budget);
+    series_write_value(to, budget.available);
 }
 
 static void write_breaker(series to, const route_report *route)
 {
-    if (route->breaker)
-        series_write_value(to, again_breaker_is_open(route->breaker));
+    if (!route->breaker)
+        return;
+    again_breaker_status breaker;
+    again_breaker_read(route->breaker, &breaker);
+    series_write_value(to, breaker.is_open);
 }
 
 static void write_limit(series to, const route_report *route)

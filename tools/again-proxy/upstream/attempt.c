@@ -41,7 +41,7 @@ static bool is_endpoint_failure(int status)
 
 static endpoint_report report_for(const attempt *self)
 {
-    int32_t kind = self->failure.kind;
+    again_http_failure kind = self->failure.kind;
     if (kind == AGAIN_HTTP_CONNECTION_FAILED || kind == AGAIN_HTTP_BAD_PEER)
         return REPORT_FAILED;
     if (kind == AGAIN_HTTP_TIMED_OUT)
@@ -89,7 +89,8 @@ void attempt_clear(attempt *self)
     endpoint_hold(&self->endpoint, NULL);
 }
 
-static void note_failure(attempt *self, int32_t kind, const char *what, const char *detail)
+static void note_failure(attempt *self, again_http_failure kind, const char *what,
+                         const char *detail)
 {
     self->failure.kind = kind;
     self->failure.is_local = kind == AGAIN_HTTP_LOCAL_ERROR && !self->failure.is_head_too_large;
@@ -104,7 +105,7 @@ static void report_failure(attempt *self)
     loop_defer(self->plan->loop, &self->step);
 }
 
-static void fail(attempt *self, int32_t kind, const char *what, const char *detail)
+static void fail(attempt *self, again_http_failure kind, const char *what, const char *detail)
 {
     note_failure(self, kind, what, detail);
     report_failure(self);

@@ -32,7 +32,7 @@ typedef enum attempt_state {
 typedef enum connection_step { STEP_CONNECT, STEP_LOOKUP, STEP_TLS } connection_step;
 
 typedef struct attempt_failure {
-    int32_t kind;         /* of <again/http.h>, such as AGAIN_HTTP_CONNECTION_FAILED */
+    again_http_failure kind;
     connection_step step; /* that failed, if nothing was sent */
     bool is_head_too_large;
     bool is_local;  /* the proxy lacked a resource, so the endpoint is not at fault */
@@ -57,7 +57,7 @@ typedef struct attempt_plan {
 /* Embed it. Zeroed, it is not running. Do not move or free it until the loop's round has ended. */
 struct attempt {
     /* The owner may read these until the next start, and may take over the reply. */
-    int32_t stage; /* of <again/http.h>: unsent, sent or answered */
+    again_http_stage stage;
     reply reply;
     /* An owner that ends the attempt early first sets `kind`, to say why. */
     attempt_failure failure;
