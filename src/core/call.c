@@ -24,7 +24,7 @@ enum { ATTEMPTS_BEFORE_LEAST_WAIT = 20 };
 static void notify(const again_call_state *call, again_event event)
 {
     if (call->context.hook)
-        call->context.hook(event, &call->status, call->context.user);
+        call->context.hook((int)event, &call->status, call->context.user);
 }
 
 static void advance(again_call_state *call, again_ns now)

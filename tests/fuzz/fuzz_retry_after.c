@@ -1,5 +1,7 @@
 #include "fuzz.h"
 
+#include <again/http.h>
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const int64_t clocks[] = {INT64_MIN, 0, 1798794000, INT64_MAX};

@@ -59,8 +59,8 @@ static inline again_policy any_policy(uint64_t *seed)
     again_policy policy;
     do {
         policy = (again_policy){.attempts = pick(seed, 8) ? pick(seed, 70) : AGAIN_UNLIMITED};
-        policy.backoff = (int32_t)pick(seed, 4);
-        policy.jitter = (int32_t)pick(seed, 5);
+        policy.backoff = (again_backoff)pick(seed, 4);
+        policy.jitter = (again_jitter)pick(seed, 5);
         policy.delay = pick(seed, 8) ? any_limit(seed) : AGAIN_ZERO;
         policy.max_delay = pick(seed, 8) ? any_limit(seed) : AGAIN_ZERO;
         policy.factor = pick(seed, 4) ? 1 + (double)any_length(seed) / 3e12 : 0;

@@ -8,6 +8,8 @@
 
 #include <again/http.h>
 
+enum { STATUS_TOO_MANY_REQUESTS = 429 };
+
 /* Without the blanks around it, and empty if it is missing. */
 static inline again_span nth_header_of(const again_http_result *result, const char *name,
                                        size_t index)
@@ -48,7 +50,7 @@ static inline again_ns instant_in(again_decimal number)
     return again_decimal_scale(number, is_seconds ? AGAIN_SECONDS(1) : AGAIN_MS(1));
 }
 
-static inline bool is_near(again_ns instant, again_ns now)
+static inline bool is_near_in_time(again_ns instant, again_ns now)
 {
     return time_between(min64(now, instant), max64(now, instant)) < NEAR_THE_PRESENT;
 }

@@ -5,7 +5,7 @@
 #include "../text/duration.h"
 #include "headers.h"
 
-enum { MISSING = -1, MOST_RATELIMIT_LINES = 16, STATUS_TOO_MANY_REQUESTS = 429 };
+enum { MISSING = -1, MOST_RATELIMIT_LINES = 16 };
 
 typedef struct quota {
     int64_t remaining;
@@ -46,7 +46,7 @@ static int64_t read_remaining(again_span text)
 static again_ns time_until(again_ns instant, const again_http_result *result)
 {
     again_ns now = server_time_of(result);
-    return is_near(instant, now) ? time_between(now, instant) : MISSING;
+    return is_near_in_time(instant, now) ? time_between(now, instant) : MISSING;
 }
 
 /* The same name has other units with other vendors, so the value decides. */

@@ -9,7 +9,7 @@ static again_ns wait_in(again_decimal number, int64_t unix_now)
 {
     again_ns now = saturating_multiply(max64(unix_now, 0), AGAIN_SECONDS(1));
     again_ns instant = instant_in(number);
-    return is_instant(number) && is_near(instant, now)
+    return is_instant(number) && is_near_in_time(instant, now)
                ? time_between(now, instant)
                : again_decimal_scale(number, AGAIN_SECONDS(1));
 }

@@ -88,10 +88,14 @@ TEST(bad_structs_are_refused)
         again_policy policy;
         const char *cause;
     } cases[] = {
-        {{.delay = 500}, "AGAIN_MS"},   {{.max_delay = -1}, "max-delay"},
-        {{.deadline = 30}, "deadline"}, {{.max_retry_after = 60}, "max-retry-after"},
-        {{.attempts = -1}, "attempts"}, {{.backoff = 4}, "backoff"},
-        {{.jitter = -1}, "jitter"},     {{.factor = NAN}, "factor"},
+        {{.delay = 500}, "AGAIN_MS"},
+        {{.max_delay = -1}, "max-delay"},
+        {{.deadline = 30}, "deadline"},
+        {{.max_retry_after = 60}, "max-retry-after"},
+        {{.attempts = -1}, "attempts"},
+        {{.backoff = 4}, "backoff"},
+        {{.jitter = (again_jitter)-1}, "jitter"},
+        {{.factor = NAN}, "factor"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         char why[300] = "";

@@ -227,7 +227,7 @@ TEST(a_result_that_makes_no_sense_ends_the_call_as_invalid)
     static const again_http_result results[] = {
         {.status = 200},
         {.stage = AGAIN_HTTP_SENT, .status = 200},
-        {.stage = AGAIN_HTTP_SENT, .failure = -1},
+        {.stage = AGAIN_HTTP_SENT, .failure = (again_http_failure)-1},
     };
     for (size_t i = 0; i < COUNT_OF(results); i++)
         assert_int_equal(PLAY(NULL, NULL, again_http_judge(&get, &results[i], NULL)).reason,
