@@ -7,9 +7,9 @@ import pytest
 from support import BUILD, ROOT, output_of
 
 
-def includes(program):
+def includes(folder_name):
     """Maps each module, which is a source file with its header, to the modules that it includes."""
-    sources = ROOT / "tools" / program
+    sources = ROOT / folder_name
 
     def module(path):
         return str(path.resolve().relative_to(sources).with_suffix(""))
@@ -25,7 +25,7 @@ def includes(program):
 
 @pytest.mark.parametrize("part", ["server/", "upstream/", "keys/"])
 def test_a_part_never_includes_the_exchange_even_through_another(part):
-    graph = includes("again-proxy")
+    graph = includes("tools/again-proxy")
     reached = {name for name in graph if name.startswith(part)}
     assert reached and any(name.startswith("exchange/") for name in graph)
     for _ in graph:
@@ -35,7 +35,7 @@ def test_a_part_never_includes_the_exchange_even_through_another(part):
 
 @pytest.mark.parametrize("program", ["again", "again-keys", "again-proxy", "again-sim"])
 def test_includes_form_no_circle(program):
-    graph = includes(program)
+    graph = includes(f"tools/{program}")
     assert any(graph.values())
     graphlib.TopologicalSorter(graph).prepare()  # raises an error that names the circle
 
@@ -60,3 +60,11 @@ def test_the_files_of_the_libraries_call_each_other_in_no_circle():
     assert set(graph) == {str(path.relative_to(sources)) for path in sources.rglob("*.c")}
     assert "core/call.c" in graph["posix/run.c"]
     graphlib.TopologicalSorter(graph).prepare()  # raises an error that names the circle
+
+
+def test_the_libraries_have_no_circle_through_a_header_either():
+    """Inline functions and structs leave no symbols, so a header counts as part of its file."""
+    graph = includes("src")
+    for file, others in library_calls().items():
+        graph[file.removesuffix(".c")] |= {other.removesuffix(".c") for other in others}
+    graphlib.TopologicalSorter(graph).prepare()
