@@ -2,6 +2,8 @@
  * caps it, and the kind of jitter gives the range around it from which the wait is drawn. */
 #include "backoff.h"
 
+#include "entropy.h"
+
 enum { DECORRELATED_GROWTH = 3 };
 
 /* base * factor^exponent, saturated. By squaring, so that libm is not needed. */

@@ -7,7 +7,4 @@
 again_ns again_backoff_draw(const again_plan *plan, const again_context *context, int64_t retry,
                             const again_outcome *last, again_ns previous);
 
-/* Random bits. This is all that the core needs from the platform: see posix/entropy.c. */
-uint64_t again_entropy(void);
-
 #endif

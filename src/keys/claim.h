@@ -1,14 +1,12 @@
-/* What the files of libagain-keys share. */
+/* A claim, and what a row of the store means to it. */
 #ifndef AGAIN_KEYS_CLAIM_H
 #define AGAIN_KEYS_CLAIM_H
 
 #include "../core/arithmetic.h"
-#include "backend.h"
+#include "store.h"
 
 #include <errno.h>
 #include <string.h>
-
-#define keys_fail again_keys_private_fail
 
 /* The values of the column `state`. */
 enum { STORED_PENDING, STORED_DONE, STORED_DONE_WITHOUT_RESULT };
@@ -131,9 +129,6 @@ bool again_claim_keep(again_claim *claim, int32_t code, const again_bytes *resul
 int again_claim_rank_row(const again_claim *claim, const again_row *row);
 /* Copies a fetched row into the claim. Returns its state, KEY_DAMAGED or an error. */
 int again_claim_read_row(again_claim *claim, const again_row *row, bool any_request);
-
-/* Reads the store's secret, and whether it has former keys. */
-int again_keys_describe(again_keys *keys);
 
 /* Runs the items, and returns the outcome of the first that failed, or 0. */
 int again_keys_run_items(again_keys *keys, again_keys_item *items, size_t count,

@@ -1,6 +1,7 @@
 /* Opening and closing a store, and its errors. */
+#include "store.h"
+
 #include "../core/settings.h"
-#include "claim.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Both databases stop at about twice this. */
 #define LARGEST_RESULT (UINT64_C(512) << 20)

@@ -1,4 +1,4 @@
-#include "../core/backoff.h"
+#include "../core/entropy.h"
 
 #include <again/again.h>
 #include <errno.h>
