@@ -175,7 +175,9 @@ def files_of_size(front, size):
     return found
 
 
-def test_waiting_duplicates_share_one_copy_of_a_large_reply(server, proxy, store):
+def test_waiting_duplicates_share_one_copy_of_a_large_reply(server, proxy, store, monkeypatch):
+    # AddressSanitizer would keep 256 MiB of what was freed, and that would count in the peak.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=8", prepend=":")
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     go_on, large = threading.Event(), os.urandom(MIB)
     server.script(after(go_on, reply(201, large)), CREATED)

@@ -142,7 +142,7 @@ def test_workers_share_a_budget_that_is_on_by_default(server, proxy):
 
 def test_the_budget_can_be_off_or_shared_with_other_programs(server, proxy):
     server.script(reply(503))
-    small = ["--budget", "shop", "--budget-policy", "reserve=2,hold=off"]
+    small = ["--budget", "shop", "--budget-policy", "reserve=2,refill=unlimited,hold=off"]
     again(*small, "false")
     assert advice(proxy(*small).ask()) == (503, "1", ["false"])
     unlimited = proxy("--budget-policy", "off", "-p", "attempts=600")
