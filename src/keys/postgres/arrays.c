@@ -128,8 +128,8 @@ static char *put_array(char *out, const again_statement *statements, size_t coun
 /* The server would decode an array that it never reads, so such a parameter is sent as NULL. */
 static bool uses_parameter(const char *text, int parameter)
 {
-    char use[sizeof "($99)"];
-    (void)snprintf(use, sizeof use, "($%d)", (parameter + 1) % 100);
+    char use[16];
+    (void)snprintf(use, sizeof use, "($%d)", parameter + 1);
     return strstr(text, use) != NULL;
 }
 
