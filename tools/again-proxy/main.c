@@ -8,9 +8,9 @@
  * requests finish, which is the drain. A second one, or --drain-timeout, ends those that are left.
  * The loop stops when every worker has ended. */
 #include "exchange/worker.h"
+#include "net/listener.h"
 #include "observe/admin.h"
 #include "observe/endpoint_metrics.h"
-#include "runtime/listener.h"
 #include "secret_arguments.h"
 #include "upstream/prober.h"
 

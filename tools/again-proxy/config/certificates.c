@@ -1,7 +1,7 @@
 #include "config/certificates.h"
 
 #include "flags.h"
-#include "runtime/tls.h"
+#include "net/tls.h"
 
 bool settings_open_tls(const settings *self, SSL_CTX **clients, SSL_CTX **upstream, char *why)
 {

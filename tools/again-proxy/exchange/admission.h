@@ -5,7 +5,7 @@
 #ifndef PROXY_ADMISSION_H
 #define PROXY_ADMISSION_H
 
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <again/guards.h>
 

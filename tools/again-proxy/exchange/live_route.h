@@ -3,7 +3,7 @@
 #define PROXY_LIVE_ROUTE_H
 
 #include "config/settings.h"
-#include "runtime/shared.h"
+#include "net/shared.h"
 
 typedef enum route_part {
     PART_METRICS,

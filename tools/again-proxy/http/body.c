@@ -1,6 +1,6 @@
 #include "http/body.h"
 
-#include "runtime/warning.h"
+#include "net/warning.h"
 #include "scratch.h"
 
 #include <assert.h>

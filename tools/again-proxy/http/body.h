@@ -3,8 +3,8 @@
 #ifndef PROXY_BODY_H
 #define PROXY_BODY_H
 
-#include "runtime/buffer.h"
-#include "runtime/memory.h"
+#include "net/buffer.h"
+#include "net/memory.h"
 
 enum { LARGEST_REQUEST_IN_MEMORY = 256 << 10, LARGEST_BUFFERED_REPLY = 1 << 20 };
 

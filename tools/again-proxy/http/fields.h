@@ -2,7 +2,7 @@
 #ifndef PROXY_FIELDS_H
 #define PROXY_FIELDS_H
 
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 
 /* The fields that the proxy looks for in every message, as bits. Each is recognised once, when it
  * is added. */

@@ -4,7 +4,7 @@
 #ifndef PROXY_REPLY_CHUNKS_H
 #define PROXY_REPLY_CHUNKS_H
 
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 
 typedef enum chunk_state {
     CHUNK_SIZE_START,

@@ -3,7 +3,7 @@
 #ifndef PROXY_HASH_H
 #define PROXY_HASH_H
 
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>

@@ -9,7 +9,7 @@
 #include "http/request.h"
 #include "keys/multipart.h"
 #include "keys/scope.h"
-#include "runtime/affinity.h"
+#include "net/affinity.h"
 
 typedef struct identity {
     const route *rules;

@@ -2,7 +2,7 @@
 #ifndef PROXY_JWT_H
 #define PROXY_JWT_H
 
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 
 enum { LARGEST_JWT = 16 << 10 };
 

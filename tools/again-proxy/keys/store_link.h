@@ -4,7 +4,7 @@
 #define PROXY_STORE_LINK_H
 
 #include "keys/hash.h"
-#include "runtime/warning.h"
+#include "net/warning.h"
 
 #include <again/keys.h>
 

@@ -4,7 +4,7 @@
 
 #include "http/reply.h"
 #include "keys/hash.h"
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <again/keys.h>
 

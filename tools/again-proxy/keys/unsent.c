@@ -8,7 +8,7 @@
 #include "keys/unsent.h"
 
 #include "keys/key_copy.h"
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@
  * each that is added, even though that slows requests down. */
 #include "keys/upkeep.h"
 
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <inttypes.h>
 

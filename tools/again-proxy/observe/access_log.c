@@ -3,9 +3,9 @@
  * touches the file, so only it can be held up by a reader or a disk. */
 #include "observe/access_log.h"
 
+#include "net/loop.h"
+#include "net/warning.h"
 #include "observe/log_line.h"
-#include "runtime/loop.h"
-#include "runtime/warning.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef PROXY_ENDPOINT_METRICS_H
 #define PROXY_ENDPOINT_METRICS_H
 
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 #include "upstream/balancer.h"
 
 void endpoint_metrics_write(const member_status *endpoints, size_t count, buffer *out);

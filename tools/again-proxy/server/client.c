@@ -54,7 +54,7 @@ static bool wants_input(const client *self)
 static void update_reading(client *self)
 {
     bool has_unread = !backlog_is_empty(&self->unread);
-    stream_set_reading(&self->stream, !has_unread && !self->has_no_more_input && !self->is_paused);
+    socket_set_reading(&self->stream, !has_unread && !self->has_no_more_input && !self->is_paused);
 }
 
 /* Call this when the state has changed outside an event. Input that was read earlier causes no new
@@ -63,7 +63,7 @@ static void resume_input(client *self)
 {
     update_reading(self);
     if (!backlog_is_empty(&self->unread) || self->has_no_more_input)
-        stream_wake(&self->stream);
+        socket_wake(&self->stream);
 }
 
 /* ---- Closing ---- */
@@ -77,7 +77,7 @@ static void release_slot(client *self)
     self->server->clients_without_slot++;
 }
 
-static void free_client(stream *closed)
+static void free_client(net_socket *closed)
 {
     client *self = (client *)closed;
     backlog_clear(&self->unread, closed->loop->memory);
@@ -91,13 +91,13 @@ static void close_client(client *self)
     void *owner = self->owner;
     self->owner = NULL;
     if (self->state == CLIENT_IDLE) /* otherwise a reply may be cut, and must not look whole */
-        stream_notify_close(&self->stream);
+        socket_notify_close(&self->stream);
     affinity_clear(&self->affinity);
     self->state = CLIENT_CLOSED;
     release_slot(self);
     self->server->clients_without_slot--;
     LIST_REMOVE(self, link);
-    stream_close(&self->stream, free_client);
+    socket_close(&self->stream, free_client);
     if (owner)
         self->events->closed(owner);
 }
@@ -108,9 +108,9 @@ static void close_gracefully(client *self)
     bool has_sent_all = self->parser.is_complete && backlog_is_empty(&self->unread);
     bool asked_to_close = has_sent_all && !self->parser.keeps_alive;
     if (self->framing == FRAMING_CLOSE)
-        stream_reset_on_close(&self->stream, false);
+        socket_reset_on_close(&self->stream, false);
     if (self->stream.tls || !asked_to_close)
-        stream_end_output(&self->stream);
+        socket_end_output(&self->stream);
     if (self->stream.output == OUTPUT_ENDING && self->server->stage != STOPPING) {
         enter(self, CLIENT_FLUSHING, again_now() + self->server->limits->idle_timeout);
         return;
@@ -290,7 +290,7 @@ static void read_socket(client *self)
     bool is_bulk =
         wants_input(self) && self->state != CLIENT_IDLE && self->state != CLIENT_READING_HEAD;
     ssize_t count =
-        stream_read(&self->stream, is_bulk || most < HEAD_READ_SIZE ? most : HEAD_READ_SIZE);
+        socket_read(&self->stream, is_bulk || most < HEAD_READ_SIZE ? most : HEAD_READ_SIZE);
     if (count == 0) {
         self->has_no_more_input = true;
         note_hang_up(self);
@@ -357,20 +357,20 @@ static void on_timeout(client *self)
     update_deadline(self);
 }
 
-static void on_stream(stream *from, int events)
+static void on_stream(net_socket *from, int events)
 {
     client *self = (client *)from;
-    if (events & STREAM_BROKEN) {
+    if (events & SOCKET_BROKEN) {
         close_client(self);
         return;
     }
-    if (events & STREAM_HUNG_UP)
+    if (events & SOCKET_HUNG_UP)
         note_hang_up(self);
-    if (events & STREAM_WROTE)
+    if (events & SOCKET_WROTE)
         on_wrote(self);
-    if ((events & STREAM_READABLE) && self->state != CLIENT_CLOSED)
+    if ((events & SOCKET_READABLE) && self->state != CLIENT_CLOSED)
         on_readable(self);
-    if (events & STREAM_TIMED_OUT)
+    if (events & SOCKET_TIMED_OUT)
         on_timeout(self);
 }
 
@@ -388,7 +388,7 @@ void client_open(server *home, int socket, const address *peer, SSL_CTX *context
     }
     if (tls)
         SSL_set_accept_state(tls);
-    if (stream_open(&self->stream, home->loop, socket, tls, on_stream) != 0) {
+    if (socket_open(&self->stream, home->loop, socket, tls, on_stream) != 0) {
         free(self);
         return;
     }
@@ -437,14 +437,14 @@ void client_read_body(client *self)
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
     assert(self->state == CLIENT_HOLDING_BODY && self->owner);
     if (self->expects_continue && !self->parser.is_complete) {
-        stream_write(&self->stream, &(span){go_on, strlen(go_on)}, 1);
+        socket_write(&self->stream, &(span){go_on, strlen(go_on)}, 1);
         client_note_output(self);
     }
     again_ns now = self->is_using_input ? self->read_at : again_now();
     self->presumed_gone_at = AGAIN_UNLIMITED;
     enter(self, CLIENT_READING_BODY, now + self->server->limits->client_timeout);
     if (!self->is_using_input)
-        stream_wake(&self->stream);
+        socket_wake(&self->stream);
 }
 
 void client_begin_tunnel(client *self)

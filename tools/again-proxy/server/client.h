@@ -7,8 +7,8 @@
 
 #include "config/settings.h"
 #include "http/parser.h"
-#include "runtime/affinity.h"
-#include "runtime/stream.h"
+#include "net/affinity.h"
+#include "net/socket.h"
 
 typedef struct client client;
 
@@ -61,7 +61,7 @@ typedef enum reply_framing {
 
 /* Its fields are private to this folder. */
 struct client {
-    stream stream;
+    net_socket stream;
     server *server;
     LIST_ENTRY(client) link;
     client_state state;
@@ -127,7 +127,7 @@ static inline again_ns client_request_began(const client *self)
 /* Whether the owner should wait for `drained`. */
 static inline bool client_is_full(const client *self)
 {
-    return stream_is_full(&self->stream);
+    return socket_is_full(&self->stream);
 }
 
 /* For response.c: at a 101, after bytes were written, and when the owner has no more to write. */

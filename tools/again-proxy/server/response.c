@@ -45,7 +45,7 @@ static void write_head(client *to, const reply *head, buffer *out)
     /* This client takes the end of the connection for the end of the body. If the proxy dies in the
      * middle, a reset shows it that the body is incomplete. */
     if (to->framing == FRAMING_CLOSE)
-        stream_reset_on_close(&to->stream, true);
+        socket_reset_on_close(&to->stream, true);
 }
 
 static span chunk_ending(span data, bool is_last)
@@ -68,11 +68,11 @@ void response_send(client *to, const reply *head, span data, bool is_last)
     if (is_chunked && data.size > 0)
         buffer_printf(before, "%zx\r\n", data.size);
     if (before->has_failed)
-        stream_fail(&to->stream, -ENOMEM);
+        socket_fail(&to->stream, -ENOMEM);
     span parts[] = {buffer_span(before), data,
                     is_chunked ? chunk_ending(data, is_last) : (span){0}};
     if (parts[0].size + parts[1].size + parts[2].size > 0)
-        stream_write(&to->stream, parts, COUNT_OF(parts));
+        socket_write(&to->stream, parts, COUNT_OF(parts));
     client_note_output(to);
     if (is_last)
         client_end_request(to);
@@ -87,7 +87,7 @@ void response_send_whole(client *to, reply *answer)
 void response_abort(client *to)
 {
     if (to->is_http_1_0) /* it may not check a length */
-        stream_reset_on_close(&to->stream, true);
+        socket_reset_on_close(&to->stream, true);
     to->is_aborted = true;
     client_end_request(to);
 }

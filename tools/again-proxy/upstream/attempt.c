@@ -20,7 +20,7 @@
 /* How long an endpoint may take to connect while there are others to try. */
 #define FAILOVER_CONNECT_TIMEOUT AGAIN_SECONDS(1)
 
-static void on_stream(stream *from, int events);
+static void on_stream(net_socket *from, int events);
 
 static void drop_connection(attempt *self)
 {
@@ -124,8 +124,8 @@ static void write_request(attempt *self, span head)
 {
     loop *on = self->plan->loop;
     const body *kept = &self->plan->request.request->body;
-    stream *out = &self->connection->stream;
-    while (!stream_is_full(out) && (head.size > 0 || self->body_sent < kept->size)) {
+    net_socket *out = &self->connection->stream;
+    while (!socket_is_full(out) && (head.size > 0 || self->body_sent < kept->size)) {
         span parts[] = {span_take(&head, head.size), {0}};
         if (self->body_sent < kept->size) {
             parts[1] = body_read(kept, self->body_sent, memory_piece_size(on->memory), on->spooled);
@@ -135,7 +135,7 @@ static void write_request(attempt *self, span head)
             }
         }
         self->body_sent += parts[1].size;
-        stream_write(out, parts, COUNT_OF(parts));
+        socket_write(out, parts, COUNT_OF(parts));
         note_written(self);
     }
 }
@@ -263,7 +263,7 @@ static void try_next_endpoint(attempt *self)
 
 /* Why the server has refused the handshake in a way that no retry would change, or NULL. Only TLS
  * 1.3 has an alert for a missing certificate, and some servers send the older ones even there. */
-static const char *tls_refusal(const stream *from)
+static const char *tls_refusal(const net_socket *from)
 {
     if (from->tls_alert == SSL_AD_CERTIFICATE_REQUIRED || from->tls_alert == SSL_AD_BAD_CERTIFICATE)
         return "it wants a client certificate";
@@ -282,8 +282,8 @@ static void note_tls_refusal(attempt *self)
 
 static void on_connecting(attempt *self, int events)
 {
-    stream *made = &self->connection->stream;
-    int error = events & STREAM_TIMED_OUT ? -ETIMEDOUT : made->error;
+    net_socket *made = &self->connection->stream;
+    int error = events & SOCKET_TIMED_OUT ? -ETIMEDOUT : made->error;
     if (!error) {
         timer_set(&made->deadline, AGAIN_UNLIMITED);
         send_request(self);
@@ -400,7 +400,7 @@ static void use_input(attempt *self, span input)
  * attempt that has timed out, and only awaits a late reply, must not begin to send anew. */
 static bool is_handshake_refused(const attempt *self)
 {
-    const stream *from = &self->connection->stream;
+    const net_socket *from = &self->connection->stream;
     return tls_refusal(from) && SSL_version(from->tls) >= TLS1_3_VERSION && !self->is_reused &&
            self->stage != AGAIN_HTTP_ANSWERED && self->parser.size == 0 && !self->failure.kind;
 }
@@ -412,7 +412,7 @@ static void on_input_end(attempt *self, int error)
     if (!error && self->state == ATTEMPT_TUNNELLING) {
         deliver(self, (span){0}, true);
     } else if (!error && is_answered && parser_ends_at_close(&self->parser)) {
-        if (stream_lacks_close_notify(&lost->stream))
+        if (socket_lacks_close_notify(&lost->stream))
             fail(self, AGAIN_HTTP_CONNECTION_FAILED, "the reply was cut short",
                  "it has no length, and TLS ended without close_notify");
         else
@@ -434,8 +434,8 @@ static void on_input_end(attempt *self, int error)
 static void on_readable(attempt *self)
 {
     loop *on = self->plan->loop;
-    stream *in = &self->connection->stream;
-    ssize_t count = stream_read(in, memory_piece_size(on->memory));
+    net_socket *in = &self->connection->stream;
+    ssize_t count = socket_read(in, memory_piece_size(on->memory));
     if (count == -EAGAIN && in->error) /* the write failed on this side, so no reply will come */
         count = in->error;
     if (count > 0 && self->stage != AGAIN_HTTP_UNSENT)
@@ -444,7 +444,7 @@ static void on_readable(attempt *self)
         on_input_end(self, count > 0 ? -EPROTO : (int)count);
 }
 
-static void on_stream(stream *from, int events)
+static void on_stream(net_socket *from, int events)
 {
     attempt *self = ((connection *)from)->user;
     if (self->state == ATTEMPT_CONNECTING) {
@@ -452,11 +452,11 @@ static void on_stream(stream *from, int events)
         return;
     }
     note_written(self);
-    if ((events & STREAM_WROTE) && self->state == ATTEMPT_IN_FLIGHT)
+    if ((events & SOCKET_WROTE) && self->state == ATTEMPT_IN_FLIGHT)
         write_request(self, (span){0});
-    else if ((events & STREAM_WROTE) && !stream_is_full(from) && from->output == OUTPUT_OPEN)
+    else if ((events & SOCKET_WROTE) && !socket_is_full(from) && from->output == OUTPUT_OPEN)
         self->plan->events->drained(self->plan->owner);
-    if ((events & (STREAM_READABLE | STREAM_BROKEN)) && !from->is_closed && from->is_reading)
+    if ((events & (SOCKET_READABLE | SOCKET_BROKEN)) && !from->is_closed && from->is_reading)
         on_readable(self);
 }
 
@@ -505,22 +505,22 @@ void attempt_pause(attempt *self, bool is_paused)
 {
     if (!self->connection)
         return;
-    stream *in = &self->connection->stream;
+    net_socket *in = &self->connection->stream;
     if (!is_paused && !in->is_reading && in->error)
-        stream_wake(in);
-    stream_set_reading(in, !is_paused);
+        socket_wake(in);
+    socket_set_reading(in, !is_paused);
 }
 
 bool attempt_send(attempt *self, span data)
 {
     if (self->state != ATTEMPT_TUNNELLING)
         return false;
-    stream_write(&self->connection->stream, &data, 1);
-    return !stream_is_full(&self->connection->stream);
+    socket_write(&self->connection->stream, &data, 1);
+    return !socket_is_full(&self->connection->stream);
 }
 
 void attempt_end_output(attempt *self)
 {
     if (self->state == ATTEMPT_TUNNELLING)
-        stream_end_output(&self->connection->stream);
+        socket_end_output(&self->connection->stream);
 }

@@ -10,7 +10,7 @@
  * wins. */
 #include "upstream/balancer.h"
 
-#include "runtime/loop.h"
+#include "net/loop.h"
 #include "say.h"
 #include "upstream/health.h"
 

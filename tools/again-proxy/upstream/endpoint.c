@@ -6,7 +6,7 @@
  * client's `affinity`, and closes with the client. */
 #include "upstream/endpoint.h"
 
-#include "runtime/tls.h"
+#include "net/tls.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -65,7 +65,7 @@ void endpoint_hold(endpoint **holder, endpoint *next)
     *holder = next;
 }
 
-static void free_connection(stream *closed)
+static void free_connection(net_socket *closed)
 {
     drop_reference(((connection *)closed)->endpoint);
     free(closed);
@@ -73,23 +73,23 @@ static void free_connection(stream *closed)
 
 void connection_close(connection *self)
 {
-    stream_notify_close(&self->stream); /* a request that is cut still shows it by its length */
-    stream_close(&self->stream, free_connection);
+    socket_notify_close(&self->stream); /* a request that is cut still shows it by its length */
+    socket_close(&self->stream, free_connection);
 }
 
 static bool can_be_kept(const connection *self)
 {
     return !self->endpoint->is_retired && !self->stream.has_hung_up &&
-           !stream_is_full(&self->stream);
+           !socket_is_full(&self->stream);
 }
 
 /* An idle connection is of no more use if anything arrives on it, apart from TLS's own messages. */
-static bool has_ended(stream *idle, int events)
+static bool has_ended(net_socket *idle, int events)
 {
-    return (events & (STREAM_HUNG_UP | STREAM_BROKEN)) || stream_read(idle, 1) != -EAGAIN;
+    return (events & (SOCKET_HUNG_UP | SOCKET_BROKEN)) || socket_read(idle, 1) != -EAGAIN;
 }
 
-static connection *hand_over(connection *self, stream_handler *handler, void *user)
+static connection *hand_over(connection *self, socket_handler *handler, void *user)
 {
     self->stream.handler = handler;
     self->stream.has_written = false;
@@ -127,10 +127,10 @@ static void shrink_pools(endpoint *largest)
     evict(TAILQ_LAST(&largest->pool, connection_list));
 }
 
-static void on_pooled_event(stream *from, int events)
+static void on_pooled_event(net_socket *from, int events)
 {
     connection *self = (connection *)from;
-    if (events & STREAM_TIMED_OUT) {
+    if (events & SOCKET_TIMED_OUT) {
         idle_limit_note_survival(&self->endpoint->idle_limit, LONGEST_IDLE);
         evict(self);
     } else if (has_ended(from, events)) {
@@ -147,7 +147,7 @@ void connection_release(connection *self)
     }
     self->idle_since = again_now();
     self->stream.handler = on_pooled_event;
-    stream_set_reading(&self->stream, true);
+    socket_set_reading(&self->stream, true);
     timer_set(&self->stream.deadline, self->idle_since + LONGEST_IDLE);
     TAILQ_INSERT_HEAD(&home->pool, self, link);
     home->pool_size++;
@@ -158,13 +158,13 @@ void connection_release(connection *self)
 /* If all are too old, the caller makes a new connection. One of them is closed in its place, or the
  * pool would grow with each burst of writes. The oldest stays, because when the server closes it
  * shows the idle limit. */
-connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handler, void *user)
+connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handler, void *user)
 {
     again_ns now = again_now();
     for (connection *one; (one = TAILQ_FIRST(&self->pool));) {
         if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
             const connection *oldest = TAILQ_LAST(&self->pool, connection_list);
-            if (stream_has_no_input(&oldest->stream))
+            if (socket_has_no_input(&oldest->stream))
                 idle_limit_note_survival(&self->idle_limit, now - oldest->idle_since);
             if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
                 if (one != oldest)
@@ -174,7 +174,7 @@ connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handle
         }
         /* The server may have closed it since the loop last polled. A lost write may not be safe to
          * retry, so it is worth a system call to check. */
-        if (is_write && !stream_has_no_input(&one->stream)) {
+        if (is_write && !socket_has_no_input(&one->stream)) {
             note_close(one);
             continue;
         }
@@ -187,14 +187,14 @@ connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handle
 
 /* ---- A connection that is kept for one client ---- */
 
-static void close_kept(stream *kept)
+static void close_kept(net_socket *kept)
 {
     connection *self = (connection *)kept;
     ((affinity *)self->user)->kept = NULL;
     connection_close(self);
 }
 
-static void on_kept_event(stream *from, int events)
+static void on_kept_event(net_socket *from, int events)
 {
     if (has_ended(from, events))
         close_kept(from);
@@ -209,14 +209,14 @@ void connection_keep_for(connection *self, affinity *tie)
     tie->kept = &self->stream;
     tie->close = close_kept;
     hand_over(self, on_kept_event, tie);
-    stream_set_reading(&self->stream, true);
+    socket_set_reading(&self->stream, true);
 }
 
 /* Its age does not count, since no other connection has the client's login. */
-connection *connection_take_kept(affinity *tie, stream_handler *handler, void *user)
+connection *connection_take_kept(affinity *tie, socket_handler *handler, void *user)
 {
     connection *self = (connection *)tie->kept;
-    if (!self || !can_be_kept(self) || !stream_has_no_input(&self->stream)) {
+    if (!self || !can_be_kept(self) || !socket_has_no_input(&self->stream)) {
         affinity_clear(tie);
         return NULL;
     }
@@ -245,7 +245,7 @@ static int open_socket(const address *to)
     return error;
 }
 
-int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connection **out)
+int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out)
 {
     connection *made = malloc(sizeof *made);
     SSL *tls =
@@ -253,7 +253,7 @@ int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connec
     int fd = !made || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
     if (fd < 0)
         SSL_free(tls);
-    int error = fd < 0 ? fd : stream_open(&made->stream, self->loop, fd, tls, handler);
+    int error = fd < 0 ? fd : socket_open(&made->stream, self->loop, fd, tls, handler);
     if (error) {
         free(made);
         return error;
@@ -261,7 +261,7 @@ int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connec
     made->endpoint = self;
     made->user = user;
     self->references++;
-    stream_await_connection(&made->stream);
+    socket_await_connection(&made->stream);
     *out = made;
     return 0;
 }

@@ -3,8 +3,8 @@
 #define PROXY_ENDPOINT_H
 
 #include "config/address.h"
-#include "runtime/affinity.h"
-#include "runtime/stream.h"
+#include "net/affinity.h"
+#include "net/socket.h"
 #include "upstream/balancer.h"
 #include "upstream/idle_limit.h"
 
@@ -20,7 +20,7 @@ typedef struct endpoint_context {
 } endpoint_context;
 
 typedef struct connection {
-    stream stream;
+    net_socket stream;
     endpoint *endpoint;
     void *user; /* of whoever has it */
     TAILQ_ENTRY(connection) link;
@@ -53,9 +53,9 @@ void endpoint_retire(endpoint *self);
 void endpoint_hold(endpoint **holder, endpoint *next);
 
 /* A pooled connection that is fresh enough for such a request, or NULL. */
-connection *endpoint_reuse(endpoint *self, bool is_write, stream_handler *handler, void *user);
-/* Begins a new connection, whose first event is STREAM_CONNECTED. Returns 0 or a negative errno. */
-int endpoint_connect(endpoint *self, stream_handler *handler, void *user, connection **out);
+connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handler, void *user);
+/* Begins a new connection, whose first event is SOCKET_CONNECTED. Returns 0 or a negative errno. */
+int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out);
 
 /* Puts a connection that is ready for another request into the pool. */
 void connection_release(connection *self);
@@ -63,7 +63,7 @@ void connection_release(connection *self);
  * has gone. */
 void connection_keep_for(connection *self, affinity *tie);
 /* Takes the connection that was kept for the client, if it is still open. Or returns NULL. */
-connection *connection_take_kept(affinity *tie, stream_handler *handler, void *user);
+connection *connection_take_kept(affinity *tie, socket_handler *handler, void *user);
 void connection_close(connection *self);
 
 #endif

@@ -87,7 +87,7 @@ static void on_probe_timeout(timer *due)
         conclude_probe(self, "no answer in time");
 }
 
-static void on_bare_connection(stream *made, int events)
+static void on_bare_connection(net_socket *made, int events)
 {
     (void)events;
     probe *self = ((connection *)made)->user;

@@ -2,7 +2,7 @@
 #ifndef PROXY_RESOLVER_H
 #define PROXY_RESOLVER_H
 
-#include "runtime/lookup.h"
+#include "net/lookup.h"
 #include "upstream/endpoint.h"
 
 typedef struct resolver resolver;

@@ -2,7 +2,7 @@
  * the whole process, so one name that hangs would hold up all others, and the proxy's exit too.
  * Each look-up therefore has a detached thread of its own. The thread and the loop both hold the
  * look-up, and the last to let go frees it. */
-#include "runtime/lookup.h"
+#include "net/lookup.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "runtime/buffer.h"
+#include "net/buffer.h"
 
 #include <assert.h>
 #include <stdarg.h>

@@ -3,8 +3,8 @@
 #ifndef PROXY_BACKLOG_H
 #define PROXY_BACKLOG_H
 
-#include "runtime/buffer.h"
-#include "runtime/memory.h"
+#include "net/buffer.h"
+#include "net/memory.h"
 
 /* Zeroed, it is empty. It holds no memory while it is empty. */
 typedef struct backlog {

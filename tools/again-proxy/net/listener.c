@@ -5,12 +5,12 @@
  * - systemd keeps the socket open, so what is queued stays there for the next proxy.
  * - With --reuse-port a successor is listening. This one turns new connections away, and goes on
  *   accepting until those that were on their way have arrived. */
-#include "runtime/listener.h"
+#include "net/listener.h"
 
-#include "runtime/activation.h"
-#include "runtime/reuse_port.h"
-#include "runtime/socket_file.h"
-#include "runtime/warning.h"
+#include "net/activation.h"
+#include "net/reuse_port.h"
+#include "net/socket_file.h"
+#include "net/warning.h"
 
 #include <assert.h>
 #include <errno.h>

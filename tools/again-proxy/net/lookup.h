@@ -2,7 +2,7 @@
 #ifndef PROXY_LOOKUP_H
 #define PROXY_LOOKUP_H
 
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <netdb.h>
 

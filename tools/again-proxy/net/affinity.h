@@ -4,12 +4,12 @@
 #ifndef PROXY_AFFINITY_H
 #define PROXY_AFFINITY_H
 
-#include "runtime/stream.h"
+#include "net/socket.h"
 
 /* It is part of the client. Zeroed, it keeps no connection. */
 typedef struct affinity {
-    stream *kept;                /* the upstream connection, while it is idle; or NULL */
-    void (*close)(stream *kept); /* which also sets `kept` to NULL */
+    net_socket *kept;                /* the upstream connection, while it is idle; or NULL */
+    void (*close)(net_socket *kept); /* which also sets `kept` to NULL */
     uint64_t login[2]; /* random, and stands for the login in a key's credentials; 0 until needed */
 } affinity;
 

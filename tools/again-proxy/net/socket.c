@@ -3,7 +3,7 @@
  *
  * The socket stays watched for input between requests, because changing that costs system calls.
  * Events that arise inside a call from the owner are saved in `to_report` for a deferred task. */
-#include "runtime/stream.h"
+#include "net/socket.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -15,7 +15,7 @@ enum { TLS_RECORD_SIZE = 16 << 10, MOST_PARTS = 4 };
 
 static void on_poll(uv_poll_t *poll, int status, int ready);
 
-static void update_watch(stream *self)
+static void update_watch(net_socket *self)
 {
     bool needs_to_write = !backlog_is_empty(&self->unsent) || self->is_connecting ||
                           self->tls_needs_to_write || self->output == OUTPUT_ENDING;
@@ -28,7 +28,7 @@ static void update_watch(stream *self)
     uv_poll_start(&self->poll, wanted, on_poll); /* no events stop it */
 }
 
-static void report_later(stream *self, int events)
+static void report_later(net_socket *self, int events)
 {
     self->to_report |= events;
     if (!self->is_closed)
@@ -37,17 +37,17 @@ static void report_later(stream *self, int events)
 
 static void run_report(task *report)
 {
-    stream *self = CONTAINER_OF(report, stream, report);
+    net_socket *self = CONTAINER_OF(report, net_socket, report);
     int events = self->to_report;
     self->to_report = 0;
     self->handler(self, events);
 }
 
-void stream_fail(stream *self, int error)
+void socket_fail(net_socket *self, int error)
 {
     self->error = error;
     backlog_clear(&self->unsent, self->loop->memory);
-    report_later(self, STREAM_BROKEN);
+    report_later(self, SOCKET_BROKEN);
 }
 
 static ssize_t system_result(ssize_t count)
@@ -56,7 +56,7 @@ static ssize_t system_result(ssize_t count)
 }
 
 /* What a TLS call that did not succeed means: 0 for the end, -EAGAIN, or another error. */
-static int tls_result(stream *self, int returned)
+static int tls_result(net_socket *self, int returned)
 {
     int system_error = errno, kind = SSL_get_error(self->tls, returned);
     unsigned long cause = ERR_peek_error();
@@ -78,7 +78,7 @@ static void skip_bytes(span *parts, size_t count, size_t size)
         size -= span_take(&parts[i], size < parts[i].size ? size : parts[i].size).size;
 }
 
-static int send_plain(stream *self, span *parts, size_t count)
+static int send_plain(net_socket *self, span *parts, size_t count)
 {
     struct iovec vector[MOST_PARTS];
     for (size_t i = 0; i < count; i++)
@@ -94,7 +94,7 @@ static int send_plain(stream *self, span *parts, size_t count)
 
 /* Small parts share a record. OpenSSL wants a write that has to wait offered again with the same
  * first bytes, which holds because they stay at the front of the backlog. */
-static int send_tls(stream *self, span *parts, size_t count)
+static int send_tls(net_socket *self, span *parts, size_t count)
 {
     for (;;) {
         char record[TLS_RECORD_SIZE];
@@ -118,39 +118,39 @@ static int send_tls(stream *self, span *parts, size_t count)
 }
 
 /* Leaves in `parts` what could not be sent. */
-static void send_parts(stream *self, span *parts, size_t count)
+static void send_parts(net_socket *self, span *parts, size_t count)
 {
     int error = self->tls ? send_tls(self, parts, count) : send_plain(self, parts, count);
     if (error && error != -EAGAIN)
-        stream_fail(self, error);
+        socket_fail(self, error);
 }
 
-void stream_write(stream *self, const span *parts, size_t count)
+void socket_write(net_socket *self, const span *parts, size_t count)
 {
     assert(count <= MOST_PARTS && !self->is_closed);
     span rest[MOST_PARTS];
     memcpy(rest, parts, count * sizeof *parts);
-    if (!stream_is_full(self))
+    if (!socket_is_full(self))
         send_parts(self, rest, count);
     for (size_t i = 0; i < count && !self->error; i++)
         if (!backlog_add(&self->unsent, self->loop->memory, rest[i]))
-            stream_fail(self, -ENOMEM);
+            socket_fail(self, -ENOMEM);
     update_watch(self);
 }
 
-static int flush(stream *self)
+static int flush(net_socket *self)
 {
     span whole = backlog_span(&self->unsent), rest = whole;
     send_parts(self, &rest, 1);
     if (self->error || rest.size == whole.size)
         return 0;
     backlog_take(&self->unsent, self->loop->memory, whole.size - rest.size);
-    return STREAM_WROTE;
+    return SOCKET_WROTE;
 }
 
 /* False if it has to be called again when there is room. OpenSSL forbids a shutdown during the
  * handshake and after a fatal error, and in both cases the handshake counts as unfinished. */
-static bool send_close_notify(stream *self)
+static bool send_close_notify(net_socket *self)
 {
     if (!self->tls || !SSL_is_init_finished(self->tls))
         return true;
@@ -158,7 +158,7 @@ static bool send_close_notify(stream *self)
     return returned >= 0 || tls_result(self, returned) != -EAGAIN || !SSL_want_write(self->tls);
 }
 
-void stream_end_output(stream *self)
+void socket_end_output(net_socket *self)
 {
     assert(backlog_is_empty(&self->unsent));
     if (self->output == OUTPUT_ENDED)
@@ -169,13 +169,13 @@ void stream_end_output(stream *self)
     update_watch(self);
 }
 
-void stream_notify_close(stream *self)
+void socket_notify_close(net_socket *self)
 {
-    if (self->output == OUTPUT_OPEN && !stream_is_full(self))
+    if (self->output == OUTPUT_OPEN && !socket_is_full(self))
         send_close_notify(self);
 }
 
-void stream_reset_on_close(stream *self, bool is_on)
+void socket_reset_on_close(net_socket *self, bool is_on)
 {
     struct linger choice = {.l_onoff = is_on};
     setsockopt(self->socket, SOL_SOCKET, SO_LINGER, &choice, sizeof choice);
@@ -184,13 +184,13 @@ void stream_reset_on_close(stream *self, bool is_on)
 /* ---- Reading ---- */
 
 /* OpenSSL reads ahead, and the socket says nothing of the bytes that it holds. */
-static void wake_for_buffered_input(stream *self)
+static void wake_for_buffered_input(net_socket *self)
 {
     if (self->tls && SSL_has_pending(self->tls))
-        report_later(self, STREAM_READABLE);
+        report_later(self, SOCKET_READABLE);
 }
 
-static ssize_t read_tls(stream *self, size_t most)
+static ssize_t read_tls(net_socket *self, size_t most)
 {
     size_t size = 0;
     do {
@@ -200,9 +200,9 @@ static ssize_t read_tls(stream *self, size_t most)
             self->tls_needs_to_write = result == -EAGAIN && SSL_want_write(self->tls);
             update_watch(self);
             if (size > 0 && result != -EAGAIN) /* the next read meets the end or the error again */
-                report_later(self, STREAM_READABLE);
+                report_later(self, SOCKET_READABLE);
             if (size > 0 && result != -EAGAIN && result != 0)
-                stream_fail(self, result);
+                socket_fail(self, result);
             return size > 0 ? (ssize_t)size : result;
         }
         size += (size_t)count;
@@ -211,7 +211,7 @@ static ssize_t read_tls(stream *self, size_t most)
     return (ssize_t)size;
 }
 
-ssize_t stream_read(stream *self, size_t most)
+ssize_t socket_read(net_socket *self, size_t most)
 {
     assert(most > 0 && most <= sizeof self->loop->input);
     ssize_t count = self->tls ? read_tls(self, most)
@@ -220,7 +220,7 @@ ssize_t stream_read(stream *self, size_t most)
     return count == 0 ? self->error : count;
 }
 
-void stream_set_reading(stream *self, bool is_on)
+void socket_set_reading(net_socket *self, bool is_on)
 {
     if (is_on == self->is_reading || self->is_closed)
         return;
@@ -230,19 +230,19 @@ void stream_set_reading(stream *self, bool is_on)
         wake_for_buffered_input(self);
 }
 
-void stream_wake(stream *self)
+void socket_wake(net_socket *self)
 {
-    report_later(self, STREAM_READABLE);
+    report_later(self, SOCKET_READABLE);
 }
 
-bool stream_has_no_input(const stream *self)
+bool socket_has_no_input(const net_socket *self)
 {
     char byte;
     return system_result(recv(self->socket, &byte, 1, MSG_PEEK)) == -EAGAIN;
 }
 
 /* OpenSSL stops reading at a close_notify, so it meets the socket's end only if there was none. */
-bool stream_lacks_close_notify(const stream *self)
+bool socket_lacks_close_notify(const net_socket *self)
 {
     return self->tls && BIO_eof(SSL_get_rbio(self->tls));
 }
@@ -250,7 +250,7 @@ bool stream_lacks_close_notify(const stream *self)
 /* ---- Connecting, events and closing ---- */
 
 /* Returns 0 once the connection is ready, -EAGAIN until then, or why it failed. */
-static int continue_connecting(stream *self)
+static int continue_connecting(net_socket *self)
 {
     int error = 0;
     if (self->is_connecting &&
@@ -266,43 +266,43 @@ static int continue_connecting(stream *self)
     return returned == 1 || error ? error : -ECONNRESET;
 }
 
-static int take_connecting_step(stream *self)
+static int take_connecting_step(net_socket *self)
 {
     int result = continue_connecting(self);
     if (result == -EAGAIN)
         return 0;
     self->error = result;
-    return STREAM_CONNECTED;
+    return SOCKET_CONNECTED;
 }
 
-static int events_for(stream *self, int ready)
+static int events_for(net_socket *self, int ready)
 {
-    int events = ready & UV_READABLE ? STREAM_READABLE : 0;
+    int events = ready & UV_READABLE ? SOCKET_READABLE : 0;
     if ((ready & UV_WRITABLE) && self->tls_needs_to_write) {
         self->tls_needs_to_write = false;
-        events |= STREAM_READABLE;
+        events |= SOCKET_READABLE;
     }
     if ((ready & UV_WRITABLE) && !backlog_is_empty(&self->unsent))
         events |= flush(self);
     if ((ready & UV_WRITABLE) && self->output == OUTPUT_ENDING) {
-        stream_end_output(self);
-        events |= self->output == OUTPUT_ENDED ? STREAM_WROTE : 0;
+        socket_end_output(self);
+        events |= self->output == OUTPUT_ENDED ? SOCKET_WROTE : 0;
     }
     if ((ready & UV_DISCONNECT) && !self->has_hung_up) {
         self->has_hung_up = true;
-        events |= STREAM_HUNG_UP;
+        events |= SOCKET_HUNG_UP;
     }
     return events;
 }
 
 static void on_poll(uv_poll_t *poll, int status, int ready)
 {
-    stream *self = (stream *)poll;
+    net_socket *self = (net_socket *)poll;
     int events = 0;
     if (status < 0) { /* the socket has an error, and libuv has stopped watching it */
         self->watched = 0;
         ready = UV_READABLE | UV_WRITABLE | UV_DISCONNECT;
-        events = STREAM_BROKEN;
+        events = SOCKET_BROKEN;
     }
     events = self->is_connecting || self->is_shaking_hands ? take_connecting_step(self)
                                                            : events | events_for(self, ready);
@@ -313,18 +313,18 @@ static void on_poll(uv_poll_t *poll, int status, int ready)
 
 static void on_deadline(timer *deadline)
 {
-    stream *self = CONTAINER_OF(deadline, stream, deadline);
-    self->handler(self, STREAM_TIMED_OUT);
+    net_socket *self = CONTAINER_OF(deadline, net_socket, deadline);
+    self->handler(self, SOCKET_TIMED_OUT);
 }
 
-int stream_open(stream *self, loop *on, int socket, SSL *tls, stream_handler *handler)
+int socket_open(net_socket *self, loop *on, int socket, SSL *tls, socket_handler *handler)
 {
-    *self = (stream){.report.run = run_report,
-                     .loop = on,
-                     .handler = handler,
-                     .socket = socket,
-                     .tls = tls,
-                     .is_reading = true};
+    *self = (net_socket){.report.run = run_report,
+                         .loop = on,
+                         .handler = handler,
+                         .socket = socket,
+                         .tls = tls,
+                         .is_reading = true};
     int error =
         tls && !SSL_set_fd(tls, socket) ? -ENOMEM : uv_poll_init(&on->uv, &self->poll, socket);
     if (error) {
@@ -338,7 +338,7 @@ int stream_open(stream *self, loop *on, int socket, SSL *tls, stream_handler *ha
     return 0;
 }
 
-void stream_await_connection(stream *self)
+void socket_await_connection(net_socket *self)
 {
     self->is_connecting = true;
     update_watch(self);
@@ -346,16 +346,16 @@ void stream_await_connection(stream *self)
 
 static void on_timer_closed(timer *deadline)
 {
-    stream *self = CONTAINER_OF(deadline, stream, deadline);
+    net_socket *self = CONTAINER_OF(deadline, net_socket, deadline);
     self->on_closed(self);
 }
 
 static void on_poll_closed(uv_handle_t *poll)
 {
-    timer_close(&((stream *)poll)->deadline, on_timer_closed);
+    timer_close(&((net_socket *)poll)->deadline, on_timer_closed);
 }
 
-void stream_close(stream *self, void (*on_closed)(stream *))
+void socket_close(net_socket *self, void (*on_closed)(net_socket *))
 {
     assert(!self->is_closed);
     self->is_closed = true;

@@ -3,7 +3,7 @@
 #define PROXY_LISTENER_H
 
 #include "config/address.h"
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 typedef struct listener listener;
 typedef enum listener_role { LISTENER_CLIENTS, LISTENER_ADMIN } listener_role;

@@ -1,4 +1,4 @@
-#include "runtime/activation.h"
+#include "net/activation.h"
 
 #include "say.h"
 

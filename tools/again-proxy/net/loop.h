@@ -6,8 +6,8 @@
 #ifndef PROXY_LOOP_H
 #define PROXY_LOOP_H
 
-#include "runtime/buffer.h"
-#include "runtime/memory.h"
+#include "net/buffer.h"
+#include "net/memory.h"
 
 #include <again/again.h>
 #include <sys/queue.h>

@@ -1,4 +1,4 @@
-#include "runtime/loop.h"
+#include "net/loop.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/socket_file.h"
+#include "net/socket_file.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "runtime/reuse_port.h"
+#include "net/reuse_port.h"
 
 #include "say.h"
 

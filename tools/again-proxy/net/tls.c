@@ -1,4 +1,4 @@
-#include "runtime/tls.h"
+#include "net/tls.h"
 
 #include "say.h"
 
@@ -45,7 +45,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method, char *why, size_t why_size
         return discard_context(context);
     }
     /* Many peers close without a close_notify. That does no harm to a message with a length or
-     * chunks. For a reply with neither, stream_lacks_close_notify tells. */
+     * chunks. For a reply with neither, socket_lacks_close_notify tells. */
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                   SSL_MODE_RELEASE_BUFFERS);
