@@ -137,7 +137,7 @@ int rig_close(void **state)
     rig_reset();
     frontend_close(&rig.frontend);
     if (rig.service->store) /* it posts to the loop, so it ends first */
-        store_thread_stop(rig.service->store);
+        key_store_stop(rig.service->store);
     rig.service->store = NULL;
     loop_free(rig.loop);
     service_close(rig.service);

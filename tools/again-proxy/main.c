@@ -10,7 +10,7 @@
 #include "exchange/worker.h"
 #include "net/listener.h"
 #include "observe/admin.h"
-#include "observe/endpoint_metrics.h"
+#include "observe/metrics.h"
 #include "secret_arguments.h"
 #include "upstream/prober.h"
 
@@ -212,7 +212,7 @@ static bool is_ready(const void *arg)
 static void write_metrics(const void *arg, buffer *out)
 {
     const proxy *self = arg;
-    member_status endpoints[MOST_ENDPOINTS];
+    endpoint_status endpoints[MOST_ENDPOINTS];
     service_write_metrics(self->service, out);
     endpoint_metrics_write(endpoints, self->prober ? prober_read(self->prober, endpoints) : 0, out);
 }

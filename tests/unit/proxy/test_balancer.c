@@ -12,7 +12,7 @@ enum { MOST = 4, A = 0, B = 1, C = 2 };
 /* Endpoints, and how each of them answers. */
 static struct {
     balancer *balancer;
-    member *members[MOST];
+    endpoint_health *endpoints[MOST];
     size_t count;
     endpoint_report reports[MOST];
     again_ns latencies[MOST];
@@ -24,12 +24,12 @@ static int close_pool(void **state)
 {
     (void)state;
     for (size_t i = 0; i < pool.count; i++)
-        member_leave(pool.members[i]);
+        health_leave(pool.endpoints[i]);
     balancer_free(pool.balancer);
     return 0;
 }
 
-static member *join(size_t number)
+static endpoint_health *join(size_t number)
 {
     char url[64], why[WHY_SIZE];
     origin name;
@@ -44,14 +44,14 @@ static void open_pool(size_t count)
     pool.balancer = balancer_new(1);
     pool.now = AGAIN_SECONDS(1000);
     for (; pool.count < count; pool.count++) {
-        pool.members[pool.count] = join(pool.count);
+        pool.endpoints[pool.count] = join(pool.count);
         pool.latencies[pool.count] = QUICK;
     }
 }
 
 static size_t choose(endpoint_search *search)
 {
-    return balancer_choose(pool.balancer, pool.members, pool.count, search, pool.now);
+    return balancer_choose(pool.balancer, pool.endpoints, pool.count, search, pool.now);
 }
 
 /* One whole attempt, with its failovers. Returns where it ended, or pool.count. */
@@ -62,7 +62,7 @@ static size_t attempt(tried_endpoints *tried, bool is_write)
     while ((place = choose(&search)) < pool.count) {
         pool.chosen[place]++;
         pool.now += pool.latencies[place];
-        member_report(pool.members[place], &search, pool.reports[place], "a test", pool.now);
+        health_report(pool.endpoints[place], &search, pool.reports[place], "a test", pool.now);
         if (pool.reports[place] != REPORT_UNREACHABLE)
             break;
     }
@@ -79,7 +79,7 @@ static void call_for(again_ns duration, bool is_write)
 
 static bool is_in_service(size_t place)
 {
-    return member_read(pool.members[place], pool.now).is_in_service;
+    return health_read(pool.endpoints[place], pool.now).is_in_service;
 }
 
 TEST(idle_endpoints_share_the_calls_evenly)
@@ -102,10 +102,10 @@ TEST(of_two_the_one_with_fewer_in_flight_is_chosen)
 TEST(workers_that_join_with_one_address_share_its_health)
 {
     open_pool(2);
-    member *again = join(B);
-    assert_ptr_equal(again, pool.members[B]);
-    member_leave(again);
-    assert_string_equal(member_name(pool.members[B]), "127.0.0.1:9001");
+    endpoint_health *again = join(B);
+    assert_ptr_equal(again, pool.endpoints[B]);
+    health_leave(again);
+    assert_string_equal(health_name(pool.endpoints[B]), "127.0.0.1:9001");
 }
 
 TEST(a_call_tries_every_endpoint_before_it_repeats_one_and_never_the_same_twice_running)
@@ -202,7 +202,7 @@ TEST(failures_that_all_endpoints_share_eject_none)
     }
     int64_t ejections = 0;
     for (size_t i = 0; i < pool.count; i++)
-        ejections += member_read(pool.members[i], pool.now).ejections;
+        ejections += health_read(pool.endpoints[i], pool.now).ejections;
     assert_between(ejections, 0, 2);
 }
 
@@ -214,7 +214,7 @@ TEST(an_answer_from_before_an_ejection_does_not_end_it)
     choose(&early);
     pool.reports[A] = REPORT_UNREACHABLE;
     attempt(&(tried_endpoints){0}, false);
-    member_report(pool.members[A], &early, REPORT_ANSWERED, "", pool.now);
+    health_report(pool.endpoints[A], &early, REPORT_ANSWERED, "", pool.now);
     assert_false(is_in_service(A));
 }
 
@@ -244,16 +244,16 @@ TEST(slow_requests_that_all_endpoints_share_do_not_unbalance_them)
 TEST(two_bad_probes_take_an_endpoint_out_until_a_good_one_or_until_probes_stop)
 {
     open_pool(2);
-    member_note_probe(pool.members[A], true, "", pool.now);
-    member_note_probe(pool.members[A], false, "a test", pool.now);
+    health_note_probe(pool.endpoints[A], true, "", pool.now);
+    health_note_probe(pool.endpoints[A], false, "a test", pool.now);
     assert_true(is_in_service(A));
-    member_note_probe(pool.members[A], false, "a test", pool.now);
+    health_note_probe(pool.endpoints[A], false, "a test", pool.now);
     call_for(AGAIN_SECONDS(4), false);
     assert_int_equal(pool.chosen[A], 0);
-    member_note_probe(pool.members[A], true, "", pool.now);
+    health_note_probe(pool.endpoints[A], true, "", pool.now);
     assert_true(is_in_service(A));
 
-    member_note_probe(pool.members[B], false, "a test", pool.now); /* its first */
+    health_note_probe(pool.endpoints[B], false, "a test", pool.now); /* its first */
     assert_false(is_in_service(B));
     pool.now += AGAIN_SECONDS(5);
     assert_true(is_in_service(B));
@@ -265,8 +265,8 @@ TEST(a_good_probe_undoes_a_refusal_but_not_failed_requests)
     pool.reports[A] = REPORT_UNREACHABLE;
     pool.reports[B] = REPORT_FAILED;
     call_for(AGAIN_SECONDS(10), false);
-    member_note_probe(pool.members[A], true, "", pool.now);
-    member_note_probe(pool.members[B], true, "", pool.now);
+    health_note_probe(pool.endpoints[A], true, "", pool.now);
+    health_note_probe(pool.endpoints[B], true, "", pool.now);
     assert_true(is_in_service(A));
     assert_false(is_in_service(B));
 }
@@ -274,7 +274,7 @@ TEST(a_good_probe_undoes_a_refusal_but_not_failed_requests)
 TEST(a_paused_endpoint_is_used_again_when_its_pause_ends)
 {
     open_pool(2);
-    member_pause(pool.members[A], AGAIN_SECONDS(120), pool.now);
+    health_pause(pool.endpoints[A], AGAIN_SECONDS(120), pool.now);
     call_for(AGAIN_SECONDS(119), false);
     assert_int_equal(pool.chosen[A], 0);
     call_for(AGAIN_SECONDS(3), false);
@@ -284,8 +284,8 @@ TEST(a_paused_endpoint_is_used_again_when_its_pause_ends)
 TEST(pauses_never_send_all_calls_to_a_few_endpoints)
 {
     open_pool(3);
-    member_pause(pool.members[A], AGAIN_SECONDS(120), pool.now);
-    member_pause(pool.members[B], AGAIN_SECONDS(120), pool.now);
+    health_pause(pool.endpoints[A], AGAIN_SECONDS(120), pool.now);
+    health_pause(pool.endpoints[B], AGAIN_SECONDS(120), pool.now);
     pool.reports[A] = pool.reports[B] = REPORT_ABANDONED;
     call_for(AGAIN_SECONDS(3), false);
     assert_between(pool.chosen[C], 70, 130);

@@ -248,7 +248,7 @@ TEST(a_client_that_only_stops_sending_still_gets_a_prompt_reply)
 
 static peer *start_a_keyed_write(void)
 {
-    rig.service->store = store_thread_start("keys.db", &rig.settings->keys, &rig.service->memory);
+    rig.service->store = key_store_start("keys.db", &rig.settings->keys, &rig.service->memory);
     peer *user = ask(KEYED_POST);
     assert_comes_from_store(rig.upstream_count == 1 && last_upstream()->size > 0);
     return user;

@@ -327,7 +327,7 @@ static void on_done(void *owner, key_state end)
         loop_stop(self->on);
 }
 
-static void start_racer(racer *self, store_thread *store, int number)
+static void start_racer(racer *self, key_store *store, int number)
 {
     static const route rules = {
         .key_header = "Idempotency-Key", .key_methods = {"POST"}, .key_wait = AGAIN_SECONDS(60)};
@@ -348,7 +348,7 @@ static void race_on_two_loops(int64_t max_memory)
     static char text[100 << 10] = "paid", scratch[sizeof text];
     const again_keys_settings chosen = {.lease = LEASE, .max_result_size = 2 * sizeof text};
     memory_total memory = {.limit = max_memory};
-    store_thread *store = store_thread_start("keys.db", &chosen, &memory);
+    key_store *store = key_store_start("keys.db", &chosen, &memory);
     loop *loops[] = {loop_new(&memory), loop_new(&memory)};
     reply upstreams = {.status = 201};
     assert_true(body_add(&upstreams.body, &memory, (span){text, sizeof text}, SIZE_MAX));
@@ -362,7 +362,7 @@ static void race_on_two_loops(int64_t max_memory)
     }
     loop_run(loops[0]);
     loop_run(loops[1]);
-    store_thread_stop(store);
+    key_store_stop(store);
     loop_free(loops[0]);
     loop_free(loops[1]);
 

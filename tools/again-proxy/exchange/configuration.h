@@ -5,7 +5,7 @@
 
 #include "config/settings.h"
 #include "exchange/live_route.h"
-#include "observe/route_metrics.h"
+#include "observe/metrics.h"
 
 #include <openssl/ssl.h>
 

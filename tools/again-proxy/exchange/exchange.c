@@ -66,7 +66,7 @@ static void record(exchange *self)
         .differing_headers =
             self->identity ? buffer_span(&self->identity->differing_headers) : (span){0},
         .route = self->rules->name,
-        .endpoint = self->endpoint ? member_name(self->endpoint->member) : NULL,
+        .endpoint = self->endpoint ? health_name(self->endpoint->health) : NULL,
         .failures = self->failures,
         .failure_count = self->failure_count,
     };

@@ -50,7 +50,7 @@ again_outcome judging_outcome(const exchange *self, const reply *head, again_htt
 static bool is_any_endpoint_available(const upstream *all, again_ns now)
 {
     for (size_t i = 0; i < upstream_endpoint_count(all); i++)
-        if (member_is_available(upstream_endpoint(all, i)->member, now))
+        if (health_is_available(upstream_endpoint(all, i)->health, now))
             return true;
     return false;
 }
@@ -63,7 +63,7 @@ static again_outcome leave_wait_to_replica(const exchange *self, again_outcome o
     if (asked->reply.status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
         return outcome;
     again_ns now = again_now();
-    member_pause(asked->endpoint->member, outcome.retry_after, now);
+    health_pause(asked->endpoint->health, outcome.retry_after, now);
     if (is_any_endpoint_available(self->plan.upstream, now)) {
         outcome.retry_after = 0;
         outcome.flags &= (uint16_t)~AGAIN_OVERLOAD;
@@ -108,7 +108,7 @@ static bool was_cut_short(const exchange *self, again_ns now)
         now >= self->deadline && now - failed->search.chosen_at < self->rules->policy.deadline / 2;
     return (failed->failure.kind == AGAIN_HTTP_CANCELLED ||
             (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
-           !member_is_overdue(failed->endpoint->member, &failed->search, now);
+           !health_is_overdue(failed->endpoint->health, &failed->search, now);
 }
 
 again_outcome judging_note_failure(exchange *self)

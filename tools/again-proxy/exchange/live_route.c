@@ -5,7 +5,7 @@
 
 #include "exchange/admission.h"
 #include "flags.h"
-#include "observe/route_metrics.h"
+#include "observe/metrics.h"
 
 /* Each `open` leaves *out NULL for a guard that is off, and returns false if it fails. */
 typedef struct part_kind {

@@ -10,7 +10,7 @@
 #include "http/location.h"
 #include "http/status.h"
 #include "http/streaming.h"
-#include "observe/labels.h"
+#include "observe/record.h"
 #include "server/response.h"
 
 #include <assert.h>

@@ -16,7 +16,7 @@ service *service_open(settings *chosen)
     if (chosen->access_log)
         self->log = access_log_open(chosen->access_log);
     if (chosen->store)
-        self->store = store_thread_start(chosen->store, &chosen->keys, &self->memory);
+        self->store = key_store_start(chosen->store, &chosen->keys, &self->memory);
     self->fleet = fleet_link_open(self->current);
     return self;
 }
@@ -43,7 +43,7 @@ void service_close(service *self)
 {
     fleet_link_close(self->fleet);
     if (self->store)
-        store_thread_stop(self->store);
+        key_store_stop(self->store);
     if (self->log)
         access_log_close(self->log);
     configuration_release(self->current);
@@ -55,7 +55,7 @@ void service_close(service *self)
 
 int service_store_up(const service *self)
 {
-    return self->store ? store_thread_is_up(self->store) : -1;
+    return self->store ? key_store_is_up(self->store) : -1;
 }
 
 void service_write_metrics(const service *self, buffer *out)
@@ -68,7 +68,7 @@ void service_write_metrics(const service *self, buffer *out)
                   .breaker = route_part_of(default_route, PART_BREAKER),
                   .log_lines_lost = self->log ? access_log_lines_lost(self->log) : -1,
                   .store_up = service_store_up(self),
-                  .keys_in_doubt = self->store ? store_thread_keys_in_doubt(self->store) : -1,
+                  .keys_in_doubt = self->store ? key_store_keys_in_doubt(self->store) : -1,
                   .fleet_hosts = fleet.hosts,
                   .is_fleet_up = fleet.is_connected,
                   .reloads = self->reloads,

@@ -3,7 +3,7 @@
 #define PROXY_SERVICE_H
 
 #include "exchange/fleet_link.h"
-#include "keys/store_thread.h"
+#include "keys/key_store.h"
 #include "observe/access_log.h"
 #include "observe/metrics.h"
 #include "upstream/balancer.h"
@@ -13,7 +13,7 @@ typedef struct service {
     atomic_int connections;     /* what counts against --max-connections */
     atomic_int orphans;         /* exchanges that go on without their client */
     atomic_int waiting_retries; /* see begin_awaiting_retry in calling.c */
-    store_thread *store;        /* or NULL */
+    key_store *store;           /* or NULL */
     access_log *log;            /* or NULL */
     metrics *metrics;
     balancer *balancer;

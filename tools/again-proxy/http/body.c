@@ -1,6 +1,6 @@
 #include "http/body.h"
 
-#include "net/warning.h"
+#include "net/loop.h"
 #include "scratch.h"
 
 #include <assert.h>

@@ -4,7 +4,6 @@
 #define PROXY_BODY_H
 
 #include "net/buffer.h"
-#include "net/memory.h"
 
 enum { LARGEST_REQUEST_IN_MEMORY = 256 << 10, LARGEST_BUFFERED_REPLY = 1 << 20 };
 

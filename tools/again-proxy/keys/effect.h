@@ -4,7 +4,7 @@
 
 #include "config/settings.h"
 #include "http/reply.h"
-#include "keys/key_state.h"
+#include "keys/life_cycle.h"
 
 /* KEY_NOT_RUN, KEY_MAYBE_RUN or KEY_ANSWERED. */
 key_result effect_of_reply(const reply *head, const route *rules);

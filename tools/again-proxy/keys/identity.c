@@ -2,7 +2,7 @@
 
 #include "http/trace.h"
 #include "keys/credentials.h"
-#include "net/warning.h"
+#include "net/loop.h"
 
 #include <openssl/rand.h>
 #include <stdlib.h>

@@ -11,7 +11,7 @@
 struct keyed {
     life_cycle cycle;
     timer timer;
-    store_thread *store;
+    key_store *store;
     identity *who;
     store_operation operation; /* one at a time; its item has the key and the claim */
     const keyed_events *events;
@@ -75,15 +75,15 @@ static void carry_out(keyed *self, key_actions next)
     if (next.operation == AGAIN_KEYS_ABANDON || next.end == KEY_STATE_LEFT_IN_DOUBT)
         announce_doubt(self);
     if (next.operation)
-        store_thread_send(self->store, prepare(self, next.operation));
+        key_store_send(self->store, prepare(self, next.operation));
     if (next.watch)
-        store_thread_watch(self->store, prepare(self, AGAIN_KEYS_PEEK));
+        key_store_watch(self->store, prepare(self, AGAIN_KEYS_PEEK));
     if (next.stop_watching)
-        store_thread_stop_watching(self->store, &self->operation);
-    if (next.watch && self->cycle.rules.needs_place)
+        key_store_stop_watching(self->store, &self->operation);
+    if (next.watch && self->cycle.rules.needs_permit)
         self->events->waits(self->owner);
     if (next.queue)
-        self->events->needs_place(self->owner);
+        self->events->needs_permit(self->owner);
     if (next.run)
         self->events->run(self->owner);
     if (next.answer)
@@ -104,7 +104,7 @@ static const again_key opening_key = {.scope = "-", .key = "-", .request.data = 
 
 static bool make_key(keyed *self)
 {
-    if (!identity_finish(self->who, store_thread_secret(self->store)))
+    if (!identity_finish(self->who, key_store_secret(self->store)))
         return false;
     self->operation.item.key = self->who->for_store;
     return true;
@@ -113,18 +113,18 @@ static bool make_key(keyed *self)
 static void on_operation_done(store_operation *done)
 {
     keyed *self = CONTAINER_OF(done, keyed, operation);
-    if (done->item.key.scope == opening_key.scope && store_thread_secret(self->store))
+    if (done->item.key.scope == opening_key.scope && key_store_secret(self->store))
         done->item.outcome = make_key(self) ? -ENOENT : -ENOMEM;
     if (done->item.outcome == AGAIN_KEY_USED) {
         again_bytes hint = again_claim_hint(done->item.claim);
         identity_compare(self->who, (span){hint.data, hint.size});
     }
     again_ns now = again_now();
-    bool was_down = store_thread_was_down_recently(self->store, now);
+    bool was_down = key_store_was_down_recently(self->store, now);
     carry_out(self, life_cycle_store_replied(&self->cycle, done->item.outcome, was_down, now));
 }
 
-keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place, again_ns deadline,
+keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, again_ns deadline,
                    const keyed_events *events, void *owner)
 {
     keyed *self = malloc(sizeof *self);
@@ -136,7 +136,7 @@ keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
                                         .item.key = opening_key,
                                         .record = &self->record,
                                         .cookie_key = &who->cookie_key};
-    bool is_open = store_thread_secret(store) != NULL;
+    bool is_open = key_store_secret(store) != NULL;
     if (is_open && !make_key(self)) {
         free(self);
         return NULL;
@@ -144,11 +144,11 @@ keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place,
     timer_init(&self->timer, on, on_due);
     const route *rules = who->rules;
     again_ns now = again_now();
-    key_rules chosen = {.lease = store_thread_lease(store),
+    key_rules chosen = {.lease = key_store_lease(store),
                         .wait = earlier(rules->key_wait, deadline - now),
                         .takes_over = rules->upstream_dedupes,
-                        .needs_place = rules->has_concurrency,
-                        .has_place = has_place,
+                        .needs_permit = rules->has_concurrency,
+                        .has_permit = has_permit,
                         .peeks_first = !is_open};
     carry_out(self, life_cycle_begin(&self->cycle, chosen, now));
     return self;

@@ -5,17 +5,17 @@
 
 #include "http/reply.h"
 #include "keys/identity.h"
-#include "keys/key_state.h"
-#include "keys/store_thread.h"
+#include "keys/key_store.h"
+#include "keys/life_cycle.h"
 
 typedef struct keyed keyed;
 
 /* These come from the loop, in this order. Only the first two may come more than once. */
 typedef struct keyed_events {
-    /* Another request has the key, so this one needs no place for now. */
+    /* Another request has the key, so this one needs no permit for now. */
     void (*waits)(void *owner);
-    /* The key may be free. Get a place, and call keyed_admit; or else call keyed_abort. */
-    void (*needs_place)(void *owner);
+    /* The key may be free. Get a permit, and call keyed_admit; or else call keyed_abort. */
+    void (*needs_permit)(void *owner);
     /* The key is ours. Run the request, and then call keyed_settle. */
     void (*run)(void *owner);
     /* The client may be answered: with `instead`, which the owner takes over, or if that is NULL
@@ -27,7 +27,7 @@ typedef struct keyed_events {
 
 /* After identity_end. The pointers must last until `done`. A duplicate waits no longer than
  * until `deadline`. NULL if memory runs out. */
-keyed *keyed_begin(loop *on, store_thread *store, identity *who, bool has_place, again_ns deadline,
+keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, again_ns deadline,
                    const keyed_events *events, void *owner);
 void keyed_admit(keyed *self);
 /* Copies what it needs of `given`, which may be NULL unless there was an answer. `cause` is a

@@ -8,7 +8,7 @@
  * DONE. A duplicate is WATCHING until the first request has ended. It has to ask the store, since
  * that request may be in another proxy. Unless the key is then done, it goes back to CLAIMING.
  *
- * Under a concurrency limit a claim needs a place. A request that has none peeks first, so that a
+ * Under a concurrency limit a claim needs a permit. A request that has none peeks first, so that a
  * replay is served whatever the limit, and otherwise is QUEUED.
  *
  * A request that times out abandons its key and waits in OVERDUE. Its late result takes it through
@@ -88,7 +88,7 @@ static key_actions await_first_request(life_cycle *self, again_ns now)
     if (self->abort_reason)
         return refuse(self, self->abort_reason, KEY_STATE_BUSY);
     self->phase = PHASE_WATCHING;
-    self->rules.has_place = false;
+    self->rules.has_permit = false;
     self->due = left > AGAIN_UNLIMITED - now ? AGAIN_UNLIMITED : now + left;
     return (key_actions){.watch = true};
 }
@@ -127,7 +127,7 @@ static key_actions after_claim(life_cycle *self, int outcome, bool store_was_dow
 
 static key_actions claim(life_cycle *self)
 {
-    if (!self->rules.needs_place || self->rules.has_place)
+    if (!self->rules.needs_permit || self->rules.has_permit)
         return ask_store(self, PHASE_CLAIMING, AGAIN_KEYS_CLAIM);
     if (self->abort_reason)
         return refuse(self, self->abort_reason, KEY_STATE_REFUSED);
@@ -233,7 +233,7 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now)
 {
     assert(rules.lease > 0);
     *self = (life_cycle){.rules = rules, .since = now};
-    return rules.peeks_first || (rules.needs_place && !rules.has_place)
+    return rules.peeks_first || (rules.needs_permit && !rules.has_permit)
                ? ask_store(self, PHASE_PEEKING, AGAIN_KEYS_PEEK)
                : claim(self);
 }
@@ -241,7 +241,7 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now)
 key_actions life_cycle_admit(life_cycle *self)
 {
     assert(self->phase == PHASE_QUEUED);
-    self->rules.has_place = true;
+    self->rules.has_permit = true;
     return claim(self);
 }
 

@@ -4,14 +4,38 @@
 #define PROXY_LIFE_CYCLE_H
 
 #include "http/problem.h"
-#include "keys/key_state.h"
 
 #include <again/keys.h>
 
+/* What became of a request that had its key. */
+typedef enum key_result {
+    KEY_NOT_RUN,         /* it was never sent, or its status says that no work was done */
+    KEY_MAYBE_RUN,       /* it was sent, and got no answer or one that proves nothing */
+    KEY_ANSWERED,        /* the whole reply is there */
+    KEY_ANSWER_NOT_KEPT, /* it was answered, but the reply is too long or was cut */
+    KEY_TIMED_OUT        /* it was sent, and its answer is late but may still come */
+} key_result;
+
+/* How a keyed request ended. */
+typedef enum key_state {
+    KEY_STATE_NONE,
+    KEY_STATE_COMPLETED,
+    KEY_STATE_RELEASED,
+    KEY_STATE_LEFT_IN_DOUBT,
+    KEY_STATE_REPLAYED,
+    KEY_STATE_BUSY,
+    KEY_STATE_MISMATCH,
+    KEY_STATE_USED, /* by another caller, for the same request */
+    KEY_STATE_IN_DOUBT,
+    KEY_STATE_STORE_DOWN,
+    KEY_STATE_REFUSED, /* it got no permit, and claimed nothing */
+    KEY_STATES
+} key_state;
+
 /* A store operation is under way in each phase whose name ends in ING, and in no other. */
 typedef enum key_phase {
-    PHASE_PEEKING, /* the request has no place yet, and a replay needs none */
-    PHASE_QUEUED,  /* it waits for a place, to claim its key */
+    PHASE_PEEKING, /* the request has no permit yet, and a replay needs none */
+    PHASE_QUEUED,  /* it waits for a permit, to claim its key */
     PHASE_CLAIMING,
     PHASE_WATCHING, /* another request has the key */
     PHASE_TAKING_OVER,
@@ -28,9 +52,9 @@ typedef struct key_rules {
     again_ns lease;
     again_ns wait; /* how long a duplicate waits for the first request */
     bool takes_over;
-    bool needs_place; /* a concurrency limit must let the request in before it claims */
-    bool has_place;
-    bool peeks_first; /* even with a place */
+    bool needs_permit; /* a concurrency limit must let the request in before it claims */
+    bool has_permit;
+    bool peeks_first; /* even with a permit */
 } key_rules;
 
 typedef struct life_cycle {
@@ -58,7 +82,7 @@ typedef struct key_actions {
     again_keys_action operation; /* for the store, or 0 */
     bool watch;         /* until the key is no longer busy; the outcome is that of a peek */
     bool stop_watching; /* the watch then comes back at once */
-    bool queue;         /* for a place; life_cycle_admit or life_cycle_abort follows */
+    bool queue;         /* for a permit; life_cycle_admit or life_cycle_abort follows */
     bool run;
     key_answer answer;
     problem problem;

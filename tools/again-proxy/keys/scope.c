@@ -13,7 +13,7 @@
 
 #include "http/cookies.h"
 #include "keys/jwt.h"
-#include "net/warning.h"
+#include "net/loop.h"
 
 static const scope_text shared_scope = {"anonymous"};
 

@@ -4,7 +4,7 @@
 #define PROXY_STORE_LINK_H
 
 #include "keys/hash.h"
-#include "net/warning.h"
+#include "net/loop.h"
 
 #include <again/keys.h>
 
@@ -43,7 +43,7 @@ int64_t store_link_count_in_doubt(store_link *self);
 bool store_link_is_unresponsive(store_link *self);
 /* Whether the store is down and the call that is under way hangs. */
 bool store_link_is_stuck(const store_link *self, again_ns now);
-/* See store_thread_was_down_recently. */
+/* See key_store_was_down_recently. */
 bool store_link_was_down_recently(const store_link *self, again_ns now);
 
 #endif

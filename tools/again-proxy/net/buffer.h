@@ -1,10 +1,13 @@
-/* A growing array of bytes. When memory runs out, a buffer keeps what it has, ignores further
- * additions and sets `has_failed`. So a writer needs to check only once, at the end. */
+/* Bytes in memory: a view of them, a growing array, a queue, and the total that --max-memory
+ * limits. */
 #ifndef PROXY_BUFFER_H
 #define PROXY_BUFFER_H
 
 #include "say.h"
 
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 /* A view of bytes that something else owns. */
@@ -13,7 +16,8 @@ typedef struct span {
     size_t size;
 } span;
 
-/* Zeroed, it is empty. */
+/* Zeroed, it is empty. When memory runs out, it keeps what it has, ignores further additions and
+ * sets `has_failed`. So a writer needs to check only once, at the end. */
 typedef struct buffer {
     char *data;
     size_t size, room;
@@ -56,6 +60,96 @@ static inline span span_take(span *text, size_t size)
     if (size > 0)
         *text = (span){text->data + size, text->size - size};
     return front;
+}
+
+/* --max-memory: one total for the bodies that all threads hold.
+ *
+ * Whole bodies may take three quarters of it. Past that they go to a temporary file, or are
+ * streamed. The rest is for bytes in transit, which were read but which a slow peer has not taken
+ * yet. As the total fills, reads and writes get smaller, so that each connection holds fewer such
+ * bytes. */
+typedef struct memory_total {
+    _Atomic int64_t limit;
+    _Atomic int64_t used;
+} memory_total;
+
+enum { LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
+
+/* For bytes that have to be kept whatever the total. */
+static inline void memory_charge(memory_total *total, size_t size)
+{
+    atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
+}
+
+static inline void memory_release(memory_total *total, size_t size)
+{
+    atomic_fetch_sub_explicit(&total->used, (int64_t)size, memory_order_relaxed);
+}
+
+/* For a body. False, with nothing charged, if there is no room. */
+static inline bool memory_take(memory_total *total, size_t size)
+{
+    int64_t before = atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
+    if (before + (int64_t)size <= total->limit / 4 * 3)
+        return true;
+    memory_release(total, size);
+    return false;
+}
+
+/* How much to read or write at once. */
+static inline size_t memory_piece_size(const memory_total *total)
+{
+    int64_t share = (total->limit - atomic_load_explicit(&total->used, memory_order_relaxed)) / 512;
+    return share > LARGEST_PIECE    ? LARGEST_PIECE
+           : share < SMALLEST_PIECE ? SMALLEST_PIECE
+                                    : (size_t)share;
+}
+
+/* A queue of bytes that were read but cannot be used or written yet. They count against
+ * --max-memory. Zeroed, it is empty, and it holds no memory while it is empty. */
+typedef struct backlog {
+    buffer bytes;
+    size_t taken;
+} backlog;
+
+static inline bool backlog_is_empty(const backlog *self)
+{
+    return self->bytes.size == 0;
+}
+
+static inline span backlog_span(const backlog *self)
+{
+    span rest = buffer_span(&self->bytes);
+    span_take(&rest, self->taken);
+    return rest;
+}
+
+/* False if memory ran out. */
+static inline bool backlog_add(backlog *self, memory_total *total, span data)
+{
+    if (data.size == 0)
+        return true;
+    if (!buffer_resize(&self->bytes, self->bytes.size + data.size))
+        return false;
+    buffer_add(&self->bytes, data.data, data.size);
+    memory_charge(total, data.size);
+    return true;
+}
+
+static inline void backlog_clear(backlog *self, memory_total *total)
+{
+    if (backlog_is_empty(self))
+        return;
+    memory_release(total, self->bytes.size);
+    buffer_clear(&self->bytes);
+    self->taken = 0;
+}
+
+static inline void backlog_take(backlog *self, memory_total *total, size_t size)
+{
+    self->taken += size;
+    if (self->taken == self->bytes.size)
+        backlog_clear(self, total);
 }
 
 #endif

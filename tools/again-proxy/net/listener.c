@@ -8,9 +8,9 @@
 #include "net/listener.h"
 
 #include "net/activation.h"
+#include "net/loop.h"
 #include "net/reuse_port.h"
 #include "net/socket_file.h"
-#include "net/warning.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -7,7 +7,6 @@
 #define PROXY_LOOP_H
 
 #include "net/buffer.h"
-#include "net/memory.h"
 
 #include <again/again.h>
 #include <sys/queue.h>
@@ -85,5 +84,15 @@ static inline again_ns earlier(again_ns one, again_ns other)
 
 /* Dies if a libuv call at start-up has failed. */
 void must(int uv_result);
+
+/* Limits a warning to once in ten seconds, so that a fault which every request meets does not flood
+ * stderr. It is the time when the warning may next be printed. Zeroed, it is due. */
+typedef _Atomic again_ns warning;
+
+static inline bool warning_is_due(warning *next)
+{
+    again_ns now = again_now(), due = *next;
+    return now >= due && atomic_compare_exchange_strong(next, &due, now + AGAIN_SECONDS(10));
+}
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef PROXY_SOCKET_H
 #define PROXY_SOCKET_H
 
-#include "net/backlog.h"
+#include "net/buffer.h"
 #include "net/loop.h"
 
 #include <openssl/ssl.h>

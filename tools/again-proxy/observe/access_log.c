@@ -4,7 +4,6 @@
 #include "observe/access_log.h"
 
 #include "net/loop.h"
-#include "net/warning.h"
 #include "observe/log_line.h"
 
 #include <errno.h>

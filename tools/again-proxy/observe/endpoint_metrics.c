@@ -1,8 +1,8 @@
-#include "observe/endpoint_metrics.h"
+#include "observe/metrics.h"
 
 #include "observe/series.h"
 
-void endpoint_metrics_write(const member_status *endpoints, size_t count, buffer *out)
+void endpoint_metrics_write(const endpoint_status *endpoints, size_t count, buffer *out)
 {
     static const struct {
         const char *name, *type, *meaning;
@@ -16,7 +16,7 @@ void endpoint_metrics_write(const member_status *endpoints, size_t count, buffer
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         series to = series_begin(out, all[i].name, all[i].type, all[i].meaning);
         to.label = "upstream";
-        for (const member_status *one = endpoints; one < endpoints + count; one++) {
+        for (const endpoint_status *one = endpoints; one < endpoints + count; one++) {
             const int64_t values[COUNT_OF(all)] = {one->is_in_service, one->in_flight,
                                                    one->attempts, one->failures, one->ejections};
             to.value = one->upstream;

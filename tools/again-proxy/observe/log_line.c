@@ -2,7 +2,7 @@
 
 #include "http/trace.h"
 #include "json.h"
-#include "observe/labels.h"
+#include "observe/record.h"
 
 #include <again/again.h>
 #include <time.h>

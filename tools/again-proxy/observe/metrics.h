@@ -4,6 +4,9 @@
 #define PROXY_METRICS_H
 
 #include "observe/record.h"
+#include "upstream/balancer.h"
+
+#include <again/guards.h>
 
 typedef struct metrics metrics;
 
@@ -32,5 +35,29 @@ void metrics_count_problem(metrics *self, problem kind);
 /* Counts a key that was settled by a reply which came after its timeout. */
 void metrics_count_late_reply(metrics *self);
 void metrics_write(const metrics *self, const gauges *now, buffer *out);
+
+/* The counts that carry a route's name. */
+typedef struct route_metrics route_metrics;
+
+/* One route, as the page is asked for. A guard is NULL if the route has none. */
+typedef struct route_report {
+    const char *name;
+    const route_metrics *counts;
+    const again_budget *budget;
+    const again_breaker *breaker;
+    bool has_concurrency, has_rate, has_hedge;
+    again_hedge_status hedge;
+    again_rate_status rate;
+    again_concurrency_status concurrency;
+} route_report;
+
+/* NULL if memory runs out. Release it with free. */
+route_metrics *route_metrics_new(void);
+void route_metrics_count_request(route_metrics *self, const request_record *ended);
+/* As a retry is sent. `cause` is the status or the failure_cause of the attempt before it. */
+void route_metrics_count_retry(route_metrics *self, int cause);
+void route_metrics_write(const route_report *routes, size_t count, buffer *out);
+
+void endpoint_metrics_write(const endpoint_status *endpoints, size_t count, buffer *out);
 
 #endif

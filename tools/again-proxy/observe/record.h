@@ -3,7 +3,7 @@
 #define PROXY_RECORD_H
 
 #include "http/problem.h"
-#include "keys/key_state.h"
+#include "keys/life_cycle.h"
 
 #include <again/core.h>
 
@@ -57,5 +57,14 @@ static inline const char *key_state_name(key_state state)
     };
     return names[state];
 }
+
+/* How the metrics and the access log spell a status, and the cause of a failed attempt. */
+typedef struct label_text {
+    char text[16];
+} label_text;
+
+label_text status_label(int status);
+/* `cause` is a status or a failure_cause. */
+label_text cause_label(int cause);
 
 #endif

@@ -1,6 +1,6 @@
-#include "observe/route_metrics.h"
+#include "observe/metrics.h"
 
-#include "observe/labels.h"
+#include "observe/record.h"
 #include "observe/series.h"
 
 #include <again/again.h>

@@ -1,6 +1,6 @@
 #include "observe/series.h"
 
-#include "observe/labels.h"
+#include "observe/record.h"
 
 #include <again/again.h>
 #include <assert.h>

@@ -62,7 +62,7 @@ static void report_to_balancer(attempt *self, endpoint_report report)
     if (report == REPORT_UNREACHABLE || report == REPORT_CONNECT_TIMED_OUT)
         cause = self->failure.kind == AGAIN_HTTP_TIMED_OUT ? "cannot connect in time"
                                                            : self->failure.cause;
-    member_report(self->endpoint->member, &self->search, report, cause, again_now());
+    health_report(self->endpoint->health, &self->search, report, cause, again_now());
 }
 
 void attempt_begin_stream(attempt *self)

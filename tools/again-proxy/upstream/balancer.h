@@ -10,19 +10,19 @@
 enum { MOST_ENDPOINTS = 256, REMEMBERED_ENDPOINTS = 8 };
 
 typedef struct balancer balancer;
-/* The state of an endpoint that all workers share. Each worker's `endpoint` points to one. */
-typedef struct member member;
+/* What all workers know of one endpoint. Each worker's `endpoint` points to one. */
+typedef struct endpoint_health endpoint_health;
 
 /* Dies on failure, as it is for start-up. */
 balancer *balancer_new(uint64_t seed);
-/* After every member has left. */
+/* After everyone who joined has left. */
 void balancer_free(balancer *self);
 
-/* All who join with the same origin and address get the same member. NULL if memory runs out. */
-member *balancer_join(balancer *self, const origin *name, const address *at);
-void member_leave(member *self);
+/* All who join with the same origin and address get the same one. NULL if memory runs out. */
+endpoint_health *balancer_join(balancer *self, const origin *name, const address *at);
+void health_leave(endpoint_health *self);
 /* Its address as text, which lasts until the caller leaves. */
-const char *member_name(const member *self);
+const char *health_name(const endpoint_health *self);
 
 /* The endpoints that a call has tried, the latest first. Zeroed, it has tried none. */
 typedef struct tried_endpoints {
@@ -38,10 +38,10 @@ typedef struct endpoint_search {
     again_ns chosen_at;
 } endpoint_search;
 
-/* Returns an index into `candidates`. That member counts a request in flight until member_report.
+/* Returns an index into `candidates`. That one counts a request in flight until health_report.
  * After REPORT_UNREACHABLE, ask again. It returns `count` once every candidate has proved
  * unreachable. */
-size_t balancer_choose(balancer *self, member *const *candidates, size_t count,
+size_t balancer_choose(balancer *self, endpoint_health *const *candidates, size_t count,
                        endpoint_search *search, again_ns now);
 
 typedef enum endpoint_report {
@@ -55,26 +55,26 @@ typedef enum endpoint_report {
 } endpoint_report;
 
 /* `cause` is for people, and is used after a failure. */
-void member_report(member *self, const endpoint_search *search, endpoint_report report,
+void health_report(endpoint_health *self, const endpoint_search *search, endpoint_report report,
                    const char *cause, again_ns now);
-void member_note_probe(member *self, bool is_healthy, const char *cause, again_ns now);
+void health_note_probe(endpoint_health *self, bool is_healthy, const char *cause, again_ns now);
 
 /* It has asked to be left alone for `wait`, so other endpoints are preferred until then. */
-void member_pause(member *self, again_ns wait, again_ns now);
+void health_pause(endpoint_health *self, again_ns wait, again_ns now);
 /* Whether it is in service and not paused. */
-bool member_is_available(member *self, again_ns now);
+bool health_is_available(endpoint_health *self, again_ns now);
 /* Whether it would normally have answered this attempt by now. */
-bool member_is_overdue(member *self, const endpoint_search *search, again_ns now);
+bool health_is_overdue(endpoint_health *self, const endpoint_search *search, again_ns now);
 
-typedef struct member_status {
+typedef struct endpoint_status {
     const char *upstream, *name;
     bool is_in_service;
     int64_t in_flight, attempts, failures, ejections;
-} member_status;
+} endpoint_status;
 
-member_status member_read(member *self, again_ns now);
+endpoint_status health_read(endpoint_health *self, again_ns now);
 /* Puts it back in service because a plain connection to it has worked. That is enough only while no
  * endpoint is in service. */
-void member_restore(member *self, again_ns now);
+void health_restore(endpoint_health *self, again_ns now);
 
 #endif

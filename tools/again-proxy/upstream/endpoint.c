@@ -16,7 +16,7 @@
 endpoint *endpoint_new(endpoint_context *context, const origin *name, const address *at)
 {
     endpoint *self = malloc(sizeof *self);
-    member *joined = self ? balancer_join(context->balancer, name, at) : NULL;
+    endpoint_health *joined = self ? balancer_join(context->balancer, name, at) : NULL;
     if (!joined) {
         free(self);
         return NULL;
@@ -25,7 +25,7 @@ endpoint *endpoint_new(endpoint_context *context, const origin *name, const addr
                        .context = context,
                        .origin = *name,
                        .address = *at,
-                       .member = joined,
+                       .health = joined,
                        .references = 1};
     TAILQ_INIT(&self->pool);
     LIST_INSERT_HEAD(&context->endpoints, self, link);
@@ -52,7 +52,7 @@ static void drop_reference(endpoint *self)
         return;
     SSL_SESSION_free(self->session);
     SSL_CTX_free(self->tls);
-    member_leave(self->member);
+    health_leave(self->health);
     free(self);
 }
 

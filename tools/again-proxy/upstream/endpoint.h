@@ -33,7 +33,7 @@ struct endpoint {
     LIST_ENTRY(endpoint) link;
     origin origin;
     address address;
-    member *member;
+    endpoint_health *health;
     SSL_CTX *tls; /* or NULL */
     SSL_SESSION *session;
     TAILQ_HEAD(connection_list, connection) pool; /* the one that was used last comes first */

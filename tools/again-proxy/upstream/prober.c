@@ -57,7 +57,7 @@ static void conclude_probe(probe *self, const char *failure)
 {
     char cause[sizeof self->attempt.failure.cause * 2];
     (void)snprintf(cause, sizeof cause, "its health probe fails: %s", failure ? failure : "");
-    member_note_probe(self->endpoint->member, !failure, cause, again_now());
+    health_note_probe(self->endpoint->health, !failure, cause, again_now());
     end_probe(self);
 }
 
@@ -92,7 +92,7 @@ static void on_bare_connection(net_socket *made, int events)
     (void)events;
     probe *self = ((connection *)made)->user;
     if (!made->error)
-        member_restore(self->endpoint->member, again_now());
+        health_restore(self->endpoint->health, again_now());
     end_probe(self);
 }
 
@@ -181,18 +181,18 @@ void prober_close(prober *self)
     timer_close(&self->tick, free_prober);
 }
 
-size_t prober_read(const prober *self, member_status *out)
+size_t prober_read(const prober *self, endpoint_status *out)
 {
     size_t count = upstream_endpoint_count(self->upstream);
     again_ns now = again_now();
     for (size_t i = 0; i < count; i++)
-        out[i] = member_read(upstream_endpoint(self->upstream, i)->member, now);
+        out[i] = health_read(upstream_endpoint(self->upstream, i)->health, now);
     return count;
 }
 
 bool prober_is_any_in_service(const prober *self)
 {
-    member_status all[MOST_ENDPOINTS];
+    endpoint_status all[MOST_ENDPOINTS];
     for (size_t count = prober_read(self, all); count > 0; count--)
         if (all[count - 1].is_in_service)
             return true;

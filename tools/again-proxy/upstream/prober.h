@@ -17,7 +17,7 @@ void prober_close(prober *self);
 
 /* Fills `out`, which has room for MOST_ENDPOINTS, and returns the count. The texts last until
  * control returns to the loop. */
-size_t prober_read(const prober *self, member_status *out);
+size_t prober_read(const prober *self, endpoint_status *out);
 bool prober_is_any_in_service(const prober *self);
 
 #endif

@@ -13,7 +13,7 @@ struct upstream {
     resolver *resolvers[MOST_ORIGINS]; /* one for each origin, or NULL while memory is short */
     size_t resolver_count;
     endpoint *endpoints[MOST_ENDPOINTS];
-    member *members[MOST_ENDPOINTS]; /* of those endpoints */
+    endpoint_health *healths[MOST_ENDPOINTS]; /* of those endpoints */
     size_t count;
     LIST_HEAD(, lookup_waiter) waiters;
 };
@@ -25,7 +25,7 @@ static void list_endpoints(upstream *self)
         const resolver *one = self->resolvers[i];
         for (size_t j = 0; one && j < one->count && self->count < MOST_ENDPOINTS; j++) {
             self->endpoints[self->count] = one->endpoints[j];
-            self->members[self->count++] = one->endpoints[j]->member;
+            self->healths[self->count++] = one->endpoints[j]->health;
         }
     }
 }
@@ -157,7 +157,7 @@ endpoint *upstream_endpoint(const upstream *self, size_t index)
 
 endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now)
 {
-    size_t index = balancer_choose(self->context.balancer, self->members, self->count, search, now);
+    size_t index = balancer_choose(self->context.balancer, self->healths, self->count, search, now);
     if (index < self->count)
         return self->endpoints[index];
     for (size_t i = 0; i < self->resolver_count; i++)
@@ -169,7 +169,7 @@ endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now)
 bool upstream_choose_only(upstream *self, const endpoint *wanted, endpoint_search *search,
                           again_ns now)
 {
-    return balancer_choose(self->context.balancer, &wanted->member, 1, search, now) == 0;
+    return balancer_choose(self->context.balancer, &wanted->health, 1, search, now) == 0;
 }
 
 const char *upstream_lookup_error(const upstream *self)

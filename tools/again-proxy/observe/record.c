@@ -1,4 +1,4 @@
-#include "observe/labels.h"
+#include "observe/record.h"
 
 #include <stdio.h>
 

@@ -5,7 +5,7 @@
  *
  * Operations on keys that we hold go before lookups, which are claims and peeks, so that a flood of
  * new requests cannot make a lease lapse. */
-#include "keys/store_thread.h"
+#include "keys/key_store.h"
 
 #include "keys/replay.h"
 #include "keys/unsent.h"
@@ -27,7 +27,7 @@ typedef struct batch {
     uint64_t bytes;
 } batch;
 
-struct store_thread {
+struct key_store {
     memory_total *memory;
     uv_thread_t thread;
 
@@ -78,7 +78,7 @@ static again_keys_item item_for(const store_operation *one, buffer *loaded)
 }
 
 /* Whether a claim may have been refused only because of an unsent one, which is undone next. */
-static bool needs_second_try(store_thread *self, const store_operation *one)
+static bool needs_second_try(key_store *self, const store_operation *one)
 {
     int outcome = one->item.outcome;
     bool is_held = outcome == AGAIN_KEY_BUSY || outcome == AGAIN_KEY_IN_DOUBT ||
@@ -86,7 +86,7 @@ static bool needs_second_try(store_thread *self, const store_operation *one)
     return is_held && !one->is_second_try && unsent_prioritize(&self->unsent, &one->item.key);
 }
 
-static void try_again(store_thread *self, store_operation *one)
+static void try_again(key_store *self, store_operation *one)
 {
     again_claim_free(one->item.claim);
     one->item.claim = NULL;
@@ -96,7 +96,7 @@ static void try_again(store_thread *self, store_operation *one)
     uv_mutex_unlock(&self->lock);
 }
 
-static void take_outcome(store_thread *self, store_operation *one, const again_keys_item *done)
+static void take_outcome(key_store *self, store_operation *one, const again_keys_item *done)
 {
     one->item.claim = done->claim;
     one->item.outcome = done->outcome;
@@ -108,7 +108,7 @@ static void take_outcome(store_thread *self, store_operation *one, const again_k
         unsent_add(&self->unsent, done);
 }
 
-static void run_batch(store_thread *self, batch *work)
+static void run_batch(key_store *self, batch *work)
 {
     size_t i = 0;
     for (store_operation *one = TAILQ_FIRST(&work->operations); one;
@@ -134,20 +134,20 @@ static void run_batch(store_thread *self, batch *work)
 
 /* ---- Filling a batch ---- */
 
-static uint64_t room_for_batch(const store_thread *self)
+static uint64_t room_for_batch(const key_store *self)
 {
     return (uint64_t)self->memory->limit / MEMORY_SHARE;
 }
 
 /* Nobody knows beforehand whether a lookup will find a result, so it counts as the largest. */
-static uint64_t most_bytes_for(const store_thread *self, const store_operation *one)
+static uint64_t most_bytes_for(const key_store *self, const store_operation *one)
 {
     if (item_looks_up(&one->item))
         return self->link.settings.max_result_size;
     return one->item.action == AGAIN_KEYS_COMPLETE ? one->record->size : 0;
 }
 
-static void fill_batch(const store_thread *self, batch *work, operation_queue *from)
+static void fill_batch(const key_store *self, batch *work, operation_queue *from)
 {
     for (store_operation *one; work->count < LARGEST_BATCH && (one = TAILQ_FIRST(from));) {
         uint64_t bytes = work->bytes + most_bytes_for(self, one);
@@ -160,7 +160,7 @@ static void fill_batch(const store_thread *self, batch *work, operation_queue *f
     }
 }
 
-static void expire_lookups(store_thread *self, operation_queue *expired)
+static void expire_lookups(key_store *self, operation_queue *expired)
 {
     again_ns oldest = again_now() - LONGEST_QUEUEING;
     for (store_operation *one; (one = TAILQ_FIRST(&self->lookups)) && one->sent < oldest;) {
@@ -172,19 +172,19 @@ static void expire_lookups(store_thread *self, operation_queue *expired)
 
 /* ---- Background jobs ---- */
 
-static size_t most_peeks(const store_thread *self)
+static size_t most_peeks(const key_store *self)
 {
     uint64_t fitting = room_for_batch(self) / self->link.settings.max_result_size;
     return fitting < 1 ? 1 : fitting < LARGEST_BATCH ? (size_t)fitting : LARGEST_BATCH;
 }
 
-static again_ns next_background_job_due(const store_thread *self)
+static again_ns next_background_job_due(const key_store *self)
 {
     return earlier(self->watches.due, earlier(self->unsent.due, upkeep_due(&self->upkeep)));
 }
 
 /* Runs the job that has been due the longest, if any is due. */
-static void run_background_job(store_thread *self)
+static void run_background_job(key_store *self)
 {
     again_ns due = next_background_job_due(self);
     if (due > again_now())
@@ -201,7 +201,7 @@ static void run_background_job(store_thread *self)
 
 /* Waits for operations, and fills the batch. It stays empty if a background job falls due first.
  * False once it is time to stop. */
-static bool await_batch(store_thread *self, batch *work)
+static bool await_batch(key_store *self, batch *work)
 {
     operation_queue expired = TAILQ_HEAD_INITIALIZER(expired);
     uv_mutex_lock(&self->lock);
@@ -219,7 +219,7 @@ static bool await_batch(store_thread *self, batch *work)
 
 static void run_thread(void *arg)
 {
-    store_thread *self = arg;
+    key_store *self = arg;
     for (;;) {
         batch work = {.operations = TAILQ_HEAD_INITIALIZER(work.operations)};
         if (!await_batch(self, &work))
@@ -234,11 +234,11 @@ static void run_thread(void *arg)
     store_link_close(&self->link);
 }
 
-store_thread *store_thread_start(const char *location, const again_keys_settings *settings,
-                                 memory_total *memory)
+key_store *key_store_start(const char *location, const again_keys_settings *settings,
+                           memory_total *memory)
 {
     assert(settings->lease > 0 && settings->max_result_size > 0);
-    store_thread *self = allocated(calloc(1, sizeof *self));
+    key_store *self = allocated(calloc(1, sizeof *self));
     self->memory = memory;
     store_link_open(&self->link, location, settings);
     watches_init(&self->watches, &self->link, memory);
@@ -252,7 +252,7 @@ store_thread *store_thread_start(const char *location, const again_keys_settings
     return self;
 }
 
-void store_thread_send(store_thread *self, store_operation *operation)
+void key_store_send(key_store *self, store_operation *operation)
 {
     bool is_lookup = item_looks_up(&operation->item);
     operation->sent = again_now();
@@ -271,7 +271,7 @@ void store_thread_send(store_thread *self, store_operation *operation)
         uv_cond_signal(&self->has_work);
 }
 
-void store_thread_watch(store_thread *self, store_operation *operation)
+void key_store_watch(key_store *self, store_operation *operation)
 {
     if (!watches_join(&self->watches, operation))
         return;
@@ -281,37 +281,37 @@ void store_thread_watch(store_thread *self, store_operation *operation)
     uv_mutex_unlock(&self->lock);
 }
 
-void store_thread_stop_watching(store_thread *self, store_operation *operation)
+void key_store_stop_watching(key_store *self, store_operation *operation)
 {
     watches_leave(&self->watches, operation);
 }
 
-const hash_secret *store_thread_secret(const store_thread *self)
+const hash_secret *key_store_secret(const key_store *self)
 {
     return self->link.secret;
 }
 
-again_ns store_thread_lease(const store_thread *self)
+again_ns key_store_lease(const key_store *self)
 {
     return self->link.settings.lease;
 }
 
-bool store_thread_is_up(const store_thread *self)
+bool key_store_is_up(const key_store *self)
 {
     return self->link.is_up;
 }
 
-bool store_thread_was_down_recently(const store_thread *self, again_ns now)
+bool key_store_was_down_recently(const key_store *self, again_ns now)
 {
     return store_link_was_down_recently(&self->link, now);
 }
 
-int64_t store_thread_keys_in_doubt(const store_thread *self)
+int64_t key_store_keys_in_doubt(const key_store *self)
 {
     return self->upkeep.keys_in_doubt;
 }
 
-void store_thread_stop(store_thread *self)
+void key_store_stop(key_store *self)
 {
     uv_mutex_lock(&self->lock);
     assert(TAILQ_EMPTY(&self->lookups) && TAILQ_EMPTY(&self->others));
