@@ -1,9 +1,9 @@
 /* Any file gives sound settings or a message. */
 #include "config/layers.h"
-#include "config/path.h"
 #include "config/report.h"
 #include "flags.h"
 #include "fuzz.h"
+#include "route/path.h"
 
 const char program_name[] = "fuzz_config_file";
 const int program_failure = 2;

@@ -122,7 +122,7 @@ static void on_worker_ended(task *ended)
 
 static void configure_prober(const proxy *self)
 {
-    const configuration *current = self->service->current;
+    const live_settings *current = self->service->current;
     prober_configure(self->prober, &current->settings->upstreams, current->upstream_tls,
                      current->settings->health_path);
 }

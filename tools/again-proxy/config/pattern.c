@@ -1,7 +1,7 @@
 #include "config/pattern.h"
 
-#include "config/path.h"
 #include "flags.h"
+#include "route/path.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -77,7 +77,7 @@ static void fail_attempt(exchange *self, again_http_failure kind)
     again_ns now = again_now();
     failed->failure.kind = kind;
     if (kind == AGAIN_HTTP_TIMED_OUT)
-        place_give_up(&self->place);
+        permit_give_up(&self->permit);
     hedging_cancel_other(self);
     /* An earlier attempt's refusal would hide from the client that this write may have run. */
     if (failed->stage != AGAIN_HTTP_UNSENT && !again_http_is_safe(self->request.method))
@@ -134,7 +134,7 @@ static void step(exchange *self, again_ns now)
     } else {
         end_awaiting_retry(self);
         if (self->last_failure)
-            route_metrics_count_retry(route_part_of(self->route, PART_METRICS), self->last_failure);
+            route_metrics_count_retry(self->route->metrics, self->last_failure);
         self->state = EXCHANGE_ATTEMPTING;
         self->has_head = false;
         self->stream_at = AGAIN_UNLIMITED;
@@ -196,7 +196,7 @@ static void take_head(exchange *self, bool is_whole)
 {
     const reply *head = &self->attempt->reply;
     self->has_head = true;
-    if (self->route->parts[PART_RATE])
+    if (self->route->rate)
         judging_report_quota(self, head);
     if (head->status == STATUS_SWITCHING_PROTOCOLS) {
         self->outcome = (again_outcome){.verdict = AGAIN_OK, .code = head->status};
@@ -306,16 +306,16 @@ void calling_begin(exchange *self)
     plan->loop = home->server.loop;
     plan->upstream = home->upstream;
     plan->tried = &self->tried;
-    plan->head_limit = self->configuration->settings->limits.max_headers;
+    plan->head_limit = self->live->settings->limits.max_headers;
     plan->events = &events;
     plan->owner = self;
 
     again_ns now = again_now();
     again_context context = {
         .not_after = self->deadline,
-        .budget = route_part_of(self->route, PART_BUDGET),
-        .breaker = route_part_of(self->route, PART_BREAKER),
-        .rate = route_part_of(self->route, PART_RATE),
+        .budget = self->route->budget,
+        .breaker = self->route->breaker,
+        .rate = self->route->rate,
         .hedge = hedging_guard(self),
         .queue_timeout = self->rules->queue_timeout ? self->rules->queue_timeout : AGAIN_ZERO};
     self->http = judging_describe_request(self);

@@ -12,22 +12,21 @@ static affinity *find_affinity(void *owner)
 }
 
 exchange *exchange_new(frontend *home, client *from, request *head, void (*on_timer)(timer *),
-                       void (*on_place)(place *, place_decision))
+                       void (*on_place)(permit *, permit_decision))
 {
-    const settings *chosen = home->configuration->settings;
-    const route *rules = &chosen->default_route;
-    size_t matched = head->method ? settings_find_route(chosen, head->method, head->target, &rules)
-                                  : chosen->route_count;
-    exchange *self = matched != SIZE_MAX ? calloc(1, sizeof *self) : NULL;
+    const live_route *matched = live_settings_default_route(home->live);
+    const route *rules = matched->configured;
+    if (head->method)
+        matched = live_settings_find_route(home->live, head->method, head->target, &rules);
+    exchange *self = matched ? calloc(1, sizeof *self) : NULL;
     if (!self)
         return NULL;
     self->frontend = home;
-    self->configuration = configuration_hold(home->configuration);
-    self->route = &self->configuration->routes[matched];
+    self->live = live_settings_hold(home->live);
+    self->route = matched;
     self->rules = rules;
-    self->place = (place){.admission = route_part_of(self->route, PART_ADMISSION),
-                          .loop = home->server.loop,
-                          .on_decision = on_place};
+    self->permit = (permit){
+        .admission = self->route->admission, .loop = home->server.loop, .on_decision = on_place};
     self->attempt = &self->own_attempt;
     self->client = from;
     self->began = client_request_began(from);
@@ -71,7 +70,7 @@ static void record(exchange *self)
         .failure_count = self->failure_count,
     };
     metrics_count_request(running->metrics, &ended);
-    route_metrics_count_request(route_part_of(self->route, PART_METRICS), &ended);
+    route_metrics_count_request(self->route->metrics, &ended);
     if (!running->log)
         return;
     ended.request_id = fields_find(&self->request.fields, "X-Request-Id", 0);
@@ -83,7 +82,7 @@ static void free_exchange(timer *closed)
 {
     exchange *self = CONTAINER_OF(closed, exchange, timer);
     LIST_REMOVE(self, link);
-    configuration_release(self->configuration);
+    live_settings_release(self->live);
     request_clear(&self->request);
     if (self->identity)
         identity_free(self->identity);
@@ -108,8 +107,8 @@ void exchange_finish(exchange *self)
     }
     timer_set(&self->timer, AGAIN_UNLIMITED);
     attempt_clear(self->attempt);
-    place_leave(&self->place, false);
-    if (self->keyed || place_has_pending_decision(&self->place))
+    permit_leave(&self->permit, false);
+    if (self->keyed || permit_has_pending_decision(&self->permit))
         return;
     if (!self->is_recorded)
         record(self);
@@ -130,8 +129,7 @@ void exchange_take_reply(exchange *self)
 
 void exchange_settle_key(exchange *self, key_result result, reply *given, const char *cause)
 {
-    location_make_portable(&given->fields, &self->plan.request,
-                           &self->configuration->settings->upstreams);
+    location_make_portable(&given->fields, &self->plan.request, &self->live->settings->upstreams);
     keyed_settle(self->keyed, result, given, cause);
 }
 

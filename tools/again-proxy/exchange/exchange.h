@@ -28,9 +28,9 @@
 #ifndef PROXY_EXCHANGE_H
 #define PROXY_EXCHANGE_H
 
-#include "exchange/admission.h"
 #include "exchange/service.h"
 #include "keys/keyed.h"
+#include "route/admission.h"
 #include "server/client.h"
 #include "upstream/attempt.h"
 
@@ -50,7 +50,7 @@ typedef enum exchange_state {
 /* What the exchanges of one loop have in common. */
 typedef struct frontend {
     service *service;
-    configuration *configuration; /* for new requests */
+    live_settings *live; /* for new requests */
     server server;
     upstream *upstream;
     LIST_HEAD(, exchange) exchanges;
@@ -65,7 +65,7 @@ typedef enum queue_purpose { TO_READ_BODY, TO_CLAIM, TO_ATTEMPT } queue_purpose;
 /* What a second attempt in flight needs. */
 typedef struct hedge_state {
     attempt attempt;
-    place place;
+    permit permit;
     const attempt *latest; /* the one of the two that began last */
 } hedge_state;
 
@@ -74,7 +74,7 @@ typedef struct exchange {
     problem abort_reason; /* why no further attempt may begin */
     frontend *frontend;
     LIST_ENTRY(exchange) link;
-    configuration *configuration;
+    live_settings *live;
     const live_route *route;
     const route *rules; /* the route's, or its cautious ones */
     timer timer;
@@ -94,7 +94,7 @@ typedef struct exchange {
     bool awaits_late_reply; /* late_reply.c has the attempt and the timer */
     bool invites_retry;     /* its key was freed, so the client should try again */
 
-    place place;
+    permit permit;
     bool has_place;
     queue_purpose queued_for;
     again_ns queued_at;
@@ -135,7 +135,7 @@ typedef struct exchange {
 
 /* Takes over the head. NULL if memory runs out. */
 exchange *exchange_new(frontend *home, client *from, request *head, void (*on_timer)(timer *),
-                       void (*on_place)(place *, place_decision));
+                       void (*on_place)(permit *, permit_decision));
 /* Call it when there is no more to do for the client or at the upstream. If a key, a late reply or
  * a decision on its place is still pending, call it again after that. The exchange is then freed
  * from the loop. */

@@ -3,12 +3,12 @@
  * on. A request begins at on_request, near the end of the file. */
 #include "exchange/frontend.h"
 
-#include "config/path.h"
 #include "exchange/calling.h"
 #include "exchange/late_reply.h"
 #include "exchange/queueing.h"
 #include "exchange/sending.h"
 #include "http/streaming.h"
+#include "route/path.h"
 #include "server/response.h"
 
 #include <assert.h>
@@ -119,11 +119,11 @@ static void after_queue(exchange *self, bool is_granted)
     }
 }
 
-static void on_place(place *own, place_decision decision)
+static void on_place(permit *own, permit_decision decision)
 {
-    exchange *self = CONTAINER_OF(own, exchange, place);
+    exchange *self = CONTAINER_OF(own, exchange, permit);
     if (self->state == EXCHANGE_QUEUED && decision)
-        after_queue(self, decision == PLACE_GRANTED);
+        after_queue(self, decision == PERMIT_GRANTED);
     else if (self->awaits_late_reply && !self->keyed && decision)
         late_reply_give_up(self);
     else if (self->state == EXCHANGE_DONE)
@@ -137,7 +137,7 @@ static bool queues_before_body(exchange *self)
     const request *asked = &self->request;
     bool is_costly = asked->length > LARGE_BODY ||
                      (asked->length != 0 && (asked->fields.present & FIELD_EXPECT));
-    if (!self->place.admission || !is_costly || self->identity || self->key_problem)
+    if (!self->permit.admission || !is_costly || self->identity || self->key_problem)
         return false;
     if (!queueing_enter(self, TO_READ_BODY))
         return true;
@@ -216,7 +216,7 @@ static void on_left(void *owner)
         return;
     bool is_queued_to_begin = self->state == EXCHANGE_QUEUED && !(self->identity && self->has_call);
     if (self->state == EXCHANGE_ATTEMPTING || is_queued_to_begin)
-        place_give_up(&self->place);
+        permit_give_up(&self->permit);
     bool awaits_first_attempt =
         self->state == EXCHANGE_WAITING && again_status_of(&self->call)->attempts == 0;
     if (is_queued_to_begin || awaits_first_attempt || !adopt_orphan(self))
@@ -253,7 +253,7 @@ static void on_timer(timer *due)
 static problem check_head(exchange *self)
 {
     request *asked = &self->request;
-    const settings *chosen = self->configuration->settings;
+    const settings *chosen = self->live->settings;
     if (asked->length > self->rules->max_body)
         return BODY_TOO_LARGE;
     if (chosen->has_base_path && path_may_leave_root(asked->target))
@@ -298,16 +298,16 @@ void frontend_open(frontend *self, service *running, loop *on)
                    .arg = self},
         .upstream = upstream_new(on, running->balancer),
     };
-    frontend_configure(self, configuration_hold(running->current));
+    frontend_configure(self, live_settings_hold(running->current));
 }
 
-void frontend_configure(frontend *self, configuration *next)
+void frontend_configure(frontend *self, live_settings *next)
 {
     const settings *chosen = next->settings;
     upstream_configure(self->upstream, &chosen->upstreams, next->upstream_tls,
                        chosen->limits.max_connections / chosen->workers + 1);
-    configuration_release(self->configuration);
-    self->configuration = next;
+    live_settings_release(self->live);
+    self->live = next;
     self->server.limits = &chosen->limits;
 }
 
@@ -348,5 +348,5 @@ void frontend_close(frontend *self)
 {
     assert(frontend_is_idle(self));
     upstream_close(self->upstream);
-    configuration_release(self->configuration);
+    live_settings_release(self->live);
 }

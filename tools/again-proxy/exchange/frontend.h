@@ -7,7 +7,7 @@
 /* Sets up the server and the upstream of one loop. */
 void frontend_open(frontend *self, service *running, loop *on);
 /* Takes over one hold on the configuration. Running requests keep the one that they have. */
-void frontend_configure(frontend *self, configuration *next);
+void frontend_configure(frontend *self, live_settings *next);
 /* At STOPPING, every request that is still running is ended. */
 void frontend_enter_stage(frontend *self, server_stage stage);
 /* Ends the tunnels and the event streams that were asked for with GET. Their clients reconnect. */

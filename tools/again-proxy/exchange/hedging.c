@@ -23,7 +23,7 @@ static bool is_conditional(const request *asked)
 again_hedge *hedging_guard(const exchange *self)
 {
     const request *asked = &self->request;
-    again_hedge *guard = route_part_of(self->route, PART_HEDGE);
+    again_hedge *guard = self->route->hedge;
     /* A hedge would go on a second connection, which lacks the login of the client's own. */
     if (!guard || asked->is_websocket || self->identity || self->plan.find_affinity)
         return NULL;
@@ -37,7 +37,8 @@ again_hedge *hedging_guard(const exchange *self)
 static bool prepare_hedge(exchange *self)
 {
     if (!self->hedge && (self->hedge = calloc(1, sizeof *self->hedge)))
-        self->hedge->place = (place){.admission = self->place.admission, .loop = self->place.loop};
+        self->hedge->permit =
+            (permit){.admission = self->permit.admission, .loop = self->permit.loop};
     return self->hedge != NULL;
 }
 
@@ -46,11 +47,11 @@ again_ns hedging_begin_if_due(exchange *self, again_ns now)
     again_ns due = again_hedge_time(&self->call);
     if (now < due)
         return due;
-    if (!prepare_hedge(self) || !place_take_if_free(&self->hedge->place))
+    if (!prepare_hedge(self) || !permit_take_if_free(&self->hedge->permit))
         return AGAIN_UNLIMITED;
     int64_t number = again_hedge_begin(&self->call, now);
     if (number == 0) {
-        place_leave(&self->hedge->place, false);
+        permit_leave(&self->hedge->permit, false);
         return AGAIN_UNLIMITED;
     }
     self->other = self->attempt == &self->own_attempt ? &self->hedge->attempt : &self->own_attempt;
@@ -77,7 +78,7 @@ static void end_other(exchange *self)
 {
     attempt_clear(self->other);
     self->other = NULL;
-    place_leave(&self->hedge->place, false);
+    permit_leave(&self->hedge->permit, false);
 }
 
 /* The cancelled attempt does not count against its endpoint even after a timeout, since a hedge may

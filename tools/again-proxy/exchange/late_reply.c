@@ -21,7 +21,7 @@ static again_ns wait_ends_at(const exchange *self)
 void late_reply_begin(exchange *self)
 {
     bool is_wanted = self->keyed ? self->attempt->failure.kind == AGAIN_HTTP_TIMED_OUT
-                                 : self->place.admission && self->abort_reason == CLIENT_LEFT;
+                                 : self->permit.admission && self->abort_reason == CLIENT_LEFT;
     self->awaits_late_reply =
         is_wanted && attempt_awaits_reply(self->attempt) && exchange_become_orphan(self);
     if (self->awaits_late_reply)

@@ -5,7 +5,7 @@
 bool queueing_try(exchange *self)
 {
     again_ns unused;
-    self->has_place = self->has_place || place_request(&self->place, &unused);
+    self->has_place = self->has_place || permit_request(&self->permit, &unused);
     if (!self->has_place)
         queueing_leave(self, false);
     return self->has_place;
@@ -27,7 +27,7 @@ static void check_later(exchange *self, again_ns now, again_ns due)
 bool queueing_enter(exchange *self, queue_purpose purpose)
 {
     again_ns due = AGAIN_UNLIMITED;
-    self->has_place = self->has_place || place_request(&self->place, &due);
+    self->has_place = self->has_place || permit_request(&self->permit, &due);
     if (self->has_place)
         return true;
     self->state = EXCHANGE_QUEUED;
@@ -42,7 +42,7 @@ bool queueing_check(exchange *self)
     again_ns now = again_now();
     if (now >= self->deadline)
         return false;
-    check_later(self, now, place_check(&self->place));
+    check_later(self, now, permit_check(&self->permit));
     return true;
 }
 
@@ -62,5 +62,5 @@ void queueing_note_stream(exchange *self, bool is_last)
 void queueing_leave(exchange *self, bool was_answered)
 {
     self->has_place = false;
-    place_leave(&self->place, was_answered);
+    permit_leave(&self->permit, was_answered);
 }

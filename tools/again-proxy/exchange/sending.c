@@ -24,8 +24,8 @@ static bool has_bytes_waiting(const exchange *self)
 static void send_relocated(const exchange *self, client *to, span data, bool is_last)
 {
     reply head = self->reply;
-    head.fields = location_rewrite(&head.fields, &self->plan.request,
-                                   &self->configuration->settings->upstreams);
+    head.fields =
+        location_rewrite(&head.fields, &self->plan.request, &self->live->settings->upstreams);
     response_send(to, &head, data, is_last);
     fields_clear(&head.fields);
 }
@@ -120,7 +120,7 @@ static void note_answer(exchange *self)
     if (self->is_from_call)
         advice_add(&self->reply, again_status_of(&self->call), self->invites_retry);
     if (self->reply.problem || self->reply.is_settled_by_hand)
-        cors_allow(&self->reply, &self->request, self->configuration->settings->cors_origins);
+        cors_allow(&self->reply, &self->request, self->live->settings->cors_origins);
     self->status = self->reply.status;
     self->problem = self->reply.problem;
     self->answered = again_now();

@@ -1,15 +1,16 @@
 #include "exchange/service.h"
 
+#include "app/fleet_link.h"
 #include "flags.h"
 
 service *service_open(settings *chosen)
 {
     char why[WHY_SIZE];
     service *self = allocated(calloc(1, sizeof *self));
-    self->current = configuration_new(chosen, NULL, why);
+    self->current = live_settings_new(chosen, NULL, why);
     if (!self->current)
         die("%s", why);
-    self->first = configuration_hold(self->current);
+    self->first = live_settings_hold(self->current);
     self->memory.limit = chosen->max_memory;
     self->metrics = metrics_new();
     self->balancer = balancer_new((uint64_t)again_now());
@@ -25,7 +26,7 @@ bool service_reload(service *self)
 {
     char why[WHY_SIZE];
     settings *chosen = settings_reread(self->current->settings, why);
-    configuration *next = chosen ? configuration_new(chosen, self->current, why) : NULL;
+    live_settings *next = chosen ? live_settings_new(chosen, self->current, why) : NULL;
     self->reloads++;
     self->last_reload_failed = !next;
     if (!next) {
@@ -33,7 +34,7 @@ bool service_reload(service *self)
         return false;
     }
     fleet_link_reload(self->fleet, self->current, next);
-    configuration_release(self->current);
+    live_settings_release(self->current);
     self->current = next;
     self->memory.limit = chosen->max_memory;
     return true;
@@ -46,8 +47,8 @@ void service_close(service *self)
         key_store_stop(self->store);
     if (self->log)
         access_log_close(self->log);
-    configuration_release(self->current);
-    configuration_release(self->first);
+    live_settings_release(self->current);
+    live_settings_release(self->first);
     balancer_free(self->balancer);
     metrics_free(self->metrics);
     free(self);
@@ -60,12 +61,12 @@ int service_store_up(const service *self)
 
 void service_write_metrics(const service *self, buffer *out)
 {
-    const live_route *default_route = configuration_default_route(self->current);
+    const live_route *default_route = live_settings_default_route(self->current);
     again_fleet_status fleet = fleet_link_read(self->fleet);
     gauges now = {.connections = self->connections,
                   .buffered_bytes = self->memory.used,
-                  .budget = route_part_of(default_route, PART_BUDGET),
-                  .breaker = route_part_of(default_route, PART_BREAKER),
+                  .budget = default_route->budget,
+                  .breaker = default_route->breaker,
                   .log_lines_lost = self->log ? access_log_lines_lost(self->log) : -1,
                   .store_up = service_store_up(self),
                   .keys_in_doubt = self->store ? key_store_keys_in_doubt(self->store) : -1,
@@ -74,5 +75,5 @@ void service_write_metrics(const service *self, buffer *out)
                   .reloads = self->reloads,
                   .last_reload_ok = !self->last_reload_failed};
     metrics_write(self->metrics, &now, out);
-    configuration_write_metrics(self->current, out);
+    live_settings_write_metrics(self->current, out);
 }

@@ -2,11 +2,13 @@
 #ifndef PROXY_SERVICE_H
 #define PROXY_SERVICE_H
 
-#include "exchange/fleet_link.h"
 #include "keys/key_store.h"
 #include "observe/access_log.h"
 #include "observe/metrics.h"
+#include "route/live_settings.h"
 #include "upstream/balancer.h"
+
+#include <again/fleet.h>
 
 typedef struct service {
     memory_total memory;
@@ -19,8 +21,8 @@ typedef struct service {
     balancer *balancer;
 
     /* For the main thread only. */
-    configuration *current;
-    configuration *first; /* the store, the log and the listeners point into its settings */
+    live_settings *current;
+    live_settings *first; /* the store, the log and the listeners point into its settings */
     again_fleet *fleet;   /* or NULL */
     int64_t reloads;
     bool last_reload_failed;

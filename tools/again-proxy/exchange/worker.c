@@ -17,7 +17,7 @@ struct worker {
     loop *loop, *main_loop;
     uv_thread_t thread;
     task configure, drain, stop, *ended;
-    _Atomic(configuration *) next; /* not NULL while `configure` is posted */
+    _Atomic(live_settings *) next; /* not NULL while `configure` is posted */
     timer drain_check;
     again_ns grace_ends;
     bool blocks_successor, is_closed;
@@ -34,7 +34,7 @@ static void admit_client(task *message)
 {
     new_client *one = (new_client *)message;
     frontend *home = &one->worker->frontend;
-    client_open(&home->server, one->socket, &one->peer, home->configuration->client_tls);
+    client_open(&home->server, one->socket, &one->peer, home->live->client_tls);
     free(one);
 }
 
@@ -55,11 +55,11 @@ static void take_configuration(task *message)
     frontend_configure(&self->frontend, atomic_exchange(&self->next, NULL));
 }
 
-void worker_configure(worker *self, configuration *next)
+void worker_configure(worker *self, live_settings *next)
 {
-    configuration *superseded = atomic_exchange(&self->next, configuration_hold(next));
+    live_settings *superseded = atomic_exchange(&self->next, live_settings_hold(next));
     if (superseded)
-        configuration_release(superseded);
+        live_settings_release(superseded);
     else
         loop_post(self->loop, &self->configure);
 }

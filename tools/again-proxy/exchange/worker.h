@@ -11,7 +11,7 @@ worker *worker_start(service *running, loop *main_loop, task *ended);
 /* Takes over the socket. */
 void worker_give_client(worker *self, int socket, const address *peer);
 /* New requests use this configuration, which the worker holds. Not after worker_drain. */
-void worker_configure(worker *self, configuration *next);
+void worker_configure(worker *self, live_settings *next);
 /* Once, after the last client was given. If the next proxy cannot start until this one has ended,
  * the drain does not wait for streams that have no end. */
 void worker_drain(worker *self, bool blocks_successor);

@@ -1,6 +1,6 @@
 /* One mutex covers the guard. Whichever worker changes it then lets the queue move, and sends each
  * decision to the loop of the request that it concerns. */
-#include "exchange/admission.h"
+#include "route/admission.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -26,24 +26,24 @@ admission *admission_new(const char *route_name, const again_concurrency_setting
     return self;
 }
 
-void admission_free(void *self)
+void admission_free(admission *self)
 {
-    uv_mutex_destroy(&((admission *)self)->lock);
+    uv_mutex_destroy(&self->lock);
     free(self);
 }
 
 static void deliver_decision(task *message)
 {
-    place *self = CONTAINER_OF(message, place, message);
+    permit *self = CONTAINER_OF(message, permit, message);
     uv_mutex_lock(&self->admission->lock);
-    place_decision decision = self->decision;
-    self->decision = PLACE_UNDECIDED;
+    permit_decision decision = self->decision;
+    self->decision = PERMIT_UNDECIDED;
     self->is_posted = false;
     uv_mutex_unlock(&self->admission->lock);
     self->on_decision(self, decision);
 }
 
-static void send_decision(place *to, place_decision decision, const loop *from)
+static void send_decision(permit *to, permit_decision decision, const loop *from)
 {
     to->decision = decision;
     if (to->is_posted)
@@ -71,8 +71,8 @@ static again_ns move_queue(admission *self, const loop *from, again_ns now,
     again_ns until;
     for (again_action action;
          (action = again_concurrency_next(&self->guard, now, &ticket, &until)) != AGAIN_WAIT;)
-        send_decision(CONTAINER_OF(ticket, place, ticket),
-                      action == AGAIN_GO ? PLACE_GRANTED : PLACE_REFUSED, from);
+        send_decision(CONTAINER_OF(ticket, permit, ticket),
+                      action == AGAIN_GO ? PERMIT_GRANTED : PERMIT_REFUSED, from);
     again_concurrency_read(&self->guard, status);
     bool is_limiting = self->is_automatic && status->limit != AGAIN_UNLIMITED;
     bool has_changed = is_limiting != self->was_limiting;
@@ -83,13 +83,13 @@ static again_ns move_queue(admission *self, const loop *from, again_ns now,
     return until;
 }
 
-static again_concurrency *lock_guard(const place *self)
+static again_concurrency *lock_guard(const permit *self)
 {
     uv_mutex_lock(&self->admission->lock);
     return &self->admission->guard;
 }
 
-static again_ns unlock_guard(const place *self, again_ns now)
+static again_ns unlock_guard(const permit *self, again_ns now)
 {
     again_concurrency_status status;
     return move_queue(self->admission, self->loop, now, &status);
@@ -113,20 +113,20 @@ void admission_configure(admission *self, const again_concurrency_settings *chos
     move_queue(self, NULL, again_now(), &status);
 }
 
-bool place_request(place *self, again_ns *check_at)
+bool permit_request(permit *self, again_ns *check_at)
 {
     if (!self->admission)
         return true;
     again_ns now = again_now();
     again_action action = again_concurrency_enter(lock_guard(self), &self->ticket, now);
-    self->decision = PLACE_UNDECIDED;
+    self->decision = PERMIT_UNDECIDED;
     if (action == AGAIN_STOP)
-        send_decision(self, PLACE_REFUSED, self->loop);
+        send_decision(self, PERMIT_REFUSED, self->loop);
     *check_at = unlock_guard(self, now);
     return action == AGAIN_GO;
 }
 
-bool place_take_if_free(place *self)
+bool permit_take_if_free(permit *self)
 {
     if (!self->admission)
         return true;
@@ -142,13 +142,13 @@ bool place_take_if_free(place *self)
     return is_taken;
 }
 
-again_ns place_check(place *self)
+again_ns permit_check(permit *self)
 {
     lock_guard(self);
     return unlock_guard(self, again_now());
 }
 
-void place_give_up(place *self)
+void permit_give_up(permit *self)
 {
     if (!self->admission)
         return;
@@ -157,17 +157,17 @@ void place_give_up(place *self)
     unlock_guard(self, now);
 }
 
-void place_leave(place *self, bool was_answered)
+void permit_leave(permit *self, bool was_answered)
 {
     if (!self->admission)
         return;
     again_ns now = again_now();
     again_concurrency_leave(lock_guard(self), &self->ticket, was_answered, now);
-    self->decision = PLACE_UNDECIDED;
+    self->decision = PERMIT_UNDECIDED;
     unlock_guard(self, now);
 }
 
-bool place_has_pending_decision(place *self)
+bool permit_has_pending_decision(permit *self)
 {
     if (!self->admission)
         return false;

@@ -1,6 +1,6 @@
 /* The fleet knows a guard by the name of a route. At a reload, the guards that only the old
  * configuration has are removed from the fleet, and those that only the new one has are added. */
-#include "exchange/fleet_link.h"
+#include "app/fleet_link.h"
 
 #include "flags.h"
 
@@ -8,64 +8,73 @@
 
 #ifdef HAS_FLEET
 
-static const route_part fleet_parts[] = {PART_BUDGET, PART_RATE};
+typedef enum guard_kind { BUDGET, RATE, GUARD_KINDS } guard_kind;
+
+static void *guard_of(const live_route *one, guard_kind kind)
+{
+    return kind == BUDGET ? (void *)one->budget : (void *)one->rate;
+}
+
+static const char *file_of(const live_route *one, guard_kind kind)
+{
+    return kind == BUDGET ? route_budget_file(one->configured) : route_rate_file(one->configured);
+}
 
 /* The default route comes first, since the others may share its guards. */
-static const live_route *route_at(const configuration *self, size_t index)
+static const live_route *route_at(const live_settings *self, size_t index)
 {
-    return index == 0 ? configuration_default_route(self) : &self->routes[index - 1];
+    return index == 0 ? live_settings_default_route(self) : &self->routes[index - 1];
 }
 
 /* Several routes may share a guard, or its file. It is then named after the first of them. Returns
  * the guard if this route is that first one, and otherwise NULL. */
-static void *guard_named_by(const configuration *self, size_t index, route_part part)
+static void *guard_named_by(const live_settings *self, size_t index, guard_kind kind)
 {
     const live_route *own = route_at(self, index);
-    const char *file = route_guard_file(own->rules, part);
+    const char *file = file_of(own, kind);
     for (size_t earlier = 0; earlier < index; earlier++) {
         const live_route *other = route_at(self, earlier);
-        if (other->parts[part] == own->parts[part] ||
-            (*file && other->parts[part] &&
-             strcmp(file, route_guard_file(other->rules, part)) == 0))
+        if (guard_of(other, kind) == guard_of(own, kind) ||
+            (*file && guard_of(other, kind) && strcmp(file, file_of(other, kind)) == 0))
             return NULL;
     }
-    return route_part_of(own, part);
+    return guard_of(own, kind);
 }
 
 /* Whether `other`, which may be NULL, shares the same guard under the same name. */
-static bool is_also_in(const configuration *other, const char *name, route_part part, void *guard)
+static bool is_also_in(const live_settings *other, const char *name, guard_kind kind, void *guard)
 {
     for (size_t index = 0; other && index <= other->settings->route_count; index++)
-        if (strcmp(route_at(other, index)->rules->name, name) == 0)
-            return guard_named_by(other, index, part) == guard;
+        if (strcmp(route_at(other, index)->configured->name, name) == 0)
+            return guard_named_by(other, index, kind) == guard;
     return false;
 }
 
-typedef void guard_action(again_fleet *fleet, const char *name, route_part part, void *guard);
+typedef void guard_action(again_fleet *fleet, const char *name, guard_kind kind, void *guard);
 
-static void add_guard(again_fleet *fleet, const char *name, route_part part, void *guard)
+static void add_guard(again_fleet *fleet, const char *name, guard_kind kind, void *guard)
 {
-    int error = part == PART_BUDGET ? again_fleet_add_budget(fleet, name, guard)
-                                    : again_fleet_add_rate(fleet, name, guard);
+    int error = kind == BUDGET ? again_fleet_add_budget(fleet, name, guard)
+                               : again_fleet_add_rate(fleet, name, guard);
     if (error)
         say("route %s cannot join the fleet: %s", name, strerror(-error));
 }
 
-static void remove_guard(again_fleet *fleet, const char *name, route_part part, void *guard)
+static void remove_guard(again_fleet *fleet, const char *name, guard_kind kind, void *guard)
 {
-    (void)name, (void)part;
+    (void)name, (void)kind;
     again_fleet_remove(fleet, guard);
 }
 
-static void for_guards_only_in(again_fleet *fleet, const configuration *self,
-                               const configuration *other, guard_action *act)
+static void for_guards_only_in(again_fleet *fleet, const live_settings *self,
+                               const live_settings *other, guard_action *act)
 {
     for (size_t index = 0; index <= self->settings->route_count; index++) {
-        const char *name = route_at(self, index)->rules->name;
-        for (size_t i = 0; i < COUNT_OF(fleet_parts); i++) {
-            void *guard = guard_named_by(self, index, fleet_parts[i]);
-            if (guard && !is_also_in(other, name, fleet_parts[i], guard))
-                act(fleet, name, fleet_parts[i], guard);
+        const char *name = route_at(self, index)->configured->name;
+        for (guard_kind kind = 0; kind < GUARD_KINDS; kind++) {
+            void *guard = guard_named_by(self, index, kind);
+            if (guard && !is_also_in(other, name, kind, guard))
+                act(fleet, name, kind, guard);
         }
     }
 }
@@ -84,7 +93,7 @@ static void say_change(const again_fleet_status *status, void *arg)
             status->why);
 }
 
-again_fleet *fleet_link_open(const configuration *current)
+again_fleet *fleet_link_open(const live_settings *current)
 {
     const settings *chosen = current->settings;
     again_fleet_settings wanted = {
@@ -97,7 +106,7 @@ again_fleet *fleet_link_open(const configuration *current)
     return fleet;
 }
 
-void fleet_link_reload(again_fleet *fleet, const configuration *old, const configuration *next)
+void fleet_link_reload(again_fleet *fleet, const live_settings *old, const live_settings *next)
 {
     if (fleet && old)
         for_guards_only_in(fleet, old, next, remove_guard);
@@ -120,13 +129,13 @@ void fleet_link_close(again_fleet *fleet)
 
 #else /* Without hiredis the settings refuse --fleet, so there is never a fleet. */
 
-again_fleet *fleet_link_open(const configuration *current)
+again_fleet *fleet_link_open(const live_settings *current)
 {
     (void)current;
     return NULL;
 }
 
-void fleet_link_reload(again_fleet *fleet, const configuration *old, const configuration *next)
+void fleet_link_reload(again_fleet *fleet, const live_settings *old, const live_settings *next)
 {
     (void)fleet, (void)old, (void)next;
 }

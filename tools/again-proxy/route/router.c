@@ -4,8 +4,8 @@
  * /x/..%2Fpay for /pay, and another does not. So every reading is tried. If they lead to different
  * routes, the strictest applies, so that no spelling avoids a rule. It then applies with its
  * cautious rules, so that no spelling borrows a route's leave to repeat a write. */
-#include "config/path.h"
 #include "config/settings.h"
+#include "route/path.h"
 #include "say.h"
 
 #include <stdlib.h>

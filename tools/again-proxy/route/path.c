@@ -1,4 +1,4 @@
-#include "config/path.h"
+#include "route/path.h"
 
 #include "http/hex.h"
 
