@@ -1,9 +1,10 @@
 /* Any file gives sound settings or a message. */
-#include "config/layers.h"
-#include "config/report.h"
+#include "config/load.h"
+#include "config/table.h"
 #include "flags.h"
 #include "fuzz.h"
 #include "route/path.h"
+#include "route/router.h"
 
 const char program_name[] = "fuzz_config_file";
 const int program_failure = 2;
@@ -12,7 +13,7 @@ const int program_failure = 2;
 static bool reaches_outside(const config_file *file)
 {
     for (const entry *one = file->top_level.first; one; one = one->next)
-        if (one->row->parse == parse_address || one->row->parse == parse_readable_file)
+        if (one->row->kind == &address_kind || one->row->kind == &readable_file_kind)
             return true;
     return false;
 }
@@ -26,15 +27,15 @@ static void check_routes(const settings *chosen, const char *any_target)
         const pattern *one = &chosen->patterns[i];
         const char *method = one->method ? one->method : "PUT";
         if (!strpbrk(one->path, "%?#\\"))
-            require(settings_find_route(chosen, method, one->path, &rules) <= one->route ||
+            require(router_find(chosen, method, one->path, &rules) <= one->route ||
                     !rules->cautious);
     }
-    require(settings_find_route(chosen, "GET", any_target, &rules) <= chosen->route_count);
+    require(router_find(chosen, "GET", any_target, &rules) <= chosen->route_count);
     require(!path_may_leave_root(any_target) || strpbrk(any_target, ".%"));
     char *report = NULL;
     size_t size;
     FILE *out = allocated(open_memstream(&report, &size));
-    report_settings(out, chosen);
+    settings_report(out, chosen);
     require(fclose(out) == 0 && strstr(report, "- name: default\n"));
     free(report);
 }
@@ -50,8 +51,7 @@ static void try_file(const char *text, size_t size)
     chosen->upstreams = (origin_list){{&only}, 1};
     if (!config_file_parse(chosen->config, text, size, chosen, &file, why))
         require(strstr(why, chosen->config) == why);
-    else if (!reaches_outside(&file) && layers_apply(chosen, &file, why) &&
-             layers_finish(chosen, &file, why))
+    else if (!reaches_outside(&file) && settings_apply(chosen, &file, NULL, why))
         check_routes(chosen, text);
     else
         require(reaches_outside(&file) || why[0]);

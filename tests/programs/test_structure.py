@@ -33,6 +33,12 @@ def test_a_part_never_includes_the_exchange_even_through_another(part):
     assert [name for name in reached if name.startswith("exchange/")] == []
 
 
+def test_nothing_outside_the_app_of_the_proxy_includes_it():
+    graph = includes("tools/again-proxy")
+    users = {name for name in graph if any(other.startswith("app/") for other in graph[name])}
+    assert {name.split("/")[0] for name in users} == {"app"}
+
+
 @pytest.mark.parametrize("program", ["again", "again-keys", "again-proxy", "again-sim"])
 def test_includes_form_no_circle(program):
     graph = includes(f"tools/{program}")

@@ -5,8 +5,9 @@ if(NOT SERVING_FOUND OR NOT TARGET again::llhttp)
   return()
 endif()
 
-# All but main.c is a library, so that tests can link its parts.
+# All but app/main.c is a library, so that tests can link its parts.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
+list(FILTER sources EXCLUDE REGEX "/app/main\\.c$")
 add_library(proxy-parts STATIC ${sources})
 target_include_directories(proxy-parts PUBLIC .)
 target_link_libraries(proxy-parts PUBLIC tools-store again::llhttp PkgConfig::SERVING m)
@@ -16,11 +17,12 @@ if(TARGET again-fleet)
 endif()
 # The asserts state invariants on which a write's safety rests, so every kind of build keeps them.
 target_compile_options(proxy-parts PUBLIC -UNDEBUG)
-again_program(again-proxy SOURCES main.c LINK proxy-parts)
+again_program(again-proxy SOURCES app/main.c LINK proxy-parts)
 
 # The same program, with calls that fail on cue.
 if(AGAIN_TESTS)
-  add_executable(faulty_proxy main.c ${PROJECT_SOURCE_DIR}/tests/support/faults/proxy_calls.c)
+  add_executable(faulty_proxy app/main.c
+                 ${PROJECT_SOURCE_DIR}/tests/support/faults/proxy_calls.c)
   set_target_properties(faulty_proxy PROPERTIES
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(faulty_proxy PRIVATE proxy-parts)

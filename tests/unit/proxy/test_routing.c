@@ -1,6 +1,7 @@
 /* Which route a request takes, and what a reload keeps. */
-#include "config/settings.h"
+#include "config/load.h"
 #include "flags.h"
+#include "route/router.h"
 
 #include <fnmatch.h>
 #include <getopt.h>
@@ -37,7 +38,7 @@ static settings *start_with(const char *text)
 static const char *route_of(const settings *chosen, const char *method, const char *target)
 {
     const route *rules;
-    size_t place = settings_find_route(chosen, method, target, &rules);
+    size_t place = router_find(chosen, method, target, &rules);
     return place == chosen->route_count ? "default" : chosen->routes[place].name;
 }
 
@@ -84,9 +85,9 @@ static void no_spelling_avoids_a_limit_or_borrows_leave_to_repeat(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(route_of(chosen, "POST", cases[i][0]), cases[i][1]);
     const route *rules;
-    settings_find_route(chosen, "POST", "/find/", &rules);
+    router_find(chosen, "POST", "/find/", &rules);
     assert_true(rules->is_idempotent);
-    settings_find_route(chosen, "POST", "/FIND/", &rules);
+    router_find(chosen, "POST", "/FIND/", &rules);
     assert_false(rules->is_idempotent);
     settings_free(chosen);
 }
@@ -100,16 +101,12 @@ static void draw_path(char text[12], const char *letters, unsigned *seed)
     text[size] = '\0';
 }
 
-static void ignore(const pattern *found, void *arg)
-{
-    (void)found;
-    (void)arg;
-}
-
 static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
 {
     (void)state;
     enum { COUNT = 70 };
+    static route routes[COUNT];
+    const route *rules;
     unsigned seed = 1, late_matches = 0;
     for (int round = 0; round < 300; round++) {
         char texts[COUNT][12], target[12], why[WHY_SIZE];
@@ -117,17 +114,16 @@ static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
         for (size_t i = 0; i < COUNT; i++) {
             draw_path(texts[i], "aabbcc*", &seed);
             assert_true(read_pattern(texts[i], &patterns[i], why));
+            patterns[i].route = i;
         }
-        pattern_index index = {0};
-        pattern_index_build(&index, patterns, COUNT);
+        settings chosen = {
+            .routes = routes, .route_count = COUNT, .patterns = patterns, .pattern_count = COUNT};
         for (int request = 0; request < 100; request++) {
             draw_path(target, "abc", &seed);
             size_t first = 0;
             while (first < COUNT && fnmatch(texts[first], target, 0) != 0)
                 first++;
-            assert_ptr_equal(
-                pattern_index_find(&index, "GET", target, strlen(target), ignore, NULL),
-                first < COUNT ? &patterns[first] : NULL);
+            assert_int_equal(router_find(&chosen, "GET", target, &rules), first);
             late_matches += first >= 64 && first < COUNT;
         }
     }

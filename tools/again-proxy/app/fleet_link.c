@@ -1,5 +1,5 @@
 /* The fleet knows a guard by the name of a route. At a reload, the guards that only the old
- * configuration has are removed from the fleet, and those that only the new one has are added. */
+ * settings have are removed from the fleet, and those that only the new ones have are added. */
 #include "app/fleet_link.h"
 
 #include "flags.h"

@@ -4,24 +4,31 @@
 #include "config/file.h"
 
 #include "config/table.h"
-#include "config/yaml_reader.h"
 #include "store.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <yaml.h>
 
 enum { LONGEST_KEY = 40, LONGEST_VALUE = 1 << 16 };
 
 /* The keys that give the file its form, and are no flags. */
-static const setting routes_key = {.name = "routes"}, name_key = {.name = "name"},
-                     match_key = {.name = "match", .shape = LIST};
+static const value_kind patterns_kind = {.shape = LIST};
+static const setting routes_key = {.name = "routes"},
+                     name_key = {.name = "name", .kind = &text_kind},
+                     match_key = {.name = "match", .kind = &patterns_kind};
 
 typedef struct reading {
-    yaml_reader yaml;
+    yaml_parser_t parser;
+    yaml_event_t event; /* the current one */
+    const char *path, *text;
+    size_t size;
+    char *why;
     settings *owner;
     config_file *file;
 } reading;
@@ -33,12 +40,124 @@ typedef struct key {
     entry_list *entries;
 } key;
 
-#define REFUSE(self, line, ...) refuse_line((self)->yaml.why, (self)->yaml.path, line, __VA_ARGS__)
-#define REFUSE_HERE(self, ...) REFUSE(self, reader_line(&(self)->yaml), __VA_ARGS__)
+#define REFUSE(self, line, ...) refuse_line((self)->why, (self)->path, line, __VA_ARGS__)
+#define REFUSE_HERE(self, ...) REFUSE(self, current_line(self), __VA_ARGS__)
+
+bool entry_add(entry_list *list, settings *owner, entry added)
+{
+    entry *copy = settings_allocate(owner, sizeof *copy);
+    if (!copy)
+        return false;
+    *copy = added;
+    copy->next = NULL;
+    *(list->last ? &list->last->next : &list->first) = copy;
+    list->last = copy;
+    return true;
+}
+
+const entry *entry_find(const entry *first, const char *name)
+{
+    const entry *found = NULL;
+    for (const entry *one = first; one; one = one->next)
+        if (strcmp(one->row->name, name) == 0)
+            found = one;
+    return found;
+}
+
+static const char about_stars[] =
+    "an unquoted * begins a YAML alias, and aliases are not supported; put a pattern that begins "
+    "with * in quotes, and settings that routes share at the top level";
+
+bool refuse_line(char *why, const char *path, size_t line, const char *format, ...)
+{
+    char cause[WHY_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    return refuse_value(why, "%s:%zu: %s", path, line, cause);
+}
+
+/* ---- libyaml's events, one at a time ---- */
+
+static size_t current_line(const reading *self)
+{
+    return self->event.start_mark.line + 1;
+}
+
+/* A scalar's text, or NULL for any other event. */
+static const char *current_text(const reading *self)
+{
+    bool is_scalar = self->event.type == YAML_SCALAR_EVENT;
+    return is_scalar ? (const char *)self->event.data.scalar.value : NULL;
+}
+
+static bool is_at_null(const reading *self)
+{
+    const char *text = current_text(self);
+    return text && (is_word(text, "") || (self->event.data.scalar.plain_implicit &&
+                                          (is_word(text, "~") || is_word(text, "null"))));
+}
 
 static bool is_at(const reading *self, yaml_event_type_t type)
 {
-    return self->yaml.event.type == type;
+    return self->event.type == type;
+}
+
+/* For a wrong byte libyaml gives only an offset. */
+static bool refuse_encoding(const reading *self)
+{
+    size_t line = 1;
+    for (size_t i = 0; i < self->parser.problem_offset && i < self->size; i++)
+        line += self->text[i] == '\n';
+    return REFUSE(self, line, "%s; save the file as plain text in UTF-8", self->parser.problem);
+}
+
+/* libyaml's own words quote nothing from the file, so they hold no password. */
+static bool refuse_syntax(const reading *self)
+{
+    const yaml_parser_t *parser = &self->parser;
+    size_t line = parser->problem_mark.line + 1, start = parser->context_mark.line + 1;
+    if (parser->error == YAML_MEMORY_ERROR || !parser->problem)
+        return refuse_value(self->why, "out of memory");
+    if (parser->error == YAML_READER_ERROR)
+        return refuse_encoding(self);
+    if (parser->context && strstr(parser->context, "an alias"))
+        return REFUSE(self, line, "%s", about_stars);
+    const char *hint = "";
+    if (strstr(parser->problem, "cannot start any token"))
+        hint = "; indent with spaces, not tabs, and quote a value that begins with % @ or `";
+    else if (strstr(parser->problem, "mapping values are not allowed"))
+        hint = "; check the indentation, and that each key's colon has a space after it";
+    if (parser->context && start != line)
+        return REFUSE(self, line, "%s, %s that began on line %zu%s", parser->problem,
+                      parser->context, start, hint);
+    return REFUSE(self, line, "%s%s", parser->problem, hint);
+}
+
+static const char *unsupported(const yaml_event_t *event)
+{
+    static const char standard[] = "tag:yaml.org,";
+    if (event->type == YAML_ALIAS_EVENT)
+        return about_stars;
+    if (event->type != YAML_SCALAR_EVENT)
+        return NULL;
+    const char *tag = (const char *)event->data.scalar.tag;
+    if (tag && strncmp(tag, standard, strlen(standard)) != 0)
+        return "an unquoted ! begins a YAML tag, and tags are not supported";
+    if (memchr(event->data.scalar.value, '\0', event->data.scalar.length))
+        return "text cannot hold a NUL";
+    return NULL;
+}
+
+/* It refuses aliases, tags of the file's own, and text with a NUL. */
+static bool next_event(reading *self)
+{
+    yaml_event_delete(&self->event);
+    if (!yaml_parser_parse(&self->parser, &self->event))
+        return refuse_syntax(self);
+    const char *mistake = unsupported(&self->event);
+    return !mistake || REFUSE_HERE(self, "%s", mistake);
 }
 
 /* ---- Values ---- */
@@ -47,10 +166,10 @@ static bool add_entry(reading *self, const key *to, const char *text, size_t siz
 {
     while (size > 0 && isspace((unsigned char)text[size - 1]))
         size--;
-    entry added = {.row = to->row, .line = text ? reader_line(&self->yaml) : to->line};
+    entry added = {.row = to->row, .line = text ? current_line(self) : to->line};
     added.value = text ? settings_keep(self->owner, text, size) : NULL;
     if ((text && !added.value) || !entry_add(to->entries, self->owner, added))
-        return refuse_value(self->yaml.why, "out of memory");
+        return refuse_value(self->why, "out of memory");
     if (to->row == &match_key && ++self->file->pattern_count > MOST_PATTERNS)
         return REFUSE_HERE(self, "a file can have at most %d patterns", MOST_PATTERNS);
     return true;
@@ -65,17 +184,17 @@ static bool may_hold_fleet_url(const char *text)
 /* The current scalar without its leading space, or NULL after a message. */
 static const char *take_text(reading *self, const key *of)
 {
-    const char *name = of->row->name, *text = reader_text(&self->yaml);
+    const char *name = of->row->name, *text = current_text(self);
     if (!text)
         REFUSE_HERE(self, "%s is nested too deeply: its items must be plain text", name);
-    else if (reader_is_null(&self->yaml))
+    else if (is_at_null(self))
         REFUSE(self, of->line, "%s has no value; give it one or leave it out", name);
     else if (trim_space(&text) > LONGEST_VALUE)
         REFUSE_HERE(self, "a value can have at most %d bytes", LONGEST_VALUE);
     /* A slip in the indentation can join the store's line to a value that a message would quote. */
-    else if (of->row->parse != parse_store && store_may_be_in(text))
+    else if (of->row->kind != &store_kind && store_may_be_in(text))
         REFUSE_HERE(self, "%s seems to hold a store's URI; check the keys and indentation", name);
-    else if (of->row->parse != parse_secret_url && may_hold_fleet_url(text))
+    else if (of->row->kind != &secret_url_kind && may_hold_fleet_url(text))
         REFUSE_HERE(self, "%s seems to hold a fleet's URL; check the keys and indentation", name);
     else
         return text;
@@ -87,7 +206,7 @@ static bool read_scalar(reading *self, const key *of)
     const char *text = take_text(self, of);
     if (!text)
         return false;
-    if (of->row->shape != LIST)
+    if (of->row->kind->shape != LIST)
         return add_entry(self, of, text, strlen(text));
     static const char separators[] = ", \t\r\n";
     if (!text[strspn(text, separators)])
@@ -103,7 +222,7 @@ static bool read_scalar(reading *self, const key *of)
 
 static bool read_list(reading *self, const key *of)
 {
-    for (bool is_empty = true; reader_next(&self->yaml); is_empty = false) {
+    for (bool is_empty = true; next_event(self); is_empty = false) {
         if (is_at(self, YAML_SEQUENCE_END_EVENT))
             return !is_empty || add_entry(self, of, NULL, 0);
         if (!read_scalar(self, of))
@@ -118,7 +237,7 @@ static bool read_pairs(reading *self, const key *of)
     bool is_mapping = is_at(self, YAML_MAPPING_START_EVENT);
     char joined[WHY_SIZE] = "";
     size_t size = 0;
-    for (size_t count = 0; reader_next(&self->yaml); count++) {
+    for (size_t count = 0; next_event(self); count++) {
         if (is_at(self, YAML_MAPPING_END_EVENT) || is_at(self, YAML_SEQUENCE_END_EVENT)) {
             if (!add_entry(self, of, joined, size))
                 return false;
@@ -141,15 +260,15 @@ static bool read_value(reading *self, const key *of)
 {
     if (is_at(self, YAML_SCALAR_EVENT))
         return read_scalar(self, of);
-    if (of->row->shape == PAIRS)
+    if (of->row->kind->shape == PAIRS)
         return read_pairs(self, of);
-    if (of->row->shape == LIST && is_at(self, YAML_SEQUENCE_START_EVENT))
+    if (of->row->kind->shape == LIST && is_at(self, YAML_SEQUENCE_START_EVENT))
         return read_list(self, of);
     if (is_at(self, YAML_SEQUENCE_START_EVENT))
         return REFUSE(self, of->line, "%s takes one value, not a list%s", of->row->name,
-                      of->row->parse == parse_address ? "; put an IPv6 address in quotes" : "");
+                      of->row->kind == &address_kind ? "; put an IPv6 address in quotes" : "");
     return REFUSE(self, of->line, "%s takes %s, and no keys can be nested in it", of->row->name,
-                  of->row->shape == LIST ? "a list" : "one value");
+                  of->row->kind->shape == LIST ? "a list" : "one value");
 }
 
 /* ---- Keys ---- */
@@ -192,7 +311,7 @@ static const setting *closest_key(const char *name)
 /* The row for the current key, or NULL after a message. */
 static const setting *find_key(reading *self)
 {
-    const char *text = reader_text(&self->yaml);
+    const char *text = current_text(self);
     if (!text || strcmp(text, "<<") == 0) {
         REFUSE_HERE(self, "a key must be a setting's name; settings that routes share go at the "
                           "top level");
@@ -252,8 +371,8 @@ static key *take_key(reading *self, seen_keys *seen, bool is_in_route)
         }
     }
     key *taken = &seen->keys[seen->count++];
-    *taken = (key){.row = row, .line = reader_line(&self->yaml)};
-    return reader_next(&self->yaml) ? taken : NULL;
+    *taken = (key){.row = row, .line = current_line(self)};
+    return next_event(self) ? taken : NULL;
 }
 
 /* ---- The whole ---- */
@@ -261,8 +380,8 @@ static key *take_key(reading *self, seen_keys *seen, bool is_in_route)
 static bool read_route(reading *self, file_route *out)
 {
     seen_keys seen = {0};
-    out->line = reader_line(&self->yaml);
-    while (reader_next(&self->yaml)) {
+    out->line = current_line(self);
+    while (next_event(self)) {
         if (is_at(self, YAML_MAPPING_END_EVENT))
             return true;
         key *next = take_key(self, &seen, true);
@@ -282,8 +401,8 @@ static bool read_routes(reading *self)
     static const char form[] = "routes must be a list, with each route's keys after a dash, as in "
                                "\"- name: search\"";
     if (!is_at(self, YAML_SEQUENCE_START_EVENT))
-        return reader_is_null(&self->yaml) || REFUSE_HERE(self, "%s", form);
-    for (file_route **end = &self->file->routes; reader_next(&self->yaml); end = &(*end)->next) {
+        return is_at_null(self) || REFUSE_HERE(self, "%s", form);
+    for (file_route **end = &self->file->routes; next_event(self); end = &(*end)->next) {
         if (is_at(self, YAML_SEQUENCE_END_EVENT))
             return true;
         if (!is_at(self, YAML_MAPPING_START_EVENT))
@@ -292,7 +411,7 @@ static bool read_routes(reading *self)
             return REFUSE_HERE(self, "a file can have at most %d routes", MOST_ROUTES);
         *end = settings_allocate(self->owner, sizeof **end);
         if (!*end)
-            return refuse_value(self->yaml.why, "out of memory");
+            return refuse_value(self->why, "out of memory");
         if (!read_route(self, *end))
             return false;
     }
@@ -306,7 +425,7 @@ static bool read_top_level(reading *self)
         return REFUSE_HERE(self,
                            "expected settings such as \"timeout: 10s\", with a colon and a plain "
                            "space after each key");
-    while (reader_next(&self->yaml)) {
+    while (next_event(self)) {
         if (is_at(self, YAML_MAPPING_END_EVENT))
             return true;
         key *next = take_key(self, &seen, false);
@@ -323,11 +442,11 @@ static bool read_top_level(reading *self)
 static bool read_documents(reading *self)
 {
     bool has_settings = false;
-    while (reader_next(&self->yaml)) {
+    while (next_event(self)) {
         if (is_at(self, YAML_STREAM_END_EVENT))
             return true;
         if (is_at(self, YAML_STREAM_START_EVENT) || is_at(self, YAML_DOCUMENT_START_EVENT) ||
-            is_at(self, YAML_DOCUMENT_END_EVENT) || reader_is_null(&self->yaml))
+            is_at(self, YAML_DOCUMENT_END_EVENT) || is_at_null(self))
             continue;
         if (has_settings)
             return REFUSE_HERE(self, "a second document begins here; remove the --- above it");
@@ -344,9 +463,14 @@ bool config_file_parse(const char *path, const char *text, size_t size, settings
     *out = (config_file){0};
     if (size > LARGEST_FILE)
         return refuse_value(why, "%s: a file can have at most %d bytes", path, LARGEST_FILE);
-    reading self = {.owner = owner, .file = out};
-    bool is_read = reader_open(&self.yaml, path, text, size, why) && read_documents(&self);
-    reader_close(&self.yaml);
+    reading self = {
+        .path = path, .text = text, .size = size, .why = why, .owner = owner, .file = out};
+    if (!yaml_parser_initialize(&self.parser))
+        return refuse_value(why, "out of memory");
+    yaml_parser_set_input_string(&self.parser, (const unsigned char *)text, size);
+    bool is_read = read_documents(&self);
+    yaml_event_delete(&self.event);
+    yaml_parser_delete(&self.parser);
     /* A file that is being rewritten is empty for a moment, and must not drop every route. */
     if (is_read && !out->top_level.first && !out->routes)
         return refuse_value(why, "%s: the file has no settings; was it cut short?", path);

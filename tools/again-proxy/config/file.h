@@ -2,9 +2,27 @@
 #ifndef PROXY_FILE_H
 #define PROXY_FILE_H
 
-#include "config/entry.h"
+#include "config/values.h"
+#include "flags.h"
 
-enum { LARGEST_FILE = 1 << 20, MOST_ROUTES = 1000 };
+/* A flag, or a key of the file. A key with a list has an entry for each item. */
+typedef struct entry {
+    struct entry *next;
+    const setting *row;
+    const char *value; /* NULL for a switch's flag, or an empty list */
+    size_t line;       /* 0 for a flag */
+} entry;
+
+typedef struct entry_list {
+    entry *first, *last;
+} entry_list;
+
+/* The list and the value must last as long as `owner`. False if memory runs out. */
+bool entry_add(entry_list *list, settings *owner, entry added);
+/* The last for the setting with that name, or NULL. */
+const entry *entry_find(const entry *first, const char *name);
+
+enum { LARGEST_FILE = 1 << 20, MOST_ROUTES = 1000, MOST_PATTERNS = 4000 };
 
 typedef struct file_route {
     struct file_route *next;
@@ -23,5 +41,8 @@ bool config_file_read(const char *path, settings *owner, config_file *out, char 
 /* The same for text in memory. The path is only for messages. */
 bool config_file_parse(const char *path, const char *text, size_t size, settings *owner,
                        config_file *out, char *why);
+
+/* Writes "PATH:LINE: " and the message to `why`, and returns false. */
+PRINTF_LIKE(4) bool refuse_line(char *why, const char *path, size_t line, const char *format, ...);
 
 #endif

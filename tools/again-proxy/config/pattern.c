@@ -1,11 +1,43 @@
 #include "config/pattern.h"
 
 #include "flags.h"
-#include "route/path.h"
+#include "http/hex.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
+
+/* ---- Trigrams ---- */
+
+/* For the sake of loose matches, letter case is ignored. */
+static void add_trigram(trigram_set *set, const char *text)
+{
+    const uint32_t golden_ratio = 0x9E3779B1;
+    uint32_t bytes = 0;
+    for (size_t i = 0; i < 3; i++)
+        bytes = bytes << 8 | (unsigned char)(text[i] | ' ');
+    uint32_t hash = bytes * golden_ratio >> 24;
+    set->bits[hash / 64] |= UINT64_C(1) << hash % 64;
+}
+
+trigram_set trigrams_of_path(const char *path, size_t size)
+{
+    trigram_set all = {0};
+    for (size_t i = 0; i + 3 <= size; i++)
+        add_trigram(&all, path + i);
+    return all;
+}
+
+/* Those between the stars. A last slash is left out, since a loose match does without it. */
+static trigram_set trigrams_of_pattern(const char *path, size_t size)
+{
+    trigram_set all = {0};
+    size -= path[size - 1] == '/';
+    for (size_t i = 0; i + 3 <= size; i++)
+        if (!memchr(path + i, '*', 3))
+            add_trigram(&all, path + i);
+    return all;
+}
 
 /* ---- Matching ---- */
 
@@ -122,6 +154,13 @@ const pattern *pattern_find_shadow(const pattern *earlier, size_t count, const p
 
 /* ---- Reading ---- */
 
+int escaped_byte(const char *text)
+{
+    if (text[0] != '%' || hex_value(text[1]) < 0 || hex_value(text[2]) < 0)
+        return -1;
+    return hex_value(text[1]) * 16 + hex_value(text[2]);
+}
+
 /* Each of these returns what is wrong, or NULL. */
 
 static const char *take_method(char **text, pattern *out)
@@ -164,7 +203,7 @@ static const char *decode(char *path)
 {
     char *to = path;
     for (const char *at = path; *at; at++) {
-        int escaped = path_escaped_byte(at);
+        int escaped = escaped_byte(at);
         if (escaped == '\0' || escaped == '*')
             return "cannot have %00 or %2A; let a * match it";
         if (escaped >= 0) {
@@ -195,6 +234,7 @@ static void set_path(pattern *self, const char *path)
     const char *last_star = strrchr(path, '*');
     self->path = path;
     self->size = strlen(path);
+    self->trigrams = trigrams_of_pattern(path, self->size);
     self->prefix_size = strcspn(path, "*");
     self->suffix_size = last_star ? strlen(last_star + 1) : 0;
 }

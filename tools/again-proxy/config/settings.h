@@ -2,8 +2,8 @@
 #ifndef PROXY_SETTINGS_H
 #define PROXY_SETTINGS_H
 
-#include "config/network.h"
-#include "config/pattern_index.h"
+#include "config/address.h"
+#include "config/pattern.h"
 #include "shared_rate.h"
 
 #include <again/keys.h>
@@ -118,7 +118,6 @@ typedef struct settings {
     size_t route_count;
     pattern *patterns; /* of all routes, in the same order */
     size_t pattern_count;
-    pattern_index *index;
 
     bool is_filled_in;
     const struct entry *flags; /* kept for a reload */
@@ -142,16 +141,6 @@ bool settings_fill_in(settings *self, char *why);
  * If not, it returns false with a message in `why`, which has WHY_SIZE bytes. */
 bool settings_finish(settings *self, char *why);
 
-/* Dies if the flags or the file are wrong, and exits after --check. It also raises the process's
- * limit on open files, and fits max_connections to that. */
-settings *settings_read(int argc, char **argv);
-/* Reads the flags and the file anew, while `running` serves. A setting that needs a restart keeps
- * its running value, and is named on stderr. NULL, with a message in `why`, if they are wrong. */
-settings *settings_reread(const settings *running, char *why);
-/* The index of the request's route, or route_count for the default route. SIZE_MAX if memory runs
- * out. *rules gets the rules that apply. It may be called from any thread. */
-size_t settings_find_route(const settings *self, const char *method, const char *target,
-                           const route **rules);
 void settings_free(settings *self);
 
 #endif

@@ -2,6 +2,9 @@
  * work from this table. */
 #include "config/table.h"
 
+#include "config/lists.h"
+#include "flags.h"
+
 #include <stddef.h>
 #include <string.h>
 
@@ -16,144 +19,140 @@
  * text, and "breaker: false" over a breaker-policy. */
 /* clang-format off */
 const setting setting_table[] = {
-    {"config", "FILE", parse_text, COMMAND_LINE(config),
+    {"config", "FILE", &text_kind, COMMAND_LINE(config),
      .help = "read settings and routes from YAML; flags win"},
-    {"check", NULL, parse_switch, COMMAND_LINE(only_checks),
+    {"check", NULL, &switch_kind, COMMAND_LINE(only_checks),
      .help = "check the settings, print them resolved, and exit"},
-    {"upstream", "URL", parse_origins, PROXY(upstreams), .shape = LIST,
+    {"upstream", "URL", &origins_kind, PROXY(upstreams),
      .help = "http[s]://HOST[:PORT][/BASE], or unix:PATH;\nrepeat it for each replica"},
-    {"health-path", "PATH", parse_health_path, PROXY(health_path),
+    {"health-path", "PATH", &health_path_kind, PROXY(health_path),
      .help = "probe each endpoint there once a second"},
-    {"listen", "HOST:PORT", parse_address, PROXY(listen), .reload = NEEDS_RESTART,
+    {"listen", "HOST:PORT", &address_kind, PROXY(listen), .reload = NEEDS_RESTART,
      .help = "for clients; or unix:PATH (127.0.0.1:8080)"},
-    {"tls-cert", "FILE", parse_readable_file, PROXY(tls_cert),
+    {"tls-cert", "FILE", &readable_file_kind, PROXY(tls_cert),
      .help = "serve TLS with this PEM certificate chain"},
-    {"tls-key", "FILE", parse_readable_file, PROXY(tls_key),
+    {"tls-key", "FILE", &readable_file_kind, PROXY(tls_key),
      .help = "its private key, unless that is in the same file"},
-    {"cacert", "FILE", parse_readable_file, PROXY(cacert),
+    {"cacert", "FILE", &readable_file_kind, PROXY(cacert),
      .help = "trust these certificates and no others"},
-    {"forwarded", "auto|on|off", parse_auto_switch, ROUTE(forwarding.is_own_upstream),
+    {"forwarded", "auto|on|off", &auto_switch_kind, ROUTE(forwarding.is_own_upstream),
      .help = "send Via and X-Forwarded-* (auto: to an upstream\nwith a loopback or private address)"},
-    {"trusted-proxies", "LIST", parse_networks, PROXY(trusted_proxies), .shape = LIST,
+    {"trusted-proxies", "LIST", &networks_kind, PROXY(trusted_proxies),
      .help = "clients whose X-Forwarded-* are believed (private)"},
-    {"preserve-host", NULL, parse_auto_switch, ROUTE(forwarding.preserve_host),
+    {"preserve-host", NULL, &auto_switch_kind, ROUTE(forwarding.preserve_host),
      .help = "pass on the client's Host to any upstream"},
-    {"stream", "auto|on|off", parse_auto_switch, ROUTE(stream),
+    {"stream", "auto|on|off", &auto_switch_kind, ROUTE(stream),
      .help = "pass a reply on as it arrives (auto)"},
-    {"workers", "N", parse_count, PROXY(workers), RANGE(1, 256), .reload = NEEDS_RESTART,
+    {"workers", "N", &count_kind, PROXY(workers), RANGE(1, 256), .reload = NEEDS_RESTART,
      .help = "event loops (1)"},
 
-    {"policy", "TEXT", parse_policy, ROUTE(policy), .shape = PAIRS, .letter = 'p',
+    {"policy", "TEXT", &policy_kind, ROUTE(policy), .letter = 'p',
      .heading = "Retrying",
      .help = "laid over attempts=5,delay=1s,timeout=60s"},
-    {"attempts", "N", parse_policy_field, ROUTE(policy),
+    {"attempts", "N", &policy_field_kind, ROUTE(policy),
      .help = "the first included, or unlimited (5)"},
-    {"timeout", "TIME", parse_policy_field, ROUTE(policy),
+    {"timeout", "TIME", &policy_field_kind, ROUTE(policy),
      .help = "for one attempt (60s)"},
-    {"deadline", "TIME", parse_policy_field, ROUTE(policy),
+    {"deadline", "TIME", &policy_field_kind, ROUTE(policy),
      .help = "from a request's arrival, for all attempts and waits"},
-    {"delay", "TIME", parse_policy_field, ROUTE(policy),
+    {"delay", "TIME", &policy_field_kind, ROUTE(policy),
      .help = "the longest first wait (1s)"},
-    {"max-delay", "TIME", parse_policy_field, ROUTE(policy),
+    {"max-delay", "TIME", &policy_field_kind, ROUTE(policy),
      .help = "the longest of any wait (30s)"},
-    {"backoff", "KIND", parse_policy_field, ROUTE(policy),
+    {"backoff", "KIND", &policy_field_kind, ROUTE(policy),
      .help = "exponential, linear or fixed"},
-    {"factor", "N", parse_policy_field, ROUTE(policy),
+    {"factor", "N", &policy_field_kind, ROUTE(policy),
      .help = "the growth of an exponential backoff (2)"},
-    {"jitter", "KIND", parse_policy_field, ROUTE(policy),
+    {"jitter", "KIND", &policy_field_kind, ROUTE(policy),
      .help = "full, equal, decorrelated or none"},
-    {"max-retry-after", "TIME", parse_policy_field, ROUTE(policy),
+    {"max-retry-after", "TIME", &policy_field_kind, ROUTE(policy),
      .help = "a longer Retry-After ends the retries (60s)"},
-    {"retry-on", "LIST|none", parse_retry_on, ROUTE(retry_on), .shape = LIST,
-     RANGE(400, LAST_STATUS),
+    {"retry-on", "LIST|none", &retry_on_kind, ROUTE(retry_on), RANGE(400, LAST_STATUS),
      .help = "only these, as in 429,502-504,timeout,reset"},
-    {"idempotent", NULL, parse_switch, ROUTE(is_idempotent),
+    {"idempotent", NULL, &switch_kind, ROUTE(is_idempotent),
      .help = "requests are safe to repeat, whatever the method"},
-    {"resend-on", "LIST|none", parse_resend_on, ROUTE(resend_on), .shape = LIST,
-     RANGE(400, LAST_STATUS),
+    {"resend-on", "LIST|none", &resend_on_kind, ROUTE(resend_on), RANGE(400, LAST_STATUS),
      .help = "statuses that did no work: resend even a POST"},
-    {"budget", "NAME|PATH", parse_budget, ROUTE(budget.place),
+    {"budget", "NAME|PATH", &budget_kind, ROUTE(budget.place),
      .help = "share the retry budget with other processes"},
-    {"budget-policy", "TEXT", parse_budget_policy, ROUTE(budget), .shape = PAIRS,
+    {"budget-policy", "TEXT", &budget_policy_kind, ROUTE(budget),
      .help = "such as percent=10,reserve=50; or off"},
-    {"breaker-policy", "TEXT", parse_breaker_policy, ROUTE(breaker), .shape = PAIRS,
+    {"breaker-policy", "TEXT", &breaker_policy_kind, ROUTE(breaker),
      .help = "turn the breaker on, as in failures=5,cooldown=10s"},
-    {"breaker", NULL, parse_switch, ROUTE(has_breaker),
+    {"breaker", NULL, &switch_kind, ROUTE(has_breaker),
      .help = "fail fast after 5 failures in a row"},
-    {"upstream-dedupes", NULL, parse_switch, ROUTE(upstream_dedupes),
+    {"upstream-dedupes", NULL, &switch_kind, ROUTE(upstream_dedupes),
      .help = "the upstream honours keys: resend keyed writes"},
-    {"hedge", "TIME|auto", parse_hedge, ROUTE(hedge_delay), RANGE(AGAIN_MS(1), DAY),
+    {"hedge", "TIME|auto", &hedge_kind, ROUTE(hedge_delay), RANGE(AGAIN_MS(1), DAY),
      .help = "send a slow read a second time; or off (off)"},
 
-    {"concurrency", "N|auto", parse_concurrency, ROUTE(concurrency), RANGE(1, 1000000),
+    {"concurrency", "N|auto", &concurrency_kind, ROUTE(concurrency), RANGE(1, 1000000),
      .heading = "Overload and rate limits",
      .help = "the most attempts at the upstream; or off (off)"},
-    {"rate", "N/s|auto", parse_rate, ROUTE(rate),
+    {"rate", "N/s|auto", &rate_kind, ROUTE(rate),
      .help = "space attempts out, as in 600/m,burst=10; or off (off)"},
-    {"queue-timeout", "TIME", parse_queue_timeout, ROUTE(queue_timeout), RANGE(0, DAY),
+    {"queue-timeout", "TIME", &queue_timeout_kind, ROUTE(queue_timeout), RANGE(0, DAY),
      .help = "the longest wait for a turn; 0 is no queue (30s)"},
-    {"fleet", "URL", parse_secret_url, PROXY(fleet), .reload = TEXT_NEEDS_RESTART,
+    {"fleet", "URL", &secret_url_kind, PROXY(fleet), .reload = TEXT_NEEDS_RESTART,
      .help = "share budgets and rates through redis://HOST:PORT"},
-    {"fleet-name", "NAME", parse_text, PROXY(fleet_name), .reload = TEXT_NEEDS_RESTART,
+    {"fleet-name", "NAME", &text_kind, PROXY(fleet_name), .reload = TEXT_NEEDS_RESTART,
      .help = "the same on all proxies that share them"},
 
-    {"store", "PATH|URI", parse_store, PROXY(store), .reload = TEXT_NEEDS_RESTART,
+    {"store", "PATH|URI", &store_kind, PROXY(store), .reload = TEXT_NEEDS_RESTART,
      .heading = "Idempotency keys",
      .help = "a SQLite file or postgresql://...; or AGAIN_STORE"},
-    {"require-key", NULL, parse_switch, ROUTE(require_key),
+    {"require-key", NULL, &switch_kind, ROUTE(require_key),
      .help = "refuse a POST or PATCH without a key; or any\nof --key-methods, if that is given"},
-    {"key-header", "NAME|none", parse_key_header, ROUTE(key_header),
+    {"key-header", "NAME|none", &key_header_kind, ROUTE(key_header),
      .help = "the header that holds the key (Idempotency-Key)"},
-    {"key-methods", "LIST|none", parse_key_methods, ROUTE(key_methods), .shape = LIST,
+    {"key-methods", "LIST|none", &key_methods_kind, ROUTE(key_methods),
      .help = "whose keys count (POST,PATCH,PUT,DELETE)"},
-    {"scope-header", "NAME", parse_scope_header, ROUTE(scope_headers), .shape = LIST,
-     .needs_store = true,
+    {"scope-header", "NAME", &scope_header_kind, ROUTE(scope_headers), .needs_store = true,
      .help = "says whose key it is, and that they may all read\nits reply; repeatable"},
-    {"scope-cookie", "NAME", parse_scope_cookie, ROUTE(scope_cookie), .needs_store = true,
+    {"scope-cookie", "NAME", &scope_cookie_kind, ROUTE(scope_cookie), .needs_store = true,
      .help = "this one cookie says whose key it is"},
-    {"scope-claim", "NAME", parse_scope_claim, ROUTE(scope_claim), .needs_store = true,
+    {"scope-claim", "NAME", &scope_claim_kind, ROUTE(scope_claim), .needs_store = true,
      .help = "this claim of a bearer JWT does (sub)"},
-    {"ignore-header", "LIST|none", parse_ignore_headers, ROUTE(ignore_headers), .shape = LIST,
-     .needs_store = true,
+    {"ignore-header", "LIST|none", &ignore_headers_kind, ROUTE(ignore_headers), .needs_store = true,
      .help = "changes between tries, and is no credential"},
-    {"key-wait", "TIME", parse_duration, ROUTE(key_wait), RANGE(0, DAY), .needs_store = true,
+    {"key-wait", "TIME", &duration_kind, ROUTE(key_wait), RANGE(0, DAY), .needs_store = true,
      .help = "a duplicate waits for the first request (10s)"},
-    {"lease", "TIME", parse_duration, PROXY(keys.lease), RANGE(AGAIN_MS(100), DAY),
+    {"lease", "TIME", &duration_kind, PROXY(keys.lease), RANGE(AGAIN_MS(100), DAY),
      .needs_store = true, .reload = NEEDS_RESTART,
      .help = "from a crash until its keys are in doubt (30s)"},
-    {"retention", "TIME", parse_duration, PROXY(keys.retention),
+    {"retention", "TIME", &duration_kind, PROXY(keys.retention),
      RANGE(AGAIN_MS(100), AGAIN_UNLIMITED), .needs_store = true, .reload = NEEDS_RESTART,
      .help = "keep replies for this long (24h)"},
-    {"keep-keys", "TIME", parse_duration_with_unit, PROXY(keys.keep_keys),
+    {"keep-keys", "TIME", &duration_with_unit_kind, PROXY(keys.keep_keys),
      RANGE(AGAIN_MS(100), AGAIN_UNLIMITED), .needs_store = true, .reload = NEEDS_RESTART,
      .help = "refuse repeats for this long (30d, or --retention\nif that is given)"},
-    {"release-on", "LIST|none", parse_release_on, ROUTE(release_on), .shape = LIST,
+    {"release-on", "LIST|none", &release_on_kind, ROUTE(release_on),
      RANGE(300, LAST_STATUS), .needs_store = true,
      .help = "statuses that did no work (401,403,429, and 503\nwith Retry-After)"},
 
-    {"max-body", "SIZE", parse_size, ROUTE(max_body), RANGE(0, INT64_MAX), .heading = "Operating",
+    {"max-body", "SIZE", &size_kind, ROUTE(max_body), RANGE(0, INT64_MAX), .heading = "Operating",
      .help = "of a request (64M)"},
-    {"max-headers", "SIZE", parse_head_size, PROXY(limits.max_headers),
+    {"max-headers", "SIZE", &head_size_kind, PROXY(limits.max_headers),
      RANGE(LEAST_MAX_HEADERS, MOST_MAX_HEADERS),
      .help = "of a request's head, or a reply's (32K)"},
-    {"max-memory", "SIZE", parse_size, PROXY(max_memory), RANGE(1 << 20, INT64_MAX),
+    {"max-memory", "SIZE", &size_kind, PROXY(max_memory), RANGE(1 << 20, INT64_MAX),
      .help = "for all buffered bodies together (256M)"},
-    {"max-connections", "N", parse_count, PROXY(limits.max_connections), RANGE(1, 1000000),
+    {"max-connections", "N", &count_kind, PROXY(limits.max_connections), RANGE(1, 1000000),
      .help = "from clients (4096)"},
-    {"client-timeout", "TIME", parse_duration, PROXY(limits.client_timeout),
+    {"client-timeout", "TIME", &duration_kind, PROXY(limits.client_timeout),
      RANGE(AGAIN_MS(100), DAY),
      .help = "for a request's head, or a stalled body (30s)"},
-    {"idle-timeout", "TIME", parse_duration, PROXY(limits.idle_timeout), RANGE(AGAIN_MS(100), DAY),
+    {"idle-timeout", "TIME", &duration_kind, PROXY(limits.idle_timeout), RANGE(AGAIN_MS(100), DAY),
      .help = "between requests, or for a stalled reader (75s)"},
-    {"drain-timeout", "TIME", parse_duration, PROXY(drain_timeout), RANGE(0, DAY),
+    {"drain-timeout", "TIME", &duration_kind, PROXY(drain_timeout), RANGE(0, DAY),
      .help = "for running requests after SIGTERM (30s)"},
-    {"reuse-port", NULL, parse_switch, PROXY(reuse_port), .reload = NEEDS_RESTART,
+    {"reuse-port", NULL, &switch_kind, PROXY(reuse_port), .reload = NEEDS_RESTART,
      .help = "let a new proxy bind the ports while this one runs"},
-    {"admin", "HOST:PORT", parse_address, PROXY(admin), .reload = NEEDS_RESTART,
+    {"admin", "HOST:PORT", &address_kind, PROXY(admin), .reload = NEEDS_RESTART,
      .help = "for /healthz, /readyz and /metrics; or unix:PATH"},
-    {"cors-origin", "LIST", parse_cors_origins, PROXY(cors_origins), .shape = LIST,
+    {"cors-origin", "LIST", &cors_origins_kind, PROXY(cors_origins),
      .help = "pages that may read the proxy's own replies; or *"},
-    {"access-log", "PATH", parse_log_path, PROXY(access_log), .reload = TEXT_NEEDS_RESTART,
+    {"access-log", "PATH", &log_path_kind, PROXY(access_log), .reload = TEXT_NEEDS_RESTART,
      .help = "write JSON lines; - is stdout"},
     {0},
 };
@@ -165,4 +164,80 @@ const setting *setting_find(const char *name)
         if (strcmp(row->name, name) == 0)
             return row;
     return NULL;
+}
+
+/* ---- --help ---- */
+
+static void print_option(FILE *out, const setting *row)
+{
+    enum { HELP_COLUMN = 30 };
+    if (row->heading)
+        (void)fprintf(out, "%s:\n", row->heading);
+    int column = row->letter ? fprintf(out, "  -%c, ", row->letter) : fprintf(out, "      ");
+    column += fprintf(out, "--%s %s ", row->name, row->argument ? row->argument : "");
+    for (const char *line = row->help; *line; column = 0) {
+        int size = (int)strcspn(line, "\n");
+        (void)fprintf(out, "%*s%.*s\n", column < HELP_COLUMN ? HELP_COLUMN - column : 0, "", size,
+                      line);
+        line += size + (line[size] == '\n');
+    }
+}
+
+char *settings_help(void)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = allocated(open_memstream(&text, &size));
+    (void)fputs("Usage: again-proxy --upstream URL [OPTION...]\n"
+                "       again-proxy --config FILE [OPTION...]\n"
+                "Give one HTTP service safe retries, and run each keyed write only once.\n\n",
+                out);
+    for (const setting *row = setting_table; row->name; row++)
+        print_option(out, row);
+    print_option(out, &(setting){.name = "help", .letter = 'h', .help = "show this"});
+    print_option(out, &(setting){.name = "version", .letter = 'V', .help = "show the version"});
+    (void)fclose(out);
+    return allocated(text);
+}
+
+/* ---- --check ---- */
+
+/* The settings of one route or, if `rules` is NULL, those of the proxy. */
+static void show_rows(FILE *out, const settings *self, const route *rules)
+{
+    const char *base = rules ? (const char *)rules : (const char *)self;
+    for (const setting *row = setting_table; row->name; row++) {
+        if (row->level != (rules ? FOR_ROUTE : FOR_PROXY) || !row->kind->show)
+            continue;
+        (void)fprintf(out, "%s%s: ", rules ? "    " : "", row->name);
+        row->kind->show(&(shown){out, base + row->offset, rules});
+        (void)fputc('\n', out);
+    }
+}
+
+static void show_pattern(FILE *out, const pattern *one)
+{
+    if (one->method)
+        (void)fprintf(out, "%s ", one->method);
+    for (const unsigned char *at = (const unsigned char *)one->path; *at; at++)
+        (void)fprintf(out, *at <= ' ' || strchr("%,?#\x7F", *at) ? "%%%02X" : "%c", *at);
+}
+
+void settings_report(FILE *out, const settings *self)
+{
+    show_rows(out, self, NULL);
+    (void)fputs("routes:\n", out);
+    size_t next = 0;
+    for (size_t index = 0; index < self->route_count; index++) {
+        (void)fprintf(out, "  - name: %s\n", self->routes[index].name);
+        const char *gap = "    match: ";
+        for (; next < self->pattern_count && self->patterns[next].route == index; gap = ", ") {
+            (void)fputs(gap, out);
+            show_pattern(out, &self->patterns[next++]);
+        }
+        (void)fputc('\n', out);
+        show_rows(out, self, &self->routes[index]);
+    }
+    (void)fprintf(out, "  - name: %s\n", self->default_route.name);
+    show_rows(out, self, &self->default_route);
 }

@@ -1,7 +1,22 @@
 #include "route/live_settings.h"
 
-#include "config/certificates.h"
 #include "flags.h"
+#include "net/tls.h"
+#include "route/router.h"
+
+bool settings_open_tls(const settings *self, SSL_CTX **clients, SSL_CTX **upstream, char *why)
+{
+    *clients = *upstream = NULL;
+    if (self->tls_cert) {
+        *clients = tls_context_for_clients(self->tls_cert, self->tls_key, why, WHY_SIZE);
+        if (!*clients)
+            return false;
+    }
+    if (!origin_list_has_tls(&self->upstreams))
+        return true;
+    *upstream = tls_context_for_upstream(self->cacert, why, WHY_SIZE);
+    return *upstream != NULL;
+}
 
 static const live_route *find_route_by_name(const live_settings *previous, const route *rules)
 {
@@ -67,7 +82,7 @@ void live_settings_release(live_settings *self)
 const live_route *live_settings_find_route(const live_settings *self, const char *method,
                                            const char *target, const route **rules)
 {
-    size_t index = settings_find_route(self->settings, method, target, rules);
+    size_t index = router_find(self->settings, method, target, rules);
     return index == SIZE_MAX ? NULL : &self->routes[index];
 }
 

@@ -16,6 +16,10 @@ typedef struct live_settings {
     live_route routes[];                /* as in the settings, and then the default route */
 } live_settings;
 
+/* Loads the certificates that the settings name. Each context is left NULL if that side does not
+ * use TLS. The caller frees both, even after a failure, which leaves a message in `why`. */
+bool settings_open_tls(const settings *self, SSL_CTX **clients, SSL_CTX **upstream, char *why);
+
 /* Takes over the settings, even if it fails. A route keeps the counters of the route with the same
  * name in `previous`, which may be NULL, and also each guard whose settings are unchanged. On
  * failure it returns NULL with a message in `why`, which has WHY_SIZE bytes. */

@@ -1,15 +1,9 @@
 #include "route/path.h"
 
+#include "config/pattern.h"
 #include "http/hex.h"
 
 #include <string.h>
-
-int path_escaped_byte(const char *text)
-{
-    if (text[0] != '%' || hex_value(text[1]) < 0 || hex_value(text[2]) < 0)
-        return -1;
-    return hex_value(text[1]) * 16 + hex_value(text[2]);
-}
 
 /* This stands for a slash that is part of a segment. No pattern has a NUL, so only
  * a star matches it, as with a server that routes before it decodes. */
@@ -57,7 +51,7 @@ size_t path_normalise(const char *target, unsigned interpretation, char *out, un
             out[size++] = *at;
             continue;
         }
-        int escaped = path_escaped_byte(at);
+        int escaped = escaped_byte(at);
         int byte = escaped < 0 ? (unsigned char)*at : escaped;
         at += escaped < 0 ? 0 : 2;
         unsigned ambiguity = ambiguity_of(byte, escaped >= 0);
@@ -88,7 +82,7 @@ size_t path_normalise(const char *target, unsigned interpretation, char *out, un
 
 static int take_decoded(const char **at)
 {
-    int escaped = path_escaped_byte(*at), plain = (unsigned char)**at;
+    int escaped = escaped_byte(*at), plain = (unsigned char)**at;
     *at += escaped >= 0 ? 3 : plain != '\0';
     return escaped >= 0 ? escaped : plain;
 }

@@ -14,8 +14,6 @@ enum {
     PATH_DROPS_PARAMETERS = 1 << 4, /* from ';' to the segment's end */
 };
 
-/* The byte that an escape such as %2F at `text` stands for, or -1. */
-int path_escaped_byte(const char *text);
 /* Decodes a target's path once, and resolves its dot segments and double slashes. `out` needs room
  * for the target up to its query. Returns the size of the result, which may hold NULs and does not
  * end with one. *ambiguities gets the points above that the target touches. */

@@ -1,10 +1,9 @@
-/* Which route a request takes.
- *
- * The proxy cannot know how the upstream reads a path. One server takes /Pay/, /pay;a and
+/* The proxy cannot know how the upstream reads a path. One server takes /Pay/, /pay;a and
  * /x/..%2Fpay for /pay, and another does not. So every reading is tried. If they lead to different
  * routes, the strictest applies, so that no spelling avoids a rule. It then applies with its
  * cautious rules, so that no spelling borrows a route's leave to repeat a write. */
-#include "config/settings.h"
+#include "route/router.h"
+
 #include "route/path.h"
 #include "say.h"
 
@@ -47,7 +46,7 @@ static bool beats_best(const search *self, size_t index)
     return one->max_body != best->max_body ? one->max_body < best->max_body : index < self->best;
 }
 
-static inline void consider(search *self, size_t index)
+static void consider(search *self, size_t index)
 {
     if (self->best == NO_ROUTE) {
         self->best = index;
@@ -57,20 +56,26 @@ static inline void consider(search *self, size_t index)
     }
 }
 
-static void consider_loose_match(const pattern *found, void *self)
+/* The first pattern that matches exactly gives a route, and so does each one before it that matches
+ * loosely. But a path that a pattern spells out in full is that pattern's alone, however like an
+ * earlier one it is. */
+static void consider_path(search *self, const char *path, size_t size)
 {
-    consider(self, found->route);
-}
-
-/* A path that a pattern spells out in full is that pattern's, however like an earlier one it is. */
-static inline void consider_path(search *self, const char *path, size_t size)
-{
-    search before = *self;
-    const pattern *exact = pattern_index_find(self->settings->index, self->method, path, size,
-                                              consider_loose_match, self);
-    if (exact && exact->prefix_size == exact->size)
-        *self = before;
-    consider(self, exact ? exact->route : self->settings->route_count);
+    const search before = *self;
+    const trigram_set trigrams = trigrams_of_path(path, size);
+    const pattern *one = self->settings->patterns, *end = one + self->settings->pattern_count;
+    for (; one < end; one++) {
+        if (!pattern_may_match(one, &trigrams))
+            continue;
+        match_kind kind = pattern_match(one, self->method, path, size);
+        if (kind == MATCH_EXACT && one->prefix_size == one->size)
+            *self = before;
+        if (kind != MATCH_NONE)
+            consider(self, one->route);
+        if (kind == MATCH_EXACT)
+            return;
+    }
+    consider(self, self->settings->route_count);
 }
 
 /* `path` is room for the target. */
@@ -87,8 +92,8 @@ static void consider_readings(search *self, const char *target, char *path)
             consider_path(self, path, path_normalise(target, interpretation, path, &more));
 }
 
-size_t settings_find_route(const settings *self, const char *method, const char *target,
-                           const route **rules)
+size_t router_find(const settings *self, const char *method, const char *target,
+                   const route **rules)
 {
     enum { ORDINARY_SIZE = 4096 };
     *rules = &self->default_route;

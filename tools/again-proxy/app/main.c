@@ -7,6 +7,9 @@
  * A shutdown has two stages. The first SIGTERM or SIGINT closes the listener and lets running
  * requests finish, which is the drain. A second one, or --drain-timeout, ends those that are left.
  * The loop stops when every worker has ended. */
+#include "app/fleet_link.h"
+#include "config/load.h"
+#include "config/table.h"
 #include "exchange/worker.h"
 #include "net/listener.h"
 #include "observe/admin.h"
@@ -36,6 +39,7 @@ typedef struct worker_slot {
 struct proxy {
     const settings *settings; /* as they were at the start */
     service *service;
+    again_fleet *fleet; /* or NULL */
     loop *loop;
     listener *listener, *admin_listener;
     admin admin;
@@ -44,9 +48,9 @@ struct proxy {
     unsigned next_worker, workers_ended;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
     timer drain_timeout, trim;
-    int64_t untrimmed_peak;
+    int64_t untrimmed_peak, reloads;
     server_stage stage;
-    bool is_listening, blocks_successor;
+    bool is_listening, blocks_successor, last_reload_failed;
 };
 
 /* ---- Shutting down ---- */
@@ -118,7 +122,7 @@ static void on_worker_ended(task *ended)
     loop_stop(self->loop);
 }
 
-/* ---- Running ---- */
+/* ---- Reloading ---- */
 
 static void configure_prober(const proxy *self)
 {
@@ -131,13 +135,27 @@ static void reload(proxy *self)
 {
     if (self->service->log)
         access_log_reopen(self->service->log);
-    if (self->stage != SERVING || !service_reload(self->service))
+    if (self->stage != SERVING)
         return;
+    char why[WHY_SIZE];
+    const live_settings *current = self->service->current;
+    settings *chosen = settings_reread(current->settings, why);
+    live_settings *next = chosen ? live_settings_new(chosen, current, why) : NULL;
+    self->reloads++;
+    self->last_reload_failed = !next;
+    if (!next) {
+        say("cannot reload, so nothing has changed: %s", why);
+        return;
+    }
+    fleet_link_reload(self->fleet, current, next);
+    service_configure(self->service, next);
     for (unsigned i = 0; i < self->settings->workers; i++)
-        worker_configure(self->workers[i].worker, self->service->current);
+        worker_configure(self->workers[i].worker, next);
     configure_prober(self);
     say("reloaded");
 }
+
+/* ---- Signals ---- */
 
 static void on_signal(uv_signal_t *handle, int number)
 {
@@ -171,6 +189,8 @@ static void watch_signals(proxy *self)
     }
 }
 
+/* ---- Serving ---- */
+
 /* glibc keeps freed memory for later, so after a burst it has to be asked to give it back. */
 static void trim_heap(timer *trim)
 {
@@ -199,9 +219,11 @@ static void on_admin_client(void *arg, int socket, const address *peer)
     admin_give_client(&((proxy *)arg)->admin, socket, peer);
 }
 
+/* -1 without a store. */
 static int store_up(const void *arg)
 {
-    return service_store_up(((const proxy *)arg)->service);
+    const service *running = ((const proxy *)arg)->service;
+    return running->store ? key_store_is_up(running->store) : -1;
 }
 
 static bool is_ready(const void *arg)
@@ -212,9 +234,39 @@ static bool is_ready(const void *arg)
 static void write_metrics(const void *arg, buffer *out)
 {
     const proxy *self = arg;
+    const service *running = self->service;
+    const live_route *default_route = live_settings_default_route(running->current);
+    again_fleet_status fleet = fleet_link_read(self->fleet);
+    gauges now = {.connections = running->connections,
+                  .buffered_bytes = running->memory.used,
+                  .budget = default_route->budget,
+                  .breaker = default_route->breaker,
+                  .log_lines_lost = running->log ? access_log_lines_lost(running->log) : -1,
+                  .store_up = store_up(self),
+                  .keys_in_doubt = running->store ? key_store_keys_in_doubt(running->store) : -1,
+                  .fleet_hosts = fleet.hosts,
+                  .is_fleet_up = fleet.is_connected,
+                  .reloads = self->reloads,
+                  .last_reload_ok = !self->last_reload_failed};
+    metrics_write(running->metrics, &now, out);
+    live_settings_write_metrics(running->current, out);
     endpoint_status endpoints[MOST_ENDPOINTS];
-    service_write_metrics(self->service, out);
     endpoint_metrics_write(endpoints, self->prober ? prober_read(self->prober, endpoints) : 0, out);
+}
+
+/* ---- Starting ---- */
+
+_Noreturn static void check_and_exit(settings *chosen)
+{
+    char why[WHY_SIZE];
+    SSL_CTX *client_tls, *upstream_tls;
+    if (!settings_open_tls(chosen, &client_tls, &upstream_tls, why))
+        die("%s", why);
+    SSL_CTX_free(client_tls);
+    SSL_CTX_free(upstream_tls);
+    settings_report(stdout, chosen);
+    settings_free(chosen);
+    exit_after_output();
 }
 
 static void start(proxy *self, settings *chosen)
@@ -223,6 +275,7 @@ static void start(proxy *self, settings *chosen)
     self->listener = listener_open(LISTENER_CLIENTS, &chosen->listen, chosen->reuse_port);
     self->admin_listener = listener_open(LISTENER_ADMIN, &chosen->admin, chosen->reuse_port);
     self->service = service_open(chosen);
+    self->fleet = fleet_link_open(self->service->current);
     self->loop = loop_new(&self->service->memory);
     watch_signals(self);
     timer_init(&self->drain_timeout, self->loop, end_drain);
@@ -248,6 +301,7 @@ static void start(proxy *self, settings *chosen)
 static void clean_up(proxy *self)
 {
     unsigned count = self->settings->workers;
+    fleet_link_close(self->fleet);
     service_close(self->service);
     for (unsigned i = 0; i < count; i++)
         worker_free(self->workers[i].worker);
@@ -263,7 +317,10 @@ int main(int argc, char **argv)
     reserve_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* a write then fails, as on a full disk */
-    start(&self, settings_read(argc, argv));
+    settings *chosen = settings_read(argc, argv);
+    if (chosen->only_checks)
+        check_and_exit(chosen);
+    start(&self, chosen);
     mask_reload_signal(SIG_UNBLOCK);
     loop_run(self.loop);
     clean_up(&self);

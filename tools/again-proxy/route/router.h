@@ -1,0 +1,12 @@
+/* Which route a request takes. */
+#ifndef PROXY_ROUTER_H
+#define PROXY_ROUTER_H
+
+#include "config/settings.h"
+
+/* The index of the request's route, or route_count for the default route. SIZE_MAX if memory runs
+ * out. *rules gets the rules that apply. It may be called from any thread. */
+size_t router_find(const settings *self, const char *method, const char *target,
+                   const route **rules);
+
+#endif
