@@ -105,7 +105,7 @@ static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
 {
     (void)state;
     enum { COUNT = 70 };
-    static route routes[COUNT];
+    route *routes = allocated(calloc(COUNT, sizeof *routes));
     const route *rules;
     unsigned seed = 1, late_matches = 0;
     for (int round = 0; round < 300; round++) {
@@ -127,6 +127,7 @@ static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
             late_matches += first >= 64 && first < COUNT;
         }
     }
+    free(routes);
     assert_true(late_matches > 100);
 }
 
