@@ -1,6 +1,6 @@
 /* Any Authorization header gives an issuer and a claim, or nothing. */
 #include "fuzz.h"
-#include "keys/jwt.h"
+#include "keys/caller.h"
 
 #include <openssl/evp.h>
 

@@ -1,20 +1,19 @@
 /* A multipart body has one hash, however it is cut into pieces. */
 #include "fuzz.h"
-#include "keys/multipart.h"
+#include "keys/fingerprint.h"
 
 const char program_name[] = "fuzz_multipart";
 const int program_failure = 2;
 
 static digest hash_in_pieces(const char *type, span body, size_t piece)
 {
-    multipart parts = {0};
-    if (!multipart_begin(&parts, type))
-        return (digest){0};
+    fingerprint made;
+    fingerprint_begin(&made, "POST", "/", type);
     while (body.size > 0)
-        multipart_add(&parts, span_take(&body, piece < body.size ? piece : body.size));
-    digest result = multipart_end(&parts);
-    require(!parts.hashing.has_failed);
-    hash_clear(&parts.hashing);
+        fingerprint_add_body(&made, span_take(&body, piece < body.size ? piece : body.size));
+    require(fingerprint_end(&made));
+    digest result = made.has_parts ? made.of_parts : made.raw;
+    fingerprint_clear(&made);
     return result;
 }
 

@@ -1,8 +1,8 @@
 #include "support.h"
 
+#include "keys/caller.h"
 #include "keys/credentials.h"
 #include "keys/identity.h"
-#include "keys/jwt.h"
 
 const char program_name[] = "test_identity";
 const int program_failure = 1;

@@ -57,26 +57,10 @@ void identity_announce_doubt(const identity *self, const char *cause)
 
 /* ---- Reading the request ---- */
 
-static void add_method_and_target(hash *to, const request *asked)
-{
-    hash_add_text(to, asked->method);
-    hash_add_text(to, asked->target);
-}
-
-static void begin_fingerprints(identity *self, const request *asked)
-{
-    hash_begin(&self->hashing);
-    add_method_and_target(&self->hashing, asked);
-    const char *type = fields_get(&asked->fields, FIELD_CONTENT_TYPE);
-    self->is_multipart = type && multipart_begin(&self->parts, type);
-    if (self->is_multipart)
-        add_method_and_target(&self->parts.hashing, asked);
-}
-
 static bool has_failed(const identity *self)
 {
-    return self->has_failed || self->hashing.has_failed || self->parts.hashing.has_failed ||
-           self->note.has_failed || self->sources.readable_name.has_failed || self->hint.has_failed;
+    return self->has_failed || self->hashing.has_failed || self->note.has_failed ||
+           self->sources.readable_name.has_failed || self->hint.has_failed;
 }
 
 static again_bytes bytes_of(const digest *hashed)
@@ -92,9 +76,11 @@ static identity *identity_new(const char *key, const request *asked, const route
         return NULL;
     memcpy(self->key, key, strlen(key) + 1);
     self->rules = rules;
+    self->head_size = strlen(asked->target) + asked->fields.records.room;
     self->sources = scope_find_sources(&asked->fields, rules, &self->hashing);
     write_note(&self->note, asked, buffer_span(&self->sources.readable_name));
-    begin_fingerprints(self, asked);
+    fingerprint_begin(&self->fingerprint, asked->method, asked->target,
+                      fields_get(&asked->fields, FIELD_CONTENT_TYPE));
     if (!has_failed(self))
         return self;
     identity_free(self);
@@ -120,9 +106,7 @@ problem identity_begin(const request *asked, const route *rules, bool has_store,
 
 void identity_add_body(identity *self, span data)
 {
-    hash_add(&self->hashing, data);
-    if (self->is_multipart)
-        multipart_add(&self->parts, data);
+    fingerprint_add_body(&self->fingerprint, data);
 }
 
 /* A random number that is not 0. */
@@ -149,16 +133,14 @@ void identity_end(identity *self, const fields *all, bool host_is_own_address, a
 
 /* ---- The key for the store ---- */
 
-static void finish_fingerprints(identity *self)
+static void finish_fingerprint(identity *self)
 {
-    self->raw_fingerprint = hash_end(&self->hashing);
-    self->for_store.request = bytes_of(&self->raw_fingerprint);
-    if (!self->parts.has_parts)
-        return;
-    self->parts_fingerprint = multipart_end(&self->parts);
-    /* A store may have the raw fingerprint of such a body, from format 1. */
-    self->details.other_request = self->for_store.request;
-    self->for_store.request = bytes_of(&self->parts_fingerprint);
+    fingerprint *own = &self->fingerprint;
+    self->has_failed |= !fingerprint_end(own);
+    self->for_store.request = bytes_of(own->has_parts ? &own->of_parts : &own->raw);
+    /* A store may have the raw fingerprint of a multipart body, from format 1. */
+    if (own->has_parts)
+        self->details.other_request = bytes_of(&own->raw);
 }
 
 /* To the store, the credentials are the "caller". A JWT that gave the scope is kept apart from
@@ -212,10 +194,10 @@ bool identity_finish(identity *self, const hash_secret *secret)
     if (sources->has_former_credentials)
         self->details.former_credentials = bytes_of(&sources->former_credentials);
     hash_credentials(self, &work);
-    finish_fingerprints(self);
+    finish_fingerprint(self);
     derive_cookie_key(self, &whole_scope);
     keyed_hash_clear(&work);
-    /* If the store's answer to the claim is lost, unsent.c uses the token to find it. */
+    /* If the store's answer to the claim is lost, store_link.c uses the token to find it. */
     return !work.has_failed && !has_failed(self) && make_token(&self->details.token);
 }
 
@@ -231,10 +213,54 @@ void identity_free(identity *self)
     if (!self)
         return;
     hash_clear(&self->hashing);
-    hash_clear(&self->parts.hashing);
+    fingerprint_clear(&self->fingerprint);
     buffer_clear(&self->sources.readable_name);
     buffer_clear(&self->note);
     buffer_clear(&self->hint);
     buffer_clear(&self->differing_headers);
     free(self);
+}
+
+/* ---- A key that outlasts its request ---- */
+
+typedef struct block {
+    again_key key;
+    again_key_details details;
+    char bytes[];
+} block;
+
+static const void *append(char **end, const void *data, size_t size)
+{
+    char *start = *end;
+    *end += size;
+    return size ? memcpy(start, data, size) : NULL;
+}
+
+static again_bytes append_bytes(char **end, again_bytes bytes)
+{
+    return (again_bytes){append(end, bytes.data, bytes.size), bytes.size};
+}
+
+again_key *identity_copy_key(const again_key *key, uint64_t token)
+{
+    const again_key_details *details = key->details;
+    size_t scope_size = strlen(key->scope) + 1, key_size = strlen(key->key) + 1;
+    size_t former_size = strlen(details->former_scope) + 1;
+    block *copy = malloc(sizeof *copy + scope_size + key_size + former_size + key->request.size +
+                         details->credentials.size + details->other_request.size +
+                         details->caller.size + details->former_credentials.size);
+    if (!copy)
+        return NULL;
+    char *end = copy->bytes;
+    copy->key = (again_key){.details = &copy->details};
+    copy->key.scope = append(&end, key->scope, scope_size);
+    copy->key.key = append(&end, key->key, key_size);
+    copy->key.request = append_bytes(&end, key->request);
+    copy->details = (again_key_details){.token = token};
+    copy->details.caller = append_bytes(&end, details->caller);
+    copy->details.former_scope = append(&end, details->former_scope, former_size);
+    copy->details.former_credentials = append_bytes(&end, details->former_credentials);
+    copy->details.credentials = append_bytes(&end, details->credentials);
+    copy->details.other_request = append_bytes(&end, details->other_request);
+    return &copy->key;
 }

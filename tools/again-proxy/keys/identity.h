@@ -1,14 +1,13 @@
-/* What identifies a keyed request: its key, its scope (scope.h), its credentials (credentials.h)
- * and its fingerprint, which is a hash of its method, target and body. All end up in the store, so
- * how they are made is part of the stored format. */
+/* What identifies a keyed request to the store: its key, its scope (caller.h), its credentials
+ * (credentials.h) and its fingerprint (fingerprint.h). All are part of the stored format. */
 #ifndef PROXY_IDENTITY_H
 #define PROXY_IDENTITY_H
 
 #include "config/settings.h"
 #include "http/problem.h"
 #include "http/request.h"
-#include "keys/multipart.h"
-#include "keys/scope.h"
+#include "keys/caller.h"
+#include "keys/fingerprint.h"
 #include "net/affinity.h"
 
 typedef struct identity {
@@ -16,9 +15,9 @@ typedef struct identity {
     char key[AGAIN_KEY_MAX + 1];
     scope_sources sources;
     buffer note;
-    hash hashing; /* of the method, the target and the body as it came */
-    bool is_multipart;
-    multipart parts; /* the same without the boundary */
+    fingerprint fingerprint;
+    hash hashing;     /* for the scope, and then for the cookie key */
+    size_t head_size; /* of the request, in memory */
     const fields *end_to_end;
     bool host_is_own_address;
     uint64_t login[2]; /* of its connection, or 0 */
@@ -28,7 +27,7 @@ typedef struct identity {
     again_key for_store; /* it points to the fields around it */
     again_key_details details;
     scope_text scope;
-    digest raw_fingerprint, parts_fingerprint, credentials, jwt;
+    digest credentials, jwt;
     buffer hint;
     digest cookie_key; /* only the same credentials can make it, and it is never stored */
 
@@ -50,5 +49,10 @@ void identity_compare(identity *self, span other_hint);
 void identity_announce_doubt(const identity *self, const char *cause);
 /* Takes NULL too. */
 void identity_free(identity *self);
+
+/* Copies an identity's key, so that it can be looked up after its request has been freed. The copy
+ * is one block, for `free`. It has the given token, and no note or hint. NULL if memory runs out.
+ */
+again_key *identity_copy_key(const again_key *key, uint64_t token);
 
 #endif

@@ -1,8 +1,35 @@
-/* The thread that uses the key store. Whatever arrives during one commit shares the next. */
+/* The key store, as the workers see it. One thread uses it for them all.
+ * Whatever arrives during one commit shares the next. */
 #ifndef PROXY_KEY_STORE_H
 #define PROXY_KEY_STORE_H
 
-#include "keys/store_operation.h"
+#include "http/reply.h"
+#include "keys/watch.h"
+#include "net/loop.h"
+
+/* What a worker asks of the store. It must not be touched from when it is sent until `on_done`,
+ * which runs on the loop `sender`. */
+typedef struct store_operation {
+    loop *sender;
+    void (*on_done)(struct store_operation *self);
+    again_keys_item item;     /* its `result` is unused; the sender frees its `claim` */
+    const body *record;       /* for AGAIN_KEYS_COMPLETE */
+    const digest *cookie_key; /* for a replay */
+    reply replay;             /* after AGAIN_KEY_REPLAY; a problem if the reply cannot be given */
+
+    /* The store thread's own. */
+    again_ns sent;
+    bool is_second_try;
+    waiter waiter;
+    TAILQ_ENTRY(store_operation) link;
+    task message;
+} store_operation;
+
+/* Whether the item names a key and may find its result, as opposed to acting on a claim. */
+static inline bool item_looks_up(const again_keys_item *item)
+{
+    return item->action == AGAIN_KEYS_CLAIM || item->action == AGAIN_KEYS_PEEK;
+}
 
 typedef struct key_store key_store;
 

@@ -4,6 +4,7 @@
 
 #include "reply_record.h"
 
+#include <fcntl.h>
 #include <openssl/rand.h>
 
 enum { COPY_SIZE = 32 << 10, NONCE_SIZE = 12, TAG_SIZE = 16 };
@@ -140,4 +141,47 @@ problem stored_reply_unpack(int32_t code, span record, const digest *cookie_key,
     if (found)
         reply_clear(replay);
     return found;
+}
+
+/* ---- One replay for many duplicates ---- */
+
+/* The copies of one body may take this much together. Past it, they are one spool file. */
+enum { MOST_COPIED = 1 << 20 };
+
+/* If the disk fails, the body stays in memory. */
+void stored_reply_expect_copies(reply *replay, size_t count, memory_total *memory)
+{
+    body *kept = &replay->body;
+    if (kept->is_on_disk || kept->size * count <= MOST_COPIED)
+        return;
+    body spooled = {0};
+    if (body_add(&spooled, memory, buffer_span(&kept->memory), 0)) {
+        body_clear(kept);
+        *kept = spooled;
+    } else {
+        body_clear(&spooled);
+    }
+}
+
+/* A spool file is read by offset, so its readers do not disturb each other. */
+static bool share_body(const body *from, memory_total *memory, body *to)
+{
+    if (!from->is_on_disk)
+        return from->size == 0 || body_add(to, memory, buffer_span(&from->memory), SIZE_MAX);
+    int file = fcntl(from->file, F_DUPFD_CLOEXEC, 0);
+    if (file >= 0)
+        *to = (body){.is_on_disk = true, .file = file, .size = from->size};
+    return file >= 0;
+}
+
+bool stored_reply_copy(const reply *from, memory_total *memory, reply *to)
+{
+    *to = *from;
+    to->body = (body){0};
+    to->fields.records = (buffer){.has_failed = from->fields.records.has_failed};
+    buffer_add(&to->fields.records, from->fields.records.data, from->fields.records.size);
+    if (!to->fields.records.has_failed && share_body(&from->body, memory, &to->body))
+        return true;
+    reply_clear(to);
+    return false;
 }

@@ -13,4 +13,9 @@ bool stored_reply_pack(const reply *given, const digest *cookie_key, memory_tota
 problem stored_reply_unpack(int32_t code, span record, const digest *cookie_key,
                             memory_total *memory, reply *replay);
 
+/* Call it before making `count` copies. It spools a body that would take too much memory. */
+void stored_reply_expect_copies(reply *replay, size_t count, memory_total *memory);
+/* False, with *to empty, if there is no room for the copy. */
+bool stored_reply_copy(const reply *from, memory_total *memory, reply *to);
+
 #endif

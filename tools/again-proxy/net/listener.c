@@ -7,19 +7,18 @@
  *   accepting until those that were on their way have arrived. */
 #include "net/listener.h"
 
-#include "net/activation.h"
-#include "net/loop.h"
-#include "net/reuse_port.h"
-#include "net/socket_file.h"
-
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/filter.h>
 #include <netinet/tcp.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-enum { PAUSE_MS = 100, HANDSHAKE_MS = 100, MOST_UNSENT = 128 << 10 };
+enum { FIRST_PASSED_SOCKET = 3, PAUSE_MS = 100, HANDSHAKE_MS = 100, MOST_UNSENT = 128 << 10 };
 
 typedef struct listening_socket {
     uv_poll_t poll;
@@ -32,7 +31,7 @@ typedef struct listening_socket {
 struct listener {
     listener_role role;
     bool is_inherited, reuse_port;
-    socket_file file;
+    struct stat file; /* that names our Unix socket, or zeroed */
     uv_timer_t pause, handover;
     size_t open_handles;
     warning cannot_accept;
@@ -72,6 +71,139 @@ static bool read_local_address(listening_socket *own)
     return true;
 }
 
+/* ---- A Unix socket's file ---- */
+
+/* 0 if something listens there, and otherwise an errno. */
+static int try_to_connect(const address *name)
+{
+    int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return errno;
+    int error = connect(probe, &name->any, name->size) == 0 || errno == EAGAIN ? 0 : errno;
+    close(probe);
+    return error;
+}
+
+static const char *listen_at(int fd, const address *name)
+{
+    return bind(fd, &name->any, name->size) == 0 && listen(fd, SOMAXCONN) == 0 ? NULL
+                                                                               : strerror(errno);
+}
+
+/* The socket listens under a temporary name and is then renamed, so a client never finds the name
+ * without a listener. */
+static const char *take_over(int fd, const address *name)
+{
+    const char *path = name->local.sun_path, *slash = strrchr(path, '/');
+    address temporary = {.local.sun_family = AF_UNIX, .size = sizeof temporary.local};
+    char *temporary_path = temporary.local.sun_path;
+    int size = snprintf(temporary_path, sizeof temporary.local.sun_path, "%.*s.again-%x",
+                        slash ? (int)(slash + 1 - path) : 0, path, (unsigned)getpid());
+    if (size >= (int)sizeof temporary.local.sun_path)
+        return "the directory's path leaves no room for the temporary name of --reuse-port";
+    const char *cause = listen_at(fd, &temporary);
+    if (!cause && rename(temporary_path, path) != 0) {
+        cause = strerror(errno);
+        unlink(temporary_path);
+    }
+    return cause;
+}
+
+static const char *replace(int fd, const address *name, bool may_take_over)
+{
+    int error = try_to_connect(name);
+    if (error == 0)
+        return may_take_over ? take_over(fd, name) : strerror(EADDRINUSE);
+    if (error != ECONNREFUSED && error != ENOENT)
+        return strerror(error);
+    if (error == ECONNREFUSED && unlink(name->local.sun_path) != 0)
+        return strerror(errno);
+    return listen_at(fd, name);
+}
+
+/* Replaces a socket that nobody listens on, and a live one only with --reuse-port. */
+static const char *listen_at_file(listener *self, int fd, const address *name)
+{
+    struct stat found;
+    bool exists = lstat(name->local.sun_path, &found) == 0;
+    if (exists && !S_ISSOCK(found.st_mode))
+        return "a file that is not a socket has that name";
+    const char *cause = exists ? replace(fd, name, self->reuse_port) : listen_at(fd, name);
+    if (!cause && lstat(name->local.sun_path, &found) == 0)
+        self->file = found;
+    return cause;
+}
+
+/* Leaves the name alone if another socket has taken it. Our socket must still be open, as its
+ * inode's number may be used again afterwards. */
+static void remove_file(const listener *self)
+{
+    const char *path = self->sockets->name.local.sun_path;
+    struct stat found;
+    if (S_ISSOCK(self->file.st_mode) && lstat(path, &found) == 0 && S_ISSOCK(found.st_mode) &&
+        found.st_dev == self->file.st_dev && found.st_ino == self->file.st_ino)
+        unlink(path);
+}
+
+/* ---- systemd's sockets, as sd_listen_fds(3) describes them ---- */
+
+/* -1 if the variable is unset or holds no count. */
+static int number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    if (!text)
+        return -1;
+    char *end;
+    long number = strtol(text, &end, 10);
+    return end == text || *end || number < 0 || number > INT_MAX ? -1 : (int)number;
+}
+
+static bool has_option(int fd, int option, int wanted)
+{
+    int value;
+    socklen_t size = sizeof value;
+    return getsockopt(fd, SOL_SOCKET, option, &value, &size) == 0 && value == wanted;
+}
+
+static int count_passed_sockets(void)
+{
+    if (number_in("LISTEN_PID") != getpid())
+        return 0;
+    int count = number_in("LISTEN_FDS");
+    if (count < 0)
+        die("LISTEN_PID names this process, but LISTEN_FDS is not a number of sockets");
+    for (int i = 0; i < count; i++) {
+        int fd = FIRST_PASSED_SOCKET + i;
+        if (!has_option(fd, SO_TYPE, SOCK_STREAM) || !has_option(fd, SO_ACCEPTCONN, 1))
+            die("descriptor %d of LISTEN_FDS is not a listening stream socket; a socket unit needs "
+                "ListenStream and Accept=no",
+                fd);
+    }
+    return count;
+}
+
+/* Whether the socket number `index`, from 0, has that FileDescriptorName. */
+static bool passed_socket_is_named(int index, const char *name)
+{
+    const char *names = getenv("LISTEN_FDNAMES");
+    for (; names && index > 0; index--) {
+        const char *colon = strchr(names, ':');
+        names = colon ? colon + 1 : NULL;
+    }
+    return names && strcspn(names, ":") == strlen(name) && strncmp(names, name, strlen(name)) == 0;
+}
+
+static void inherit(listening_socket *own, int fd)
+{
+    own->fd = fd;
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || !read_local_address(own) ||
+        (is_tcp(&own->name) && !set_tcp_options(fd)))
+        die("cannot use descriptor %d of LISTEN_FDS: %s", fd, strerror(errno));
+    own->has_older_connections = is_tcp(&own->name);
+}
+
+/* ---- Opening ---- */
+
 /* Returns NULL, or why it could not. */
 static const char *try_to_listen(listener *self, listening_socket *own)
 {
@@ -79,7 +211,7 @@ static const char *try_to_listen(listener *self, listening_socket *own)
     if (own->fd < 0)
         return strerror(errno);
     if (!is_tcp(&own->name))
-        return socket_file_listen(&self->file, own->fd, &own->name, self->reuse_port);
+        return listen_at_file(self, own->fd, &own->name);
     bool is_listening = set_option(own->fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
                         (!self->reuse_port || set_option(own->fd, SOL_SOCKET, SO_REUSEPORT, 1)) &&
                         set_tcp_options(own->fd) &&
@@ -96,23 +228,14 @@ static void listen_or_die(listener *self)
             self->role == LISTENER_ADMIN ? "admin" : "listen");
 }
 
-static void inherit(listening_socket *own, int fd)
-{
-    own->fd = fd;
-    if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0 || !read_local_address(own) ||
-        (is_tcp(&own->name) && !set_tcp_options(fd)))
-        die("cannot use descriptor %d of LISTEN_FDS: %s", fd, strerror(errno));
-    own->has_older_connections = is_tcp(&own->name);
-}
-
 listener *listener_open(listener_role role, const address *wanted, bool reuse_port)
 {
-    int passed = activation_count();
+    int passed = count_passed_sockets();
     listener *self =
         allocated(calloc(1, sizeof *self + ((size_t)passed + 1) * sizeof(listening_socket)));
     self->role = role;
     for (int i = 0; i < passed; i++)
-        if (activation_is_named(i, "admin") == (role == LISTENER_ADMIN))
+        if (passed_socket_is_named(i, "admin") == (role == LISTENER_ADMIN))
             inherit(&self->sockets[self->count++], FIRST_PASSED_SOCKET + i);
     self->is_inherited = self->count > 0;
     if (self->is_inherited)
@@ -134,6 +257,8 @@ bool listener_is_inherited(const listener *self)
 {
     return self->is_inherited;
 }
+
+/* ---- Accepting ---- */
 
 /* False, with errno set, if the system has no room for another. */
 static bool accept_queued(listening_socket *own)
@@ -196,6 +321,39 @@ void listener_start(listener *self, loop *on, listener_accepted *on_accepted, vo
     start_polling(&self->pause);
 }
 
+/* ---- Closing ---- */
+
+/* Linux gives each connection on a shared port to one listener when its SYN arrives, and resets it
+ * if that listener closes before accepting it. So a listener first has to stop getting SYNs, and
+ * then wait for the handshakes that have begun. A step that fails is skipped, as the listener must
+ * close anyway. */
+static void attach_filter(int fd, int option, struct sock_filter *code, unsigned short length)
+{
+    struct sock_fprog program = {.len = length, .filter = code};
+    setsockopt(fd, SOL_SOCKET, option, &program, sizeof program);
+}
+
+/* The program returns an index into the port's listeners, in the order that they joined. In a
+ * restart the second is the successor. If there is no second one, nothing changes. */
+static void steer_away(int fd)
+{
+    struct sock_filter code[] = {BPF_STMT(BPF_RET | BPF_K, 1)};
+    attach_filter(fd, SO_ATTACH_REUSEPORT_CBPF, code, COUNT_OF(code));
+}
+
+/* The program sees a segment from its TCP header on, and returns how many bytes to keep. A client
+ * sends a dropped SYN again after a second. */
+static void filter_out_syns(int fd)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, offsetof(struct tcphdr, th_flags)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, TH_SYN, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+    };
+    attach_filter(fd, SO_ATTACH_FILTER, code, COUNT_OF(code));
+}
+
 static void on_handle_closed(uv_handle_t *handle)
 {
     listener *self = handle->data;
@@ -218,8 +376,9 @@ static void close_now(listener *self)
         close_handle(self, &own->poll);
         if (!self->is_inherited)
             accept_queued(own);
+        /* The steering belongs to the port, and would outlast the listener. */
         if (self->reuse_port && is_tcp(&own->name))
-            reuse_port_stop_steering(own->fd);
+            set_option(own->fd, SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, 0);
         close(own->fd);
     }
     close_handle(self, &self->pause);
@@ -236,7 +395,7 @@ static void end_handover(uv_timer_t *handover)
 static void drop_syns(uv_timer_t *handover)
 {
     listener *self = handover->data;
-    reuse_port_drop_syns(self->sockets->fd);
+    filter_out_syns(self->sockets->fd);
     uv_timer_start(handover, end_handover, HANDSHAKE_MS, 0);
 }
 
@@ -244,11 +403,11 @@ void listener_close(listener *self, void (*on_closed)(void *owner))
 {
     assert(self->on_accepted);
     self->on_closed = on_closed;
-    socket_file_remove(&self->file);
+    remove_file(self);
     if (!self->reuse_port) {
         close_now(self);
     } else if (is_tcp(&self->sockets->name)) {
-        reuse_port_steer_away(self->sockets->fd);
+        steer_away(self->sockets->fd);
         uv_timer_start(&self->handover, drop_syns, HANDSHAKE_MS, 0);
     } else {
         uv_timer_start(&self->handover, end_handover, HANDSHAKE_MS, 0);

@@ -1,14 +1,70 @@
+/* Counts are atomic, so that workers need no lock. Everything else is read when the page is asked
+ * for. Prometheus's text format wants all samples of a metric together, so the page is written
+ * metric by metric, and within each route by route. */
 #include "observe/metrics.h"
 
-#include "observe/series.h"
+#include "http/status.h"
 
 #include <again/again.h>
+#include <assert.h>
 #include <stdlib.h>
+
+#define PREFIX "again_proxy_"
+
+static const struct {
+    int most_ms;
+    const char *label;
+} buckets[] = {{1, "0.001"}, {5, "0.005"},  {10, "0.01"},  {25, "0.025"}, {50, "0.05"},
+               {100, "0.1"}, {250, "0.25"}, {500, "0.5"},  {1000, "1"},   {2500, "2.5"},
+               {5000, "5"},  {10000, "10"}, {30000, "30"}, {60000, "60"}, {0, "+Inf"}};
+
+enum { REASONS = AGAIN_STOP_RATE + 1, LATENCY_BUCKETS = COUNT_OF(buckets) };
+
+typedef _Atomic uint64_t counter;
+
+typedef struct request_counts {
+    counter attempts, latency_sum_us;
+    counter latencies[LATENCY_BUCKETS]; /* each request is in one only */
+    counter stops[REASONS], statuses[STATUS_LIMIT];
+} request_counts;
 
 struct metrics {
     request_counts requests;
     counter retries, late_replies, scope_fallbacks, keys[KEY_STATES], problems[PROBLEM_KINDS];
 };
+
+struct route_metrics {
+    request_counts requests;
+    counter retries[STATUS_LIMIT]; /* by status or failure_cause */
+};
+
+/* ---- Counting ---- */
+
+static void counter_add(counter *self, uint64_t amount)
+{
+    atomic_fetch_add_explicit(self, amount, memory_order_relaxed);
+}
+
+static void count_latency(request_counts *self, again_ns latency)
+{
+    size_t bucket = 0;
+    while (bucket < LATENCY_BUCKETS - 1 && latency > AGAIN_MS(buckets[bucket].most_ms))
+        bucket++;
+    counter_add(&self->latencies[bucket], 1);
+    if (latency > 0)
+        counter_add(&self->latency_sum_us, (uint64_t)latency / 1000);
+}
+
+static void request_counts_add(request_counts *self, const request_record *ended)
+{
+    counter_add(&self->statuses[(unsigned)ended->status % STATUS_LIMIT], 1);
+    count_latency(self, ended->answered - ended->began);
+    if (ended->call) {
+        assert((unsigned)ended->call->reason < REASONS);
+        counter_add(&self->stops[ended->call->reason], 1);
+        counter_add(&self->attempts, (uint64_t)ended->call->attempts);
+    }
+}
 
 metrics *metrics_new(void)
 {
@@ -42,6 +98,112 @@ void metrics_count_late_reply(metrics *self)
 {
     counter_add(&self->late_replies, 1);
 }
+
+route_metrics *route_metrics_new(void)
+{
+    return calloc(1, sizeof(route_metrics));
+}
+
+void route_metrics_count_request(route_metrics *self, const request_record *ended)
+{
+    request_counts_add(&self->requests, ended);
+}
+
+void route_metrics_count_retry(route_metrics *self, int cause)
+{
+    counter_add(&self->retries[(unsigned)cause % STATUS_LIMIT], 1);
+}
+
+/* ---- The text format ---- */
+
+/* Where the samples of one metric go. They all carry the label, unless it is NULL. */
+typedef struct series {
+    buffer *out;
+    const char *name, *label, *value;
+} series;
+
+/* All samples of the metric must follow, with no other between. */
+static series series_begin(buffer *out, const char *name, const char *type, const char *meaning)
+{
+    buffer_printf(out, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name, meaning, name,
+                  type);
+    return (series){.out = out, .name = name};
+}
+
+static void write_label(buffer *out, const char *before, const char *label, const char *value)
+{
+    buffer_add_text(out, before);
+    buffer_add_text(out, label);
+    buffer_add_text(out, "=\"");
+    for (const char *at = value; *at; at++) {
+        if (strchr("\\\"\n", *at))
+            buffer_add_text(out, "\\");
+        buffer_add(out, *at == '\n' ? "n" : at, 1);
+    }
+    buffer_add_text(out, "\"");
+}
+
+/* All of a sample that comes before its number. `label` may be NULL. */
+static void write_name(series self, const char *suffix, const char *label, const char *value)
+{
+    buffer_add_text(self.out, PREFIX);
+    buffer_add_text(self.out, self.name);
+    buffer_add_text(self.out, suffix);
+    if (self.label)
+        write_label(self.out, "{", self.label, self.value);
+    if (label)
+        write_label(self.out, self.label ? "," : "{", label, value);
+    buffer_add_text(self.out, self.label || label ? "} " : " ");
+}
+
+static void write_count(buffer *out, uint64_t count)
+{
+    buffer_add_number(out, count);
+    buffer_add_text(out, "\n");
+}
+
+static void series_write_value(series self, double value)
+{
+    write_name(self, "", NULL, NULL);
+    buffer_printf(self.out, "%.15g\n", value);
+}
+
+static void series_write_labelled(series self, const char *label, const char *value, uint64_t count)
+{
+    write_name(self, "", label, value);
+    write_count(self.out, count);
+}
+
+static void series_write_statuses(series self, const request_counts *counts)
+{
+    for (int status = 0; status < STATUS_LIMIT; status++)
+        if (counts->statuses[status] || status == 200)
+            series_write_labelled(self, "status", status_label(status).text,
+                                  counts->statuses[status]);
+}
+
+static void series_write_stops(series self, const request_counts *counts)
+{
+    for (int reason = 0; reason < REASONS; reason++)
+        series_write_labelled(self, "reason", again_reason_name((again_reason)reason),
+                              counts->stops[reason]);
+}
+
+static void series_write_latency(series self, const request_counts *counts)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++) {
+        count += counts->latencies[i];
+        write_name(self, "_bucket", "le", buckets[i].label);
+        write_count(self.out, count);
+    }
+    write_name(self, "_sum", NULL, NULL);
+    buffer_printf(self.out, "%.6f\n", (double)counts->latency_sum_us / 1e6);
+    write_name(self, "_count", NULL, NULL);
+    write_count(self.out, count);
+}
+
+/* ---- The whole proxy ---- */
 
 static void write_one(buffer *out, const char *name, const char *type, const char *meaning,
                       double value)
@@ -115,4 +277,139 @@ void metrics_write(const metrics *self, const gauges *now, buffer *out)
               "Keyed requests that lacked the header, cookie or claim that names their scope.",
               (double)self->scope_fallbacks);
     write_gauges(now, out);
+}
+
+/* ---- Routes ---- */
+
+/* Writes the HELP and TYPE lines of a metric with samples for each route. */
+static series begin_for_routes(buffer *out, const char *name, const char *type, const char *meaning)
+{
+    series to = series_begin(out, name, type, meaning);
+    to.label = "route";
+    return to;
+}
+
+static series of_route(series metric, const route_report *route)
+{
+    metric.value = route->name;
+    return metric;
+}
+
+static void write_route_counts(const route_report *routes, const route_report *end, buffer *out)
+{
+    series to =
+        begin_for_routes(out, "route_requests_total", "counter", "Requests, by route and status.");
+    for (const route_report *one = routes; one < end; one++)
+        series_write_statuses(of_route(to, one), &one->counts->requests);
+    to = begin_for_routes(out, "route_attempts_total", "counter",
+                          "Attempts at the upstream, by route.");
+    for (const route_report *one = routes; one < end; one++)
+        series_write_value(of_route(to, one), (double)one->counts->requests.attempts);
+    to = begin_for_routes(out, "route_stops_total", "counter",
+                          "Calls, by route and why they ended.");
+    for (const route_report *one = routes; one < end; one++)
+        series_write_stops(of_route(to, one), &one->counts->requests);
+    to = begin_for_routes(out, "route_latency_seconds", "histogram",
+                          "From a request's first line to its reply's.");
+    for (const route_report *one = routes; one < end; one++)
+        series_write_latency(of_route(to, one), &one->counts->requests);
+    to = begin_for_routes(out, "route_retries_total", "counter",
+                          "Retries, by route and what failed.");
+    for (const route_report *one = routes; one < end; one++)
+        for (int cause = 0; cause < STATUS_LIMIT; cause++)
+            if (one->counts->retries[cause])
+                series_write_labelled(of_route(to, one), "cause", cause_label(cause).text,
+                                      one->counts->retries[cause]);
+}
+
+/* One of the metrics of a route's guards. */
+typedef struct guard_sample {
+    const char *name, *type, *meaning;
+    bool is_present;
+    double value;
+} guard_sample;
+
+/* The metric number `index`, from 0. Past the last one, it has no name. */
+static guard_sample read_guards(const route_report *route, size_t index)
+{
+    again_budget_status budget = {0};
+    again_breaker_status breaker = {0};
+    if (route->budget)
+        again_budget_read(route->budget, again_now(), &budget);
+    if (route->breaker)
+        again_breaker_read(route->breaker, &breaker);
+    const again_concurrency_status *permits = &route->concurrency;
+    const again_rate_status *rate = &route->rate;
+    const again_hedge_status *hedge = &route->hedge;
+    const guard_sample all[] = {
+        {"route_budget_available", "gauge", "Retries left in a route's budget.",
+         route->budget != NULL, budget.available},
+        {"route_breaker_open", "gauge", "Whether a route's breaker is open.",
+         route->breaker != NULL, breaker.is_open},
+        {"route_concurrency_limit", "gauge", "A route's limit, while it has one.",
+         route->has_concurrency && permits->limit != AGAIN_UNLIMITED, (double)permits->limit},
+        {"route_concurrency_in_flight", "gauge", "Permits that are taken.", route->has_concurrency,
+         (double)permits->in_flight},
+        {"route_concurrency_queued", "gauge", "Requests that wait for a permit.",
+         route->has_concurrency, (double)permits->queued},
+        {"route_concurrency_refused_total", "counter", "Waits for a permit that failed.",
+         route->has_concurrency, (double)permits->refused},
+        {"route_rate_limit", "gauge", "A route's attempts a second, while limited.",
+         route->has_rate && rate->per_second != 0, rate->per_second},
+        {"route_rate_pause_seconds", "gauge", "What is left of a pause.", route->has_rate,
+         (double)rate->pause / 1e9},
+        {"route_rate_queued", "gauge", "Requests that wait for a turn.", route->has_rate,
+         (double)rate->queued},
+        {"route_rate_throttles_total", "counter", "Throttles from the upstream.", route->has_rate,
+         (double)rate->throttles},
+        {"route_rate_refused_total", "counter", "Turns that were too late.", route->has_rate,
+         (double)rate->refused},
+        {"route_hedge_delay_seconds", "gauge", "The wait before a hedge.",
+         route->has_hedge && hedge->delay != AGAIN_UNLIMITED, (double)hedge->delay / 1e9},
+        {"route_hedges_total", "counter", "Hedges that were sent.", route->has_hedge,
+         (double)hedge->hedges},
+        {"route_hedge_wins_total", "counter", "Hedges that gave the answer.", route->has_hedge,
+         (double)hedge->wins},
+    };
+    return index < COUNT_OF(all) ? all[index] : (guard_sample){0};
+}
+
+void route_metrics_write(const route_report *routes, size_t count, buffer *out)
+{
+    static const route_report no_guards;
+    write_route_counts(routes, routes + count, out);
+    guard_sample about;
+    for (size_t i = 0; (about = read_guards(&no_guards, i)).name; i++) {
+        series to = begin_for_routes(out, about.name, about.type, about.meaning);
+        for (const route_report *one = routes; one < routes + count; one++) {
+            guard_sample sample = read_guards(one, i);
+            if (sample.is_present)
+                series_write_value(of_route(to, one), sample.value);
+        }
+    }
+}
+
+/* ---- Endpoints ---- */
+
+void endpoint_metrics_write(const endpoint_status *endpoints, size_t count, buffer *out)
+{
+    static const struct {
+        const char *name, *type, *meaning;
+    } all[] = {
+        {"endpoint_in_service", "gauge", "Whether an endpoint is in service."},
+        {"endpoint_in_flight", "gauge", "Attempts that wait for an endpoint's answer."},
+        {"endpoint_attempts_total", "counter", "Times that an endpoint was chosen."},
+        {"endpoint_failures_total", "counter", "Those of them that failed."},
+        {"endpoint_ejections_total", "counter", "Times that it was taken out of service."},
+    };
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+        series to = series_begin(out, all[i].name, all[i].type, all[i].meaning);
+        to.label = "upstream";
+        for (const endpoint_status *one = endpoints; one < endpoints + count; one++) {
+            const int64_t values[COUNT_OF(all)] = {one->is_in_service, one->in_flight,
+                                                   one->attempts, one->failures, one->ejections};
+            to.value = one->upstream;
+            series_write_labelled(to, "endpoint", one->name, (uint64_t)values[i]);
+        }
+    }
 }

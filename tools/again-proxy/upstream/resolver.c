@@ -4,6 +4,7 @@
  * second at most, and that answer is kept while the name server is down. */
 #include "upstream/resolver.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #define REFRESH_AFTER AGAIN_SECONDS(5)
@@ -54,9 +55,8 @@ static void end_wait(timer *wait_timer)
     self->on_change(self->owner);
 }
 
-static void on_lookup(void *owner, int error, const struct addrinfo *found)
+static void on_lookup(resolver *self, int error, const struct addrinfo *found)
 {
-    resolver *self = owner;
     self->lookup = NULL;
     self->is_suspect = false;
     self->lookup_error = error;
@@ -66,11 +66,99 @@ static void on_lookup(void *owner, int error, const struct addrinfo *found)
     end_wait(&self->wait_timer);
 }
 
+/* ---- One look-up ---- */
+
+/* getaddrinfo blocks, and cannot be interrupted. libuv's pool runs only two look-ups at a time for
+ * the whole process, so one name that hangs would hold up all others, and the proxy's exit too.
+ * Each look-up therefore has a detached thread of its own. The thread and the loop both hold the
+ * look-up, and the last to let go frees it. */
+struct lookup {
+    uv_async_t answered;
+    resolver *owner;
+    origin name;
+    atomic_int holders;
+
+    pthread_mutex_t lock; /* for the rest */
+    bool is_cancelled;    /* so `answered` must not be used */
+    int error;
+    struct addrinfo *found;
+};
+
+static void release(lookup *self)
+{
+    if (--self->holders > 0)
+        return;
+    if (self->found)
+        freeaddrinfo(self->found);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+static void *run_thread(void *arg)
+{
+    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    lookup *self = arg;
+    struct addrinfo *found = NULL;
+    int error = getaddrinfo(self->name.host, self->name.port, &hints, &found);
+    pthread_mutex_lock(&self->lock);
+    self->error = error;
+    self->found = error ? NULL : found;
+    if (!self->is_cancelled)
+        uv_async_send(&self->answered);
+    pthread_mutex_unlock(&self->lock);
+    release(self);
+    return NULL;
+}
+
+static void on_closed(uv_handle_t *answered)
+{
+    release((lookup *)answered);
+}
+
+/* Its owner hears no more of it, and the loop does not wait for the answer. */
+static void lookup_cancel(lookup *self)
+{
+    pthread_mutex_lock(&self->lock);
+    self->is_cancelled = true;
+    pthread_mutex_unlock(&self->lock);
+    uv_close((uv_handle_t *)&self->answered, on_closed);
+}
+
+static void on_answered(uv_async_t *answered)
+{
+    lookup *self = (lookup *)answered;
+    lookup_cancel(self); /* its lock also makes the answer visible to this thread */
+    on_lookup(self->owner, self->error, self->found);
+}
+
+/* NULL if there is no memory or no thread for it. */
+static lookup *lookup_begin(resolver *owner)
+{
+    lookup *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (lookup){
+        .owner = owner, .name = owner->origin, .holders = 2, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (uv_async_init(&owner->context->loop->uv, &self->answered, on_answered) != 0) {
+        free(self);
+        return NULL;
+    }
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run_thread, self) != 0) {
+        self->holders--;
+        lookup_cancel(self);
+        return NULL;
+    }
+    pthread_detach(thread);
+    return self;
+}
+
+/* ---- When to look up ---- */
+
 static void begin_lookup(resolver *self, again_ns now)
 {
     self->asked_at = now;
-    self->lookup =
-        lookup_begin(self->context->loop, self->origin.host, self->origin.port, on_lookup, self);
+    self->lookup = lookup_begin(self);
     self->lookup_error = self->lookup ? 0 : EAI_MEMORY;
     if (self->lookup && self->count > 0)
         timer_set(&self->wait_timer, now + LONGEST_LOOKUP_WAIT);

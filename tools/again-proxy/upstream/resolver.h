@@ -2,9 +2,11 @@
 #ifndef PROXY_RESOLVER_H
 #define PROXY_RESOLVER_H
 
-#include "net/lookup.h"
 #include "upstream/endpoint.h"
 
+#include <netdb.h>
+
+typedef struct lookup lookup;
 typedef struct resolver resolver;
 
 /* Its owner may read these fields. */

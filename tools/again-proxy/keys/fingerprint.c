@@ -1,10 +1,12 @@
-/* A delimiter is CRLF, two dashes and the boundary. At each one the hash is ended, and a new one
+/* A multipart body is hashed twice: as it came, and without its boundary, which is new in each try.
+ *
+ * A delimiter is CRLF, two dashes and the boundary. At each one the hash is ended, and a new one
  * begins with a NUL and that digest. So the result covers every other byte and where the delimiters
  * were, and no bytes in a part can pass for a delimiter.
  *
  * A delimiter's only CR is its first byte. So when a match fails, no other can have begun inside
  * it, and the search never has to go back to an earlier piece of the body. */
-#include "keys/multipart.h"
+#include "keys/fingerprint.h"
 
 #include "http/fields.h"
 
@@ -43,39 +45,48 @@ static size_t find_boundary(const char *content_type, char boundary[LONGEST_BOUN
     return 0;
 }
 
-bool multipart_begin(multipart *self, const char *content_type)
+static void begin_hash(hash *work, const char *method, const char *target)
+{
+    hash_begin(work);
+    hash_add_text(work, method);
+    hash_add_text(work, target);
+}
+
+void fingerprint_begin(fingerprint *self, const char *method, const char *target,
+                       const char *content_type)
 {
     static const char type[] = "multipart/", start[] = "\r\n--";
-    if (strncasecmp(content_type, type, strlen(type)) != 0)
-        return false;
+    *self = (fingerprint){0};
+    begin_hash(&self->raw_hashing, method, target);
+    if (!content_type || strncasecmp(content_type, type, strlen(type)) != 0)
+        return;
     size_t size = find_boundary(content_type, stpcpy(self->delimiter, start));
     if (size == 0)
-        return false;
+        return;
     self->delimiter_size = strlen(start) + size;
     /* The first delimiter needs no line break before it, so the body counts as following one. */
     self->matched = strlen("\r\n");
-    hash_begin(&self->hashing);
-    return true;
+    begin_hash(&self->parts_hashing, method, target);
 }
 
-static void add_delimiter(multipart *self)
+static void add_delimiter(fingerprint *self)
 {
-    digest before = hash_end(&self->hashing);
-    hash_begin(&self->hashing);
-    hash_add_text(&self->hashing, "");
-    hash_add(&self->hashing, digest_span(&before));
+    digest before = hash_end(&self->parts_hashing);
+    hash_begin(&self->parts_hashing);
+    hash_add_text(&self->parts_hashing, "");
+    hash_add(&self->parts_hashing, digest_span(&before));
     self->has_parts = true;
     self->matched = 0;
 }
 
-static void give_up_match(multipart *self)
+static void give_up_match(fingerprint *self)
 {
-    hash_add(&self->hashing, (span){self->delimiter, self->matched});
+    hash_add(&self->parts_hashing, (span){self->delimiter, self->matched});
     self->matched = 0;
 }
 
 /* How many bytes come before the first delimiter, or before what may begin one at the end. */
-static size_t content_size(const multipart *self, span data)
+static size_t content_size(const fingerprint *self, span data)
 {
     const char *found = memmem(data.data, data.size, self->delimiter, self->delimiter_size);
     if (!found) {
@@ -85,11 +96,12 @@ static size_t content_size(const multipart *self, span data)
     return found ? (size_t)(found - data.data) : data.size;
 }
 
-void multipart_add(multipart *self, span data)
+void fingerprint_add_body(fingerprint *self, span data)
 {
-    while (data.size > 0) {
+    hash_add(&self->raw_hashing, data);
+    while (self->delimiter_size > 0 && data.size > 0) {
         if (self->matched == 0)
-            hash_add(&self->hashing, span_take(&data, content_size(self, data)));
+            hash_add(&self->parts_hashing, span_take(&data, content_size(self, data)));
         while (data.size > 0 && self->matched < self->delimiter_size &&
                *data.data == self->delimiter[self->matched]) {
             span_take(&data, 1);
@@ -102,8 +114,18 @@ void multipart_add(multipart *self, span data)
     }
 }
 
-digest multipart_end(multipart *self)
+bool fingerprint_end(fingerprint *self)
 {
-    give_up_match(self);
-    return hash_end(&self->hashing);
+    self->raw = hash_end(&self->raw_hashing);
+    if (self->has_parts) {
+        give_up_match(self);
+        self->of_parts = hash_end(&self->parts_hashing);
+    }
+    return !self->raw_hashing.has_failed && !self->parts_hashing.has_failed;
+}
+
+void fingerprint_clear(fingerprint *self)
+{
+    hash_clear(&self->raw_hashing);
+    hash_clear(&self->parts_hashing);
 }

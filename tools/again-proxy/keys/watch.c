@@ -4,10 +4,10 @@
  *
  * A watch has its own copy of the key, so waiters can come and go while it polls. Only the store
  * thread frees a watch, when it finds it empty. */
-#include "keys/watches.h"
+#include "keys/watch.h"
 
-#include "keys/key_copy.h"
-#include "keys/replay.h"
+#include "keys/identity.h"
+#include "net/loop.h"
 
 #include <assert.h>
 #include <search.h>
@@ -18,11 +18,21 @@ static const again_policy backoff = {.delay = AGAIN_MS(5), .max_delay = AGAIN_MS
 typedef struct watch {
     again_key *key;
     digest cookie_key; /* the waiters share one replay, with its cookies */
-    operation_queue waiters;
+    waiter_queue waiters;
     again_ns due;
     int64_t polls;
     TAILQ_ENTRY(watch) link;
 } watch;
+
+struct watches {
+    store_link *link;
+    waiters_woken *on_woken;
+    void *owner;
+    uv_mutex_t lock;         /* for all below, and for each waiter's `watch` */
+    void *by_key;            /* a tree of <search.h> */
+    TAILQ_HEAD(, watch) all; /* the last to have polled comes last */
+    _Atomic again_ns due;    /* it may be read without the lock */
+};
 
 static int compare_bytes(again_bytes a, again_bytes b)
 {
@@ -47,25 +57,27 @@ static int compare_watches(const void *one, const void *other)
                  : compare_bytes(a->details->former_credentials, b->details->former_credentials);
 }
 
-void watches_init(watches *self, store_link *link, memory_total *memory)
+watches *watches_new(store_link *link, waiters_woken *on_woken, void *owner)
 {
-    *self = (watches){.link = link, .memory = memory, .due = AGAIN_UNLIMITED};
+    watches *self = allocated(malloc(sizeof *self));
+    *self = (watches){.link = link, .on_woken = on_woken, .owner = owner, .due = AGAIN_UNLIMITED};
     TAILQ_INIT(&self->all);
     must(uv_mutex_init(&self->lock));
+    return self;
 }
 
 /* NULL if memory runs out. */
-static watch *watch_for(watches *self, store_operation *waiter)
+static watch *watch_for(watches *self, waiter *one)
 {
-    again_key *key = &waiter->item.key;
-    watch **found = tfind(&(watch){.key = key, .cookie_key = *waiter->cookie_key}, &self->by_key,
-                          compare_watches);
+    again_key *key = (again_key *)one->key; /* the search only reads it */
+    watch **found =
+        tfind(&(watch){.key = key, .cookie_key = *one->cookie_key}, &self->by_key, compare_watches);
     watch *made = found ? NULL : malloc(sizeof *made);
     if (!made)
         return found ? *found : NULL;
     /* With a waiter's token, each poll would find the key acquired once that waiter has it. */
-    *made = (watch){.key = key_copy(key, 0),
-                    .cookie_key = *waiter->cookie_key,
+    *made = (watch){.key = identity_copy_key(key, 0),
+                    .cookie_key = *one->cookie_key,
                     .due = again_now() + backoff.delay};
     if (!made->key || !tsearch(made, &self->by_key, compare_watches)) {
         free(made->key);
@@ -86,36 +98,38 @@ static void free_watch(watches *self, watch *one)
     free(one);
 }
 
-bool watches_join(watches *self, store_operation *waiter)
+int watches_join(watches *self, waiter *one)
 {
     uv_mutex_lock(&self->lock);
-    watch *joined = waiter->watch = watch_for(self, waiter);
+    watch *joined = one->watch = watch_for(self, one);
     bool is_sooner = joined && joined->due < self->due;
     if (joined)
-        TAILQ_INSERT_TAIL(&joined->waiters, waiter, link);
+        TAILQ_INSERT_TAIL(&joined->waiters, one, link);
     if (is_sooner)
         self->due = joined->due;
     uv_mutex_unlock(&self->lock);
-    if (!joined)
-        store_operation_send_back(waiter, -ENOMEM);
-    return is_sooner;
+    return joined ? is_sooner : -ENOMEM;
 }
 
-static void take_out(watch *from, store_operation *waiter)
+static void take_out(watch *from, waiter *one)
 {
-    TAILQ_REMOVE(&from->waiters, waiter, link);
-    waiter->watch = NULL;
+    TAILQ_REMOVE(&from->waiters, one, link);
+    one->watch = NULL;
 }
 
-void watches_leave(watches *self, store_operation *waiter)
+bool watches_leave(watches *self, waiter *one)
 {
     uv_mutex_lock(&self->lock);
-    watch *left = waiter->watch;
+    watch *left = one->watch;
     if (left)
-        take_out(left, waiter);
+        take_out(left, one);
     uv_mutex_unlock(&self->lock);
-    if (left)
-        store_operation_send_back(waiter, AGAIN_KEY_BUSY);
+    return left != NULL;
+}
+
+again_ns watches_due(const watches *self)
+{
+    return self->due;
 }
 
 static size_t choose_due(watches *self, watch **chosen, size_t most)
@@ -134,7 +148,7 @@ static size_t choose_due(watches *self, watch **chosen, size_t most)
     return count;
 }
 
-/* How many waiters to send back after a poll with this outcome. */
+/* How many waiters to wake after a poll with this outcome. */
 static size_t waiters_to_wake(const watches *self, int outcome, again_ns now)
 {
     if (outcome == AGAIN_KEY_BUSY ||
@@ -147,29 +161,21 @@ static void report(watches *self, watch *polled, const again_keys_item *peek)
 {
     again_ns now = again_now();
     size_t to_wake = waiters_to_wake(self, peek->outcome, now);
-    operation_queue told = TAILQ_HEAD_INITIALIZER(told);
+    waiter_queue told = TAILQ_HEAD_INITIALIZER(told);
     uv_mutex_lock(&self->lock);
     polled->polls = to_wake > 0 ? 1 : polled->polls + 1;
     polled->due = now + again_policy_window(&backoff, polled->polls);
-    for (store_operation *one; to_wake > 0 && (one = TAILQ_FIRST(&polled->waiters)); to_wake--) {
+    for (waiter *one; to_wake > 0 && (one = TAILQ_FIRST(&polled->waiters)); to_wake--) {
         take_out(polled, one);
         TAILQ_INSERT_TAIL(&told, one, link);
     }
     TAILQ_REMOVE(&self->all, polled, link);
     TAILQ_INSERT_TAIL(&self->all, polled, link);
     uv_mutex_unlock(&self->lock);
-
-    store_operation *first = TAILQ_FIRST(&told);
-    if (!first) {
+    if (TAILQ_EMPTY(&told))
         again_claim_free(peek->claim);
-        return;
-    }
-    first->item.claim = peek->claim;
-    first->item.outcome = peek->outcome;
-    first->item.flags = peek->flags;
-    replay_take(first, self->memory);
-    replay_share(&told, self->memory);
-    store_operations_send_back(&told);
+    else
+        self->on_woken(self->owner, &told, peek);
 }
 
 /* Watches that fall due within the shortest pause share a call to the store. */
@@ -197,11 +203,12 @@ void watches_poll(watches *self, size_t most)
     plan_next_poll(self, count == most);
 }
 
-void watches_close(watches *self)
+void watches_free(watches *self)
 {
     for (watch *one = TAILQ_FIRST(&self->all), *next; one; one = next) {
         next = TAILQ_NEXT(one, link);
         free_watch(self, one);
     }
     uv_mutex_destroy(&self->lock);
+    free(self);
 }

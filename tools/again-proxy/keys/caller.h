@@ -1,8 +1,10 @@
-/* A scope separates callers for good, so that each may choose any key. It never holds anything that
+/* Who is calling, as the scope of its keys. credentials.h decides who may read a reply.
+ *
+ * A scope separates callers for good, so that each may choose any key. It never holds anything that
  * may change between two tries. Scopes end up in the store, so how they are made is part of the
  * stored format. */
-#ifndef PROXY_SCOPE_H
-#define PROXY_SCOPE_H
+#ifndef PROXY_CALLER_H
+#define PROXY_CALLER_H
 
 #include "config/settings.h"
 #include "http/fields.h"
@@ -34,5 +36,14 @@ typedef struct scope_sources {
 scope_sources scope_find_sources(const fields *all, const route *rules, hash *work);
 /* The scope is made from the first half of *whole. The second half stays a secret. */
 scope_text scope_derive(const scope_sources *sources, keyed_hash *work, digest *whole);
+
+enum { LARGEST_JWT = 16 << 10 };
+
+/* Reads a claim of a bearer JWT (RFC 7519). Nothing is verified, so anyone can forge the result.
+ *
+ * Adds the token's issuer, which may be empty, and the claim's value to *out, each with a NUL. An
+ * integer is added in decimal. False unless the value of the Authorization header is such a token
+ * and the claim is an integer or a string that is not empty. If memory runs out, *out says so. */
+bool jwt_read_claim(const char *authorization, const char *name, buffer *out);
 
 #endif
