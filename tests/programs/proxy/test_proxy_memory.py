@@ -4,7 +4,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from proxied import MIB, answer_on, request_bytes
+from proxied import MIB, answer_on, is_silent, request_bytes
 from scripted import after, reply
 from support import SANITIZERS, peak_kib_of, wait_until
 
@@ -49,6 +49,27 @@ def test_keyed_replies_are_kept_under_pressure(server, proxy):
         repeats = list(clients.map(front.post, "abcdefghijkl"))
     assert all(repeat.is_replay and repeat.body == BODY for repeat in repeats)
     assert len(server.seen) == 12
+
+
+def test_duplicates_wait_only_while_the_limit_has_room_for_them(server, proxy):
+    go_on, large = threading.Event(), {"X-Large": "x" * 30_000}
+    server.script(after(go_on, reply(201)))
+    front = proxy("--max-memory", "1M", "--store", "keys.db", "--key-wait", "20s")
+    first = front.begin("POST", "/orders", large, b"order", "k")
+    wait_until(lambda: len(server.seen) == 1)
+    waiting = []
+    for _ in range(60):
+        waiting.append(front.begin("POST", "/orders", large, b"order", "k"))
+        front.await_idle()
+    wait_until(lambda: sum(not is_silent(one, 0) for one in waiting) >= 60 - MIB // 30_000)
+    assert 10 * 30_000 < front.metrics()["buffered_bytes"] <= MIB
+    go_on.set()
+    assert answer_on(first).status == 201
+    refusals = [answer for answer in map(answer_on, waiting) if not answer.is_replay]
+    assert 10 <= 60 - len(refusals) <= MIB // 30_000
+    assert {(one.problem, "Retry-After" in one.headers) for one in refusals} == {("key-busy", True)}
+    assert len(server.seen) == 1
+    wait_until(lambda: front.metrics()["buffered_bytes"] == 0)
 
 
 def test_uploads_under_pressure_are_resent_whole(server, proxy):

@@ -345,7 +345,7 @@ static void start_racer(racer *self, key_store *store, int number)
 
 static void race_on_two_loops(int64_t max_memory)
 {
-    static char text[100 << 10] = "paid", scratch[sizeof text];
+    static char text[400 << 10] = "paid", scratch[sizeof text];
     const again_keys_settings chosen = {.lease = LEASE, .max_result_size = 2 * sizeof text};
     memory_total memory = {.limit = max_memory};
     key_store *store = key_store_start("keys.db", &chosen, &memory);
@@ -390,7 +390,7 @@ TEST(each_key_runs_once_and_its_duplicates_get_the_replay)
 
 TEST(keys_work_the_same_when_every_body_has_to_spool)
 {
-    race_on_two_loops(64 << 10);
+    race_on_two_loops(512 << 10);
 }
 
 int main(void)

@@ -8,6 +8,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* About what a waiting duplicate holds beside its head, its note and its body: its connection, its
+ * exchange, its identity and its watch. */
+enum { WAITER_SIZE = 6 << 10 };
+
 struct keyed {
     life_cycle cycle;
     timer timer;
@@ -23,6 +27,7 @@ struct keyed {
     body record;
     char cause[AGAIN_KEY_CAUSE_MAX + 1]; /* for abandoning the key. It is written only once */
     bool has_announced_doubt;
+    size_t charged; /* against --max-memory, from when it first waits until it runs or ends */
 };
 
 static store_operation *prepare(keyed *self, again_keys_action action)
@@ -48,6 +53,22 @@ static void answer(keyed *self, key_actions next)
     self->events->answer(self->owner, next.answer == ANSWER_WITH_OWN_REPLY ? NULL : &instead);
 }
 
+/* A retry storm can bring thousands of duplicates, and each keeps its request in case the key
+ * becomes free. */
+static bool take_room_to_wait(keyed *self)
+{
+    size_t size = WAITER_SIZE + self->who->head_size + self->who->note.room;
+    if (!self->charged && memory_take(self->operation.sender->memory, size))
+        self->charged = size;
+    return self->charged > 0;
+}
+
+static void release_room(keyed *self)
+{
+    memory_release(self->operation.sender->memory, self->charged);
+    self->charged = 0;
+}
+
 static void free_keyed(timer *closed)
 {
     free(CONTAINER_OF(closed, keyed, timer));
@@ -71,6 +92,10 @@ static void announce_doubt(keyed *self)
 /* The callbacks come last, because the owner may settle or abort from within them. */
 static void carry_out(keyed *self, key_actions next)
 {
+    if (next.watch && !take_room_to_wait(self))
+        next = life_cycle_cannot_wait(&self->cycle);
+    if (self->charged && (next.run || next.end))
+        release_room(self);
     timer_set(&self->timer, self->cycle.due);
     if (next.operation == AGAIN_KEYS_ABANDON || next.end == KEY_STATE_LEFT_IN_DOUBT)
         announce_doubt(self);

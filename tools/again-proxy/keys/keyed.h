@@ -26,7 +26,7 @@ typedef struct keyed_events {
 } keyed_events;
 
 /* After identity_end. The pointers must last until `done`. A duplicate waits no longer than
- * until `deadline`. NULL if memory runs out. */
+ * until `deadline`, and only if --max-memory has room for it. NULL if memory runs out. */
 keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, again_ns deadline,
                    const keyed_events *events, void *owner);
 void keyed_admit(keyed *self);

@@ -245,6 +245,12 @@ key_actions life_cycle_admit(life_cycle *self)
     return claim(self);
 }
 
+key_actions life_cycle_cannot_wait(life_cycle *self)
+{
+    assert(self->phase == PHASE_WATCHING);
+    return refuse(self, KEY_BUSY, KEY_STATE_BUSY);
+}
+
 key_actions life_cycle_store_replied(life_cycle *self, int outcome, bool store_was_down_recently,
                                      again_ns now)
 {

@@ -94,6 +94,9 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now);
 key_actions life_cycle_store_replied(life_cycle *self, int outcome, bool store_was_down_recently,
                                      again_ns now);
 key_actions life_cycle_admit(life_cycle *self);
+/* Gives the actions to carry out instead of `watch`, if there is no room for the request to wait.
+ */
+key_actions life_cycle_cannot_wait(life_cycle *self);
 key_actions life_cycle_wake(life_cycle *self, again_ns now);
 /* Once after `run`, and once more after KEY_TIMED_OUT. The only action that it may return is an
  * operation. */

@@ -62,12 +62,12 @@ static inline span span_take(span *text, size_t size)
     return front;
 }
 
-/* --max-memory: one total for the bodies that all threads hold.
+/* --max-memory: one total for what all threads hold.
  *
- * Whole bodies may take three quarters of it. Past that they go to a temporary file, or are
- * streamed. The rest is for bytes in transit, which were read but which a slow peer has not taken
- * yet. As the total fills, reads and writes get smaller, so that each connection holds fewer such
- * bytes. */
+ * Whole bodies and waiting duplicates may take three quarters of it. Past that a body goes to a
+ * temporary file, or is streamed. The rest is for bytes in transit, which were read but which a
+ * slow peer has not taken yet. As the total fills, reads and writes get smaller, so that each
+ * connection holds fewer such bytes. */
 typedef struct memory_total {
     _Atomic int64_t limit;
     _Atomic int64_t used;
@@ -86,7 +86,7 @@ static inline void memory_release(memory_total *total, size_t size)
     atomic_fetch_sub_explicit(&total->used, (int64_t)size, memory_order_relaxed);
 }
 
-/* For a body. False, with nothing charged, if there is no room. */
+/* For a body or a waiting duplicate. False, with nothing charged, if there is no room. */
 static inline bool memory_take(memory_total *total, size_t size)
 {
     int64_t before = atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
