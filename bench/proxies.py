@@ -45,20 +45,26 @@ class Proxy:
         return int(re.findall(rf"{kind}:\s*(\d+)", (self.about / "status").read_text())[0]) / 1024
 
     def load(
-        self, connections: int = 64, seconds: int = 3, script: Path | None = None, path: str = "/"
+        self,
+        connections: int = 64,
+        seconds: int = 3,
+        script: Path | None = None,
+        path: str = "/",
+        keeps_alive: bool = True,
     ) -> int:
         """Returns the number of requests."""
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}", "--timeout", "20"]
         command += [f"-s{script}"] if script else []
+        command += [] if keeps_alive else ["-H", "Connection: close"]
         url = f"http://127.0.0.1:{self.port}{path}"
         report = subprocess.check_output([*command, url], text=True)
         if "Non-2xx" in report or "Socket errors" in report:
             raise RuntimeError(f"requests failed:\n{report}")
         return int(re.findall(r"(\d+) requests in", report)[0])
 
-    def cpu_microseconds_each(self, path: str = "/") -> float:
+    def cpu_microseconds_each(self, path: str = "/", keeps_alive: bool = True) -> float:
         before = self.cpu_seconds()
-        requests = self.load(seconds=1, path=path)
+        requests = self.load(seconds=1, path=path, keeps_alive=keeps_alive)
         return (self.cpu_seconds() - before) / requests * 1e6
 
     def cpu_milliseconds_a_download(self, path: str, size: int, count: int = 16) -> float:

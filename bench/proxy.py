@@ -35,6 +35,17 @@ def run_cpu(build: Path, folder: Path, upstream: int) -> None:
     show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=1.0)
 
 
+def run_connecting(build: Path, folder: Path, upstream: int) -> None:
+    with again_proxy(build, upstream) as ours, haproxy(folder, upstream) as theirs:
+        cost, peer = medians(
+            lambda: ours.cpu_microseconds_each(keeps_alive=False),
+            lambda: theirs.cpu_microseconds_each(keeps_alive=False),
+            rounds=15,
+        )
+    what = "proxy, CPU a request on a new connection"
+    show_ratio(what, cost, "HAProxy", peer, "us", at_most=1.0)
+
+
 def run_routes(build: Path, folder: Path, upstream: int) -> None:
     """The request is compared with every route, since only the last one matches."""
     shapes = ["/api/v1/part-{}/*", "GET /part-{}", "POST /part-{}/*/items", "/*/part-{}"]
@@ -181,6 +192,7 @@ def run_outage(build: Path, folder: Path, upstream: int) -> None:
 
 ROWS = {
     "cpu": run_cpu,
+    "connecting": run_connecting,
     "routes": run_routes,
     "tls": run_tls,
     "large": run_large,

@@ -1,8 +1,8 @@
 /* again-proxy: safe retries and Idempotency-Key for a service in any language. docs/architecture.md
  * describes the whole.
  *
- * This is the main thread. It accepts connections and gives them to the workers in turn. It also
- * handles the signals, serves the admin port and probes the endpoints.
+ * This is the main thread. It handles the signals, serves the admin port and probes the endpoints.
+ * If there are several workers, it also accepts connections and gives them to the workers in turn.
  *
  * A shutdown has two stages. The first SIGTERM or SIGINT closes the listener and lets running
  * requests finish, which is the drain. A second one, or --drain-timeout, ends those that are left.
@@ -291,9 +291,12 @@ static void start(proxy *self, settings *chosen)
     admin_open(&self->admin, self->loop,
                (admin_sources){self->service->metrics, store_up, is_ready, write_metrics, self});
     if (self->admin_listener)
-        listener_start(self->admin_listener, self->loop, on_admin_client, self);
+        listener_start(self->admin_listener, self->loop, self->loop, on_admin_client, self);
     self->is_listening = true;
-    listener_start(self->listener, self->loop, on_client, self);
+    /* A lone worker accepts for itself, which saves waking two threads for each connection. */
+    listener_start(self->listener, self->loop,
+                   chosen->workers == 1 ? worker_loop(self->workers->worker) : self->loop,
+                   on_client, self);
     if (!chosen->store)
         say("there is no --store, so idempotency keys do nothing here; they are only passed on");
 }

@@ -30,16 +30,31 @@ typedef struct new_client {
     address peer;
 } new_client;
 
+static void open_client(worker *self, int socket, const address *peer)
+{
+    frontend *home = &self->frontend;
+    client_open(&home->server, socket, peer, home->live->client_tls);
+}
+
 static void admit_client(task *message)
 {
     new_client *one = (new_client *)message;
-    frontend *home = &one->worker->frontend;
-    client_open(&home->server, one->socket, &one->peer, home->live->client_tls);
+    open_client(one->worker, one->socket, &one->peer);
     free(one);
+}
+
+loop *worker_loop(const worker *self)
+{
+    return self->loop;
 }
 
 void worker_give_client(worker *self, int socket, const address *peer)
 {
+    uv_thread_t caller = uv_thread_self();
+    if (uv_thread_equal(&caller, &self->thread)) {
+        open_client(self, socket, peer);
+        return;
+    }
     new_client *one = malloc(sizeof *one);
     if (!one) {
         close(socket);

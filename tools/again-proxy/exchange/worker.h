@@ -8,7 +8,8 @@ typedef struct worker worker;
 
 /* `ended` is posted to `main_loop` when the worker has drained. Dies on failure. */
 worker *worker_start(service *running, loop *main_loop, task *ended);
-/* Takes over the socket. */
+loop *worker_loop(const worker *self);
+/* Takes over the socket. The worker's own thread may call it too. */
 void worker_give_client(worker *self, int socket, const address *peer);
 /* New requests use this configuration, which the worker holds. Not after worker_drain. */
 void worker_configure(worker *self, live_settings *next);

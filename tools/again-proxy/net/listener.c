@@ -31,7 +31,10 @@ typedef struct listening_socket {
 struct listener {
     listener_role role;
     bool is_inherited, reuse_port;
-    struct stat file; /* that names our Unix socket, or zeroed */
+    struct stat file;       /* that names our Unix socket, or zeroed */
+    loop *main_loop, *loop; /* all handles belong to the second */
+    task message;           /* from one of them to the other */
+    uv_sem_t started;
     uv_timer_t pause, handover;
     size_t open_handles;
     warning cannot_accept;
@@ -303,12 +306,20 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     uv_timer_start(&own->listener->pause, start_polling, PAUSE_MS, 0);
 }
 
-void listener_start(listener *self, loop *on, listener_accepted *on_accepted, void *owner)
+/* Takes the next step on `to`, which is one of the listener's two loops. */
+static void continue_on(listener *self, loop *to, void (*step)(task *message))
 {
-    if (self->reuse_port)
-        listen_or_die(self);
-    self->on_accepted = on_accepted;
-    self->owner = owner;
+    self->message.run = step;
+    if (self->loop == self->main_loop)
+        step(&self->message);
+    else
+        loop_post(to, &self->message);
+}
+
+static void begin_accepting(task *message)
+{
+    listener *self = CONTAINER_OF(message, listener, message);
+    loop *on = self->loop;
     must(uv_timer_init(&on->uv, &self->pause));
     must(uv_timer_init(&on->uv, &self->handover));
     self->pause.data = self->handover.data = self;
@@ -319,6 +330,21 @@ void listener_start(listener *self, loop *on, listener_accepted *on_accepted, vo
             address_format(&own->name).text);
     }
     start_polling(&self->pause);
+    uv_sem_post(&self->started);
+}
+
+void listener_start(listener *self, loop *main_loop, loop *on, listener_accepted *on_accepted,
+                    void *owner)
+{
+    if (self->reuse_port)
+        listen_or_die(self);
+    self->main_loop = main_loop;
+    self->loop = on;
+    self->on_accepted = on_accepted;
+    self->owner = owner;
+    must(uv_sem_init(&self->started, 0));
+    continue_on(self, on, begin_accepting);
+    uv_sem_wait(&self->started);
 }
 
 /* ---- Closing ---- */
@@ -354,14 +380,20 @@ static void filter_out_syns(int fd)
     attach_filter(fd, SO_ATTACH_FILTER, code, COUNT_OF(code));
 }
 
+static void finish(task *message)
+{
+    listener *self = CONTAINER_OF(message, listener, message);
+    if (self->on_closed)
+        self->on_closed(self->owner);
+    uv_sem_destroy(&self->started);
+    free(self);
+}
+
 static void on_handle_closed(uv_handle_t *handle)
 {
     listener *self = handle->data;
-    if (--self->open_handles > 0)
-        return;
-    if (self->on_closed)
-        self->on_closed(self->owner);
-    free(self);
+    if (--self->open_handles == 0)
+        continue_on(self, self->main_loop, finish);
 }
 
 static void close_handle(listener *self, void *handle)
@@ -399,10 +431,9 @@ static void drop_syns(uv_timer_t *handover)
     uv_timer_start(handover, end_handover, HANDSHAKE_MS, 0);
 }
 
-void listener_close(listener *self, void (*on_closed)(void *owner))
+static void begin_closing(task *message)
 {
-    assert(self->on_accepted);
-    self->on_closed = on_closed;
+    listener *self = CONTAINER_OF(message, listener, message);
     remove_file(self);
     if (!self->reuse_port) {
         close_now(self);
@@ -412,4 +443,11 @@ void listener_close(listener *self, void (*on_closed)(void *owner))
     } else {
         uv_timer_start(&self->handover, end_handover, HANDSHAKE_MS, 0);
     }
+}
+
+void listener_close(listener *self, void (*on_closed)(void *owner))
+{
+    assert(self->on_accepted);
+    self->on_closed = on_closed;
+    continue_on(self, self->loop, begin_closing);
 }

@@ -1,4 +1,5 @@
-/* Listening sockets: our own, or those that systemd passes. All of this runs on the main thread. */
+/* Listening sockets: our own, or those that systemd passes. These functions are for the main
+ * thread. */
 #ifndef PROXY_LISTENER_H
 #define PROXY_LISTENER_H
 
@@ -15,10 +16,12 @@ typedef void listener_accepted(void *owner, int socket, const address *peer);
 listener *listener_open(listener_role role, const address *wanted, bool reuse_port);
 /* Whether the sockets are systemd's. */
 bool listener_is_inherited(const listener *self);
-/* Begins to accept, and says where. */
-void listener_start(listener *self, loop *on, listener_accepted *on_accepted, void *owner);
+/* Begins to accept, and says where. `on_accepted` runs on the loop `on`, which is either
+ * `main_loop` or a running loop of another thread. */
+void listener_start(listener *self, loop *main_loop, loop *on, listener_accepted *on_accepted,
+                    void *owner);
 /* Stops a started listener without losing a connection that has been made, and frees it.
- * `on_closed`, if not NULL, runs from the loop after the last `on_accepted`. */
+ * `on_closed`, if not NULL, runs from the main loop after the last `on_accepted`. */
 void listener_close(listener *self, void (*on_closed)(void *owner));
 
 #endif
