@@ -14,7 +14,8 @@ static void write_head(reading *self)
     request *asked = &self->request;
     require(asked->length == UNKNOWN_LENGTH || asked->length == (int64_t)self->body.size);
     asked->body.size = self->body.size;
-    forward_drop_hop_by_hop(&asked->fields);
+    forward_prepare_request(asked);
+    fields_clear(&asked->trailers); /* the strict reader takes no chunks */
     static const forwarding_rules rules = {SWITCH_ON, SWITCH_ON};
     forwarded_request from = {.request = asked, .client_host = "::1", .rules = &rules};
     forward_write_request_head(&from, &upstream, &upstream.fixed, &self->written);

@@ -5,7 +5,7 @@
 #include "../support/strict_http.h"
 #include "fuzz.h"
 #include "http/forward.h"
-#include "http/parser.h"
+#include "proto/http1_parser.h"
 
 /* It is small, so that short inputs reach it. */
 enum { HEAD_LIMIT = 200 };
@@ -70,6 +70,11 @@ static inline void read_in_pieces(reading *self, const message_kind *kind, span 
     require(are_equal((span){seen.body, seen.body_size}, buffer_span(&self->body)));
 }
 
+static inline bool is_too_long(problem found)
+{
+    return found == HEAD_TOO_LARGE || found == TARGET_TOO_LONG;
+}
+
 static inline void require_same(const reading *one, const reading *other)
 {
     require(one->result == other->result && one->has_head == other->has_head);
@@ -77,7 +82,7 @@ static inline void require_same(const reading *one, const reading *other)
     if (one->result == PARSE_DONE)
         require(one->used == other->used && one->parser.keeps_alive == other->parser.keeps_alive);
     /* A message that is both malformed and too long may be refused for either. */
-    if (one->parser.problem != HEAD_TOO_LARGE && other->parser.problem != HEAD_TOO_LARGE)
+    if (!is_too_long(one->parser.problem) && !is_too_long(other->parser.problem))
         require(one->parser.problem == other->parser.problem);
 }
 

@@ -23,7 +23,7 @@ def includes(folder_name):
     return graph
 
 
-@pytest.mark.parametrize("part", ["server/", "upstream/", "keys/"])
+@pytest.mark.parametrize("part", ["proto/", "upstream/", "keys/"])
 def test_a_part_never_includes_the_exchange_even_through_another(part):
     graph = includes("tools/again-proxy")
     reached = {name for name in graph if name.startswith(part)}

@@ -59,7 +59,7 @@ peer *rig_connect(void)
 {
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    client_open(&rig.frontend.server, ends[0], &(address){.local.sun_family = AF_UNIX}, NULL);
+    server_accept(&rig.exchanges.server, ends[0], &(address){.local.sun_family = AF_UNIX}, NULL);
     peer *added = add_peer(rig.clients, &rig.client_count, ends[1]);
     settle();
     return added;
@@ -92,7 +92,7 @@ void rig_pass(again_ns duration)
 
 void rig_enter_stage(server_stage stage)
 {
-    frontend_enter_stage(&rig.frontend, stage);
+    exchanges_enter_stage(&rig.exchanges, stage);
     settle();
 }
 
@@ -103,7 +103,7 @@ void rig_reset(void)
     for (size_t i = 0; i < rig.upstream_count; i++)
         rig_hang_up(&rig.upstreams[i]);
     rig_pass(AGAIN_SECONDS(1));
-    assert_comes_from_store(frontend_is_idle(&rig.frontend));
+    assert_comes_from_store(exchanges_are_idle(&rig.exchanges));
     assert_int_equal(rig.service->connections, 0);
     assert_int_equal(rig.service->memory.used, 0);
     rig.client_count = rig.upstream_count = 0;
@@ -128,14 +128,14 @@ int rig_open(void **state)
 
     rig.service = service_open(rig.settings);
     rig.loop = loop_new(&rig.service->memory);
-    frontend_open(&rig.frontend, rig.service, rig.loop);
+    exchanges_open(&rig.exchanges, rig.service, rig.loop);
     return 0;
 }
 
 int rig_close(void **state)
 {
     rig_reset();
-    frontend_close(&rig.frontend);
+    exchanges_close(&rig.exchanges);
     if (rig.service->store) /* it posts to the loop, so it ends first */
         key_store_stop(rig.service->store);
     rig.service->store = NULL;

@@ -1,11 +1,11 @@
-/* The proxy's real frontend on the test's own thread, with a fake clock. The test plays both the
+/* The proxy's real exchanges on the test's own thread, with a fake clock. The test plays both the
  * clients and the upstream, over Unix sockets. These deliver at once, so nothing has to wait. */
 #ifndef TESTS_PROXY_RIG_H
 #define TESTS_PROXY_RIG_H
 
 #include "support.h"
 
-#include "exchange/frontend.h"
+#include "exchange/exchange.h"
 
 /* The test's end of a connection. */
 typedef struct peer {
@@ -22,7 +22,7 @@ typedef struct proxy_rig {
     settings *settings; /* a test may change the route and the timeouts before it connects */
     service *service;
     loop *loop;
-    frontend frontend;
+    exchanges exchanges;
     int listener;
     peer clients[MOST_PEERS], upstreams[MOST_PEERS]; /* in the order in which they connected */
     size_t client_count, upstream_count;

@@ -29,6 +29,7 @@ static void begin(headers *self, bool is_settled_by_hand)
 
 static again_bytes end(headers *self, again_bytes body)
 {
+    reply_record_begin_trailers((record_writer){append, self->stream});
     reply_record_end_head((record_writer){append, self->stream}, (again_bytes){0});
     append(self->stream, body.data, body.size);
     if (fclose(self->stream) != 0)

@@ -85,10 +85,14 @@ void reply_record_add_field(record_writer out, const char *name, const char *val
     out.append(out.to, value, strlen(value) + 1);
 }
 
+void reply_record_begin_trailers(record_writer out)
+{
+    out.append(out.to, "", 1);
+}
+
 void reply_record_end_head(record_writer out, again_bytes cookies)
 {
-    static const char ends_of_headers_and_trailers[2];
-    out.append(out.to, ends_of_headers_and_trailers, sizeof ends_of_headers_and_trailers);
+    out.append(out.to, "", 1);
     out.append(out.to, &(uint32_t){htonl((uint32_t)cookies.size)}, SIZE_BYTES);
     if (cookies.size > 0)
         out.append(out.to, cookies.data, cookies.size);
@@ -179,4 +183,12 @@ bool reply_record_next_field(reply_record *record, const char **name, const char
         return true;
     }
     return false;
+}
+
+bool reply_record_next_trailer(reply_record *record, const char **name, const char **value)
+{
+    reply_record rest = {.fields = record->trailers};
+    bool is_found = reply_record_next_field(&rest, name, value);
+    record->trailers = rest.fields;
+    return is_found;
 }

@@ -25,7 +25,7 @@ const char *reply_record_guess_type(again_bytes body);
 /* Why a replay must not have this field, or NULL. */
 const char *reply_record_field_mistake(const char *name, const char *value);
 
-/* ---- Writing: begin, add each header, end the head, and then append the body yourself ---- */
+/* ---- Writing: call these in order, and then append the body yourself ---- */
 
 typedef struct record_writer {
     void (*append)(void *to, const void *bytes, size_t size);
@@ -35,7 +35,9 @@ typedef struct record_writer {
 void reply_record_begin(record_writer out, bool is_settled_by_hand);
 /* Leaves out credentials, and the field that marks a replay. */
 void reply_record_add_field(record_writer out, const char *name, const char *value);
-/* The record has no trailers. `cookies` are its Set-Cookie fields, encrypted, or nothing. */
+/* Any fields that are added after this are trailers. */
+void reply_record_begin_trailers(record_writer out);
+/* `cookies` are its Set-Cookie fields, encrypted, or nothing. */
 void reply_record_end_head(record_writer out, again_bytes cookies);
 
 /* ---- Reading ---- */
@@ -55,5 +57,6 @@ bool reply_record_read(again_bytes result, reply_record *out);
 /* Gives the fields of a replay in turn, and false after the last. Anyone who can write to the store
  * may have made the record, so a field with a mistake is skipped. */
 bool reply_record_next_field(reply_record *record, const char **name, const char **value);
+bool reply_record_next_trailer(reply_record *record, const char **name, const char **value);
 
 #endif

@@ -43,8 +43,7 @@ static bool has(const peer *who, const char *text)
 
 static void assert_state(exchange_state expected)
 {
-    const exchange *newest = LIST_FIRST(&rig.frontend.exchanges);
-    assert_int_equal(newest ? newest->state : EXCHANGE_DONE, expected);
+    assert_int_equal(exchanges_newest_state(&rig.exchanges), expected);
 }
 
 /* The reply is more than a socket holds, and its client reads none of it. */
@@ -64,7 +63,7 @@ static peer *open_a_tunnel(void)
     peer *user =
         ask("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
     answer("HTTP/1.1 101 Go\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
-    assert_state(EXCHANGE_TUNNELLING);
+    assert_state(EXCHANGE_RELAYING);
     return user;
 }
 
@@ -184,7 +183,7 @@ static void assert_leaving_ends_it(peer *user, exchange_state in)
     size_t attempts = rig.upstream_count;
     rig_hang_up(user);
     rig_pass(AGAIN_MS(201));
-    assert_true(frontend_is_idle(&rig.frontend));
+    assert_true(exchanges_are_idle(&rig.exchanges));
     rig_pass(AGAIN_SECONDS(10));
     assert_int_equal(rig.upstream_count, attempts);
 }
@@ -197,7 +196,7 @@ TEST(a_client_that_leaves_within_its_body_sends_nothing_upstream)
 
 TEST(a_client_that_leaves_ends_its_attempt)
 {
-    assert_leaving_ends_it(ask(GET), EXCHANGE_ATTEMPTING);
+    assert_leaving_ends_it(ask(GET), EXCHANGE_CALLING);
     assert_true(last_upstream()->has_ended);
 }
 
@@ -206,19 +205,19 @@ TEST(a_client_that_leaves_in_a_wait_gets_no_further_attempt)
     use_policy("delay=50ms,jitter=none");
     peer *user = ask(GET);
     answer(BUSY(""));
-    assert_leaving_ends_it(user, EXCHANGE_WAITING);
+    assert_leaving_ends_it(user, EXCHANGE_CALLING);
 }
 
 TEST(a_client_that_leaves_frees_its_unsent_reply)
 {
-    assert_leaving_ends_it(stall_a_reply(), EXCHANGE_SENDING);
+    assert_leaving_ends_it(stall_a_reply(), EXCHANGE_RELAYING);
 }
 
 TEST(a_client_that_leaves_ends_its_stream)
 {
     peer *user = ask(GET);
     answer(EVENTS);
-    assert_leaving_ends_it(user, EXCHANGE_STREAMING);
+    assert_leaving_ends_it(user, EXCHANGE_RELAYING);
     assert_true(last_upstream()->has_ended);
 }
 
@@ -256,7 +255,7 @@ static peer *start_a_keyed_write(void)
 
 static void assert_a_repeat_is_replayed(void)
 {
-    assert_comes_from_store(frontend_is_idle(&rig.frontend));
+    assert_comes_from_store(exchanges_are_idle(&rig.exchanges));
     assert_int_equal(rig.service->orphans, 0);
     peer *repeat = ask(KEYED_POST);
     assert_comes_from_store(has(repeat, "fine"));
@@ -267,7 +266,7 @@ TEST(a_keyed_write_goes_on_without_its_client)
 {
     rig_hang_up(start_a_keyed_write());
     rig_pass(AGAIN_SECONDS(1));
-    assert_state(EXCHANGE_ATTEMPTING);
+    assert_state(EXCHANGE_CALLING);
     answer(FINE);
     assert_a_repeat_is_replayed();
 }
@@ -279,7 +278,7 @@ TEST(a_duplicate_that_leaves_stops_waiting_and_harms_nobody)
     rig_hang_up(duplicate);
     rig_pass(AGAIN_MS(201));
     rig_pass(AGAIN_MS(2)); /* if it was watching the key by then, a timer ends that */
-    assert_comes_from_store(LIST_FIRST(&rig.frontend.exchanges)->state == EXCHANGE_ATTEMPTING);
+    assert_comes_from_store(exchanges_newest_state(&rig.exchanges) == EXCHANGE_CALLING);
     answer(FINE);
     assert_comes_from_store(has(first, "fine"));
     rig_hang_up(first);
@@ -332,7 +331,7 @@ TEST(a_used_connection_is_closed_at_the_idle_timeout)
 TEST(a_stalled_reader_is_dropped_at_the_idle_timeout)
 {
     stall_a_reply();
-    assert_comes_after(rig.settings->limits.idle_timeout, frontend_is_idle(&rig.frontend));
+    assert_comes_after(rig.settings->limits.idle_timeout, exchanges_are_idle(&rig.exchanges));
 }
 
 /* ---- Shutting down ---- */
@@ -364,7 +363,7 @@ TEST(a_stop_tells_every_client_that_has_no_answer_yet)
         assert_contains(rig.clients[i].got,
                         i < rig.upstream_count ? "upstream-failed" : "shutting-down");
     rig_pass(AGAIN_MS(201));
-    assert_true(frontend_is_idle(&rig.frontend));
+    assert_true(exchanges_are_idle(&rig.exchanges));
     assert_int_equal(rig.upstream_count, 2);
 }
 
@@ -378,7 +377,7 @@ TEST(a_stop_cuts_streams_tunnels_and_stalled_replies)
     assert_true(listening->has_ended && tunnelling->has_ended);
     assert_false(has(listening, "\r\n0\r\n\r\n"));
     rig_pass(AGAIN_MS(201));
-    assert_true(frontend_is_idle(&rig.frontend));
+    assert_true(exchanges_are_idle(&rig.exchanges));
 }
 
 int main(void)

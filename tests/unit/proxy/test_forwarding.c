@@ -1,4 +1,4 @@
-/* Seeded requests, most of them damaged, go through the real frontend in random pieces. */
+/* Seeded requests, most of them damaged, go through the real exchanges in random pieces. */
 #include "flags.h"
 #include "proxy_rig.h"
 #include "strict_http.h"

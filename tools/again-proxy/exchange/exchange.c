@@ -1,142 +1,71 @@
+/* An exchange reads its request, and then hands it from part to part: to keys/ for its key, to
+ * call.c for the upstream's answer, to keys/ again, and to relay.c for the client. Each part
+ * reports back with events. A request begins at on_request, near the end of the file.
+ *
+ * An orphan is an exchange that goes on without its client. It is either a write that holds its
+ * key, so that a repeat will find its reply, or an attempt that still occupies the upstream. */
 #include "exchange/exchange.h"
 
+#include "route/path.h"
+#include "exchange/call.h"
+#include "exchange/judge.h"
+#include "exchange/relay.h"
+#include "http/cors.h"
 #include "http/location.h"
+#include "http/status.h"
+#include "keys/keyed.h"
+#include "observe/record.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
-static affinity *find_affinity(void *owner)
+/* A request with a larger body than this queues before its body is read. A smaller body has usually
+ * arrived with its head, so there is nothing to gain. */
+enum { LARGE_BODY = 64 << 10 };
+
+typedef struct exchange {
+    exchange_state state;
+    exchanges *home;
+    LIST_ENTRY(exchange) link;
+    live_settings *live;
+    request request;
+    size_t head_charge; /* against --max-memory */
+    address_text client_host;
+    bool is_orphan;
+    bool holds_slot; /* of --max-connections, in place of its client */
+
+    identity *identity;  /* NULL without a key */
+    keyed *keyed;        /* NULL once the key needs no more store operations */
+    problem key_problem; /* it is sent after the body was read, so the connection can stay open */
+    key_state key_state;
+
+    call_plan plan;
+    call *call;
+    relay_plan relay_plan;
+    relay *relay;
+    bool is_from_call;  /* the reply is the call's result, not a replay or an early refusal */
+    bool invites_retry; /* its key was freed, so the client should try again */
+
+    bool is_logged;
+    again_ns began, answered;
+    int status; /* once it has an answer */
+    problem problem;
+} exchange;
+
+static client *find_client(void *owner)
+{
+    return relay_client(((exchange *)owner)->relay);
+}
+
+/* ---- Orphans ---- */
+
+/* So that orphans cannot lock everyone else out, they may take half of --max-connections, and one
+ * without a key is let in only up to a quarter. False if that limit is reached. */
+static bool become_orphan(void *owner)
 {
     exchange *self = owner;
-    return self->client ? client_affinity(self->client) : NULL;
-}
-
-exchange *exchange_new(frontend *home, client *from, request *head, void (*on_timer)(timer *),
-                       void (*on_place)(permit *, permit_decision))
-{
-    const live_route *matched = live_settings_default_route(home->live);
-    const route *rules = matched->configured;
-    if (head->method)
-        matched = live_settings_find_route(home->live, head->method, head->target, &rules);
-    exchange *self = matched ? calloc(1, sizeof *self) : NULL;
-    if (!self)
-        return NULL;
-    self->frontend = home;
-    self->live = live_settings_hold(home->live);
-    self->route = matched;
-    self->rules = rules;
-    self->permit = (permit){
-        .admission = self->route->admission, .loop = home->server.loop, .on_decision = on_place};
-    self->attempt = &self->own_attempt;
-    self->client = from;
-    self->began = client_request_began(from);
-    self->deadline = exchange_deadline_from(self, self->began);
-    memcpy(self->client_host, client_host(from), sizeof self->client_host - 1);
-    if (client_affinity(from))
-        self->plan.find_affinity = find_affinity;
-    self->plan.request = (forwarded_request){.request = &self->request,
-                                             .client_host = self->client_host,
-                                             .came_over_tls = client_is_tls(from),
-                                             .rules = &rules->forwarding};
-    self->request = *head;
-    *head = (request){0};
-    timer_init(&self->timer, home->server.loop, on_timer);
-    LIST_INSERT_HEAD(&home->exchanges, self, link);
-    return self;
-}
-
-static void record(exchange *self)
-{
-    self->is_recorded = true;
-    const service *running = self->frontend->service;
-    request_record ended = {
-        .client = self->client_host,
-        .method = self->request.method,
-        .target = self->request.target,
-        .status = self->status ? self->status : problem_status(CLIENT_LEFT),
-        .problem = self->status ? self->problem : CLIENT_LEFT,
-        .began = self->began,
-        .answered = self->status ? self->answered : again_now(),
-        .call = self->has_call ? again_status_of(&self->call) : NULL,
-        .scope = self->identity ? self->identity->scope.text : NULL,
-        .key = self->identity ? self->identity->key : NULL,
-        .key_state = self->awaits_late_reply ? KEY_STATE_LEFT_IN_DOUBT : self->key_state,
-        .lacks_named_scope = self->identity && self->identity->sources.lacks_named_source,
-        .differing_headers =
-            self->identity ? buffer_span(&self->identity->differing_headers) : (span){0},
-        .route = self->rules->name,
-        .endpoint = self->endpoint ? health_name(self->endpoint->health) : NULL,
-        .failures = self->failures,
-        .failure_count = self->failure_count,
-    };
-    metrics_count_request(running->metrics, &ended);
-    route_metrics_count_request(self->route->metrics, &ended);
-    if (!running->log)
-        return;
-    ended.request_id = fields_find(&self->request.fields, "X-Request-Id", 0);
-    ended.traceparent = fields_find(&self->request.fields, "traceparent", 0);
-    access_log_write(running->log, &ended);
-}
-
-static void free_exchange(timer *closed)
-{
-    exchange *self = CONTAINER_OF(closed, exchange, timer);
-    LIST_REMOVE(self, link);
-    live_settings_release(self->live);
-    request_clear(&self->request);
-    if (self->identity)
-        identity_free(self->identity);
-    endpoint_hold(&self->endpoint, NULL);
-    free(self->hedge);
-    free(self);
-}
-
-void exchange_finish(exchange *self)
-{
-    assert(!self->client && !self->other);
-    assert(!self->has_call || again_status_of(&self->call)->reason != AGAIN_RUNNING);
-    service *running = self->frontend->service;
-    self->state = EXCHANGE_DONE;
-    reply_clear(&self->reply);
-    backlog_clear(&self->overflow, &running->memory);
-    if (self->awaits_late_reply) {
-        exchange_hold_slot(self);
-        if (!self->is_recorded)
-            record(self);
-        return;
-    }
-    timer_set(&self->timer, AGAIN_UNLIMITED);
-    attempt_clear(self->attempt);
-    permit_leave(&self->permit, false);
-    if (self->keyed || permit_has_pending_decision(&self->permit))
-        return;
-    if (!self->is_recorded)
-        record(self);
-    else if (self->identity && self->key_state != KEY_STATE_LEFT_IN_DOUBT)
-        metrics_count_late_reply(running->metrics);
-    if (self->is_orphan)
-        running->orphans--;
-    if (self->holds_slot)
-        running->connections--;
-    timer_close(&self->timer, free_exchange);
-}
-
-void exchange_take_reply(exchange *self)
-{
-    reply_move(&self->reply, &self->attempt->reply);
-    endpoint_hold(&self->endpoint, self->attempt->endpoint);
-}
-
-void exchange_settle_key(exchange *self, key_result result, reply *given, const char *cause)
-{
-    location_make_portable(&given->fields, &self->plan.request, &self->live->settings->upstreams);
-    keyed_settle(self->keyed, result, given, cause);
-}
-
-bool exchange_become_orphan(exchange *self)
-{
-    atomic_int *orphans = &self->frontend->service->orphans;
-    int most = (int)(self->frontend->server.limits->max_connections + 1) / (self->identity ? 2 : 4);
+    atomic_int *orphans = &self->home->service->orphans;
+    int most = (int)(self->home->server.limits->max_connections + 1) / (self->identity ? 2 : 4);
     if (self->is_orphan)
         return true;
     self->is_orphan = ++*orphans <= most;
@@ -145,9 +74,542 @@ bool exchange_become_orphan(exchange *self)
     return self->is_orphan;
 }
 
-void exchange_hold_slot(exchange *self)
+/* Counts an orphan against --max-connections, now that its client's connection no longer counts. */
+static void hold_slot(exchange *self)
 {
     if (!self->holds_slot)
-        self->frontend->service->connections++;
+        self->home->service->connections++;
     self->holds_slot = true;
+}
+
+/* ---- Ending ---- */
+
+static void log_request(exchange *self)
+{
+    const service *running = self->home->service;
+    const identity *who = self->identity;
+    request_record ended = {
+        .client = self->client_host.text,
+        .method = self->request.method,
+        .target = self->request.target,
+        .status = self->status ? self->status : problem_status(CLIENT_LEFT),
+        .problem = self->status ? self->problem : CLIENT_LEFT,
+        .began = self->began,
+        .answered = self->status ? self->answered : again_now(),
+        .scope = who ? who->scope.text : NULL,
+        .key = who ? who->key : NULL,
+        .key_state = call_awaits_late_reply(self->call) ? KEY_STATE_LEFT_IN_DOUBT : self->key_state,
+        .lacks_named_scope = who && who->sources.lacks_named_source,
+        .differing_headers = who ? buffer_span(&who->differing_headers) : (span){0},
+        .route = self->plan.rules->name,
+    };
+    self->is_logged = true;
+    call_describe(self->call, &ended);
+    metrics_count_request(running->metrics, &ended);
+    route_metrics_count_request(self->plan.route->metrics, &ended);
+    if (!running->log)
+        return;
+    ended.request_id = fields_find(&self->request.fields, "X-Request-Id", 0);
+    ended.traceparent = fields_find(&self->request.fields, "traceparent", 0);
+    access_log_write(running->log, &ended);
+}
+
+/* It runs when the relay has ended, and again after a key or a late reply that was still pending.
+ */
+static void finish(void *owner)
+{
+    exchange *self = owner;
+    service *running = self->home->service;
+    self->state = EXCHANGE_DONE;
+    if (call_awaits_late_reply(self->call)) {
+        hold_slot(self);
+        if (!self->is_logged)
+            log_request(self);
+        return;
+    }
+    if (self->keyed)
+        return;
+    if (!self->is_logged)
+        log_request(self);
+    else if (self->identity && self->key_state != KEY_STATE_LEFT_IN_DOUBT)
+        metrics_count_late_reply(running->metrics);
+    if (self->is_orphan)
+        running->orphans--;
+    if (self->holds_slot)
+        running->connections--;
+    call_close(self->call);
+}
+
+static void free_exchange(void *owner)
+{
+    exchange *self = owner;
+    LIST_REMOVE(self, link);
+    relay_free(self->relay);
+    if (self->head_charge)
+        memory_release(&self->home->service->memory, self->head_charge);
+    live_settings_release(self->live);
+    request_clear(&self->request);
+    if (self->identity)
+        identity_free(self->identity);
+    free(self);
+}
+
+/* ---- Answering ---- */
+
+static void begin_relaying(exchange *self)
+{
+    reply *given = relay_reply(self->relay);
+    if (!self->status) {
+        if (self->is_from_call)
+            judge_advise(given, call_status(self->call), self->invites_retry);
+        if (given->problem || given->is_settled_by_hand)
+            cors_allow(given, &self->request, self->live->settings->cors_origins);
+        self->status = given->status;
+        self->problem = given->problem;
+        self->answered = again_now();
+    }
+    if (!relay_is_open(self->relay))
+        body_clear(&self->request.body);
+    self->state = EXCHANGE_RELAYING;
+    relay_start(self->relay);
+}
+
+/* Takes over a reply that is not the call's. */
+static void answer_with(exchange *self, reply *instead)
+{
+    self->problem = instead->problem;
+    if (relay_load(self->relay, instead, NULL)) {
+        self->is_from_call = false;
+        self->status = 0;
+    }
+    begin_relaying(self);
+}
+
+static void refuse(exchange *self, problem kind)
+{
+    reply refusal = reply_from_problem(kind, NULL);
+    answer_with(self, &refusal);
+}
+
+/* Ends whatever it is doing. If no answer has begun, the client gets `reason`. */
+static void abort_exchange(exchange *self, problem reason)
+{
+    if (self->keyed)
+        keyed_abort(self->keyed, reason);
+    call_abort(self->call, reason);
+    if (self->state == EXCHANGE_READING)
+        refuse(self, reason);
+}
+
+/* ---- The call ---- */
+
+static void begin_call(void *owner)
+{
+    exchange *self = owner;
+    self->state = EXCHANGE_CALLING;
+    call_begin(self->call);
+}
+
+/* The stored reply is made fit for a replay through any proxy. */
+static void tell_key(exchange *self, key_result result, reply *given, const char *cause)
+{
+    location_make_portable(&given->fields, &self->plan.request, self->relay_plan.upstreams);
+    keyed_settle(self->keyed, result, given, cause);
+}
+
+/* on_key_answer follows when the store has the result. */
+static void settle_key(void *owner, key_result result)
+{
+    exchange *self = owner;
+    assert(self->keyed && self->state != EXCHANGE_SETTLING);
+    reply *given = relay_reply(self->relay);
+    int failure = call_last_failure(self->call);
+    label_text cause = cause_label(failure ? failure : given->status);
+    bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
+    self->state = EXCHANGE_SETTLING;
+    tell_key(self, result, given, is_done ? NULL : cause.text);
+}
+
+static void on_answered(void *owner, call_result result)
+{
+    exchange *self = owner;
+    relay_load(self->relay, result.reply, result.rest);
+    self->is_from_call = true;
+    self->invites_retry = self->keyed && result.effect == KEY_NOT_RUN;
+    if (self->is_orphan)
+        relay_limit_stream(self->relay);
+    if (!self->keyed) {
+        begin_relaying(self);
+    } else if (result.rest && result.effect == KEY_ANSWERED) {
+        relay_record(self->relay);
+        begin_relaying(self);
+    } else {
+        settle_key(self, result.effect);
+    }
+}
+
+static void on_answered_late(void *owner, key_result effect, reply *late)
+{
+    exchange *self = owner;
+    if (self->keyed)
+        tell_key(self, effect, late, NULL);
+    else if (self->state == EXCHANGE_DONE)
+        finish(self);
+}
+
+static void on_interim(void *owner, reply *head)
+{
+    relay_send_interim(((exchange *)owner)->relay, head);
+}
+
+static void on_admitted(void *owner, bool has_permit)
+{
+    exchange *self = owner;
+    client *asker = find_client(self);
+    if (!asker || asker->has_hung_up) {
+        call_release_permit(self->call);
+        abort_exchange(self, CLIENT_LEFT);
+    } else if (!has_permit) {
+        call_release_permit(self->call);
+        abort_exchange(self, OVERLOADED);
+    } else if (self->state == EXCHANGE_CLAIMING) {
+        keyed_admit(self->keyed);
+    } else { /* a slow upload must not hold a permit, so it queues once more when it is whole */
+        call_release_permit(self->call);
+        stream_pause(&asker->stream, false);
+    }
+}
+
+/* ---- The key ---- */
+
+static void on_key_waits(void *owner)
+{
+    call_release_permit(((exchange *)owner)->call);
+}
+
+static void on_key_needs_permit(void *owner)
+{
+    exchange *self = owner;
+    if (call_queue(self->call))
+        keyed_admit(self->keyed);
+}
+
+static void on_key_answer(void *owner, reply *instead)
+{
+    exchange *self = owner;
+    if (self->state == EXCHANGE_CLAIMING)
+        call_release_permit(self->call);
+    if (instead)
+        answer_with(self, instead);
+    else
+        begin_relaying(self);
+}
+
+static void on_key_done(void *owner, key_state state)
+{
+    exchange *self = owner;
+    self->keyed = NULL;
+    self->key_state = state;
+    if (self->state == EXCHANGE_DONE)
+        finish(self);
+}
+
+static void claim_key(exchange *self)
+{
+    static const keyed_events events = {on_key_waits, on_key_needs_permit, begin_call,
+                                        on_key_answer, on_key_done};
+    const fields *all = &self->request.fields;
+    const client *asker = find_client(self);
+    identity_end(self->identity, all, client_came_to(asker, fields_get(all, FIELD_HOST)),
+                 asker->affinity);
+    self->state = EXCHANGE_CLAIMING;
+    self->keyed =
+        keyed_begin(self->plan.loop, self->home->service->store, self->identity,
+                    call_take_free_permit(self->call), self->plan.deadline, &events, self);
+    if (!self->keyed)
+        refuse(self, OUT_OF_MEMORY);
+}
+
+/* ---- The client ---- */
+
+static problem keep_body(exchange *self, const stream_part *part)
+{
+    request *asked = &self->request;
+    if (asked->body.size + part->data.size > (uint64_t)self->plan.rules->max_body)
+        return BODY_TOO_LARGE;
+    if (part->data.size > 0 &&
+        !body_add(&asked->body, self->plan.loop->memory, part->data, LARGEST_REQUEST_IN_MEMORY))
+        return SPOOL_FAILED;
+    if (part->data.size > 0 && self->identity)
+        identity_add_body(self->identity, part->data);
+    asked->is_arriving = !part->is_last;
+    if (!part->trailers || part->trailers->records.size == 0)
+        return NO_PROBLEM;
+    forward_keep_announced_trailers(part->trailers, &asked->fields);
+    fields_move(&asked->trailers, part->trailers);
+    return NO_PROBLEM;
+}
+
+/* Otherwise the body is read whole first, which keeps slow clients away from the upstream, and
+ * gives it a length. A key needs the whole body to tell whether the request is a repeat. */
+static bool may_begin_early(const exchange *self)
+{
+    return self->plan.rules->stream == SWITCH_ON && !self->identity && !self->key_problem &&
+           !self->request.is_upgrade;
+}
+
+static void on_client_part(void *owner, const stream_part *part)
+{
+    exchange *self = owner;
+    if (!self->request.is_arriving) {
+        relay_client_sent(self->relay, part);
+        return;
+    }
+    if (self->state > EXCHANGE_CALLING && !relay_is_open(self->relay))
+        return; /* it has its answer, so nobody needs the rest */
+    problem found = keep_body(self, part);
+    if (found)
+        abort_exchange(self, found);
+    else if (self->state != EXCHANGE_READING)
+        call_send_more(self->call);
+    else if (!part->is_last && !may_begin_early(self))
+        return;
+    else if (self->key_problem)
+        refuse(self, self->key_problem);
+    else if (self->identity)
+        claim_key(self);
+    else
+        begin_call(self);
+}
+
+static void on_client_writable(void *owner)
+{
+    relay_continue(((exchange *)owner)->relay);
+}
+
+/* Lets a keyed request go on without its client. False if it has to be aborted instead. */
+static bool adopt_orphan(exchange *self)
+{
+    if (self->is_orphan)
+        return true;
+    if (!self->identity || self->state == EXCHANGE_READING || !become_orphan(self))
+        return false;
+    relay_limit_stream(self->relay);
+    return true;
+}
+
+static void on_client_interrupted(void *owner, problem kind)
+{
+    exchange *self = owner;
+    if (self->state == EXCHANGE_RELAYING && !relay_is_open(self->relay))
+        return; /* a client that only closed one side still gets its reply */
+    if (kind != CLIENT_LEFT || call_note_client_left(self->call) || !adopt_orphan(self))
+        abort_exchange(self, kind);
+    else if (self->state == EXCHANGE_CLAIMING)
+        keyed_abort(self->keyed, CLIENT_LEFT);
+}
+
+static void on_client_closed(void *owner, const stream_failure *why)
+{
+    (void)why;
+    exchange *self = owner;
+    relay_client_closed(self->relay);
+    on_client_interrupted(self, CLIENT_LEFT);
+    if (self->is_orphan && self->state != EXCHANGE_DONE)
+        hold_slot(self);
+    relay_continue(self->relay);
+}
+
+/* ---- Beginning ---- */
+
+static void make_plans(exchange *self, const client *from, const live_route *matched, const route *rules)
+{
+    static const call_events for_call = {on_admitted,   on_interim,  on_answered,  on_answered_late,
+                                         free_exchange, find_client, become_orphan};
+    static const relay_events for_relay = {settle_key, finish};
+    const settings *chosen = self->live->settings;
+    again_ns deadline = rules->policy.deadline, timeout = rules->policy.timeout;
+    again_ns patience = timeout == AGAIN_UNLIMITED ? chosen->limits.idle_timeout : timeout;
+    self->plan = (call_plan){
+        .loop = self->home->server.loop,
+        .service = self->home->service,
+        .upstream = self->home->upstream,
+        .route = matched,
+        .rules = rules,
+        .limits = &chosen->limits,
+        .request = {&self->request, self->client_host.text, from->is_tls, &rules->forwarding},
+        .deadline = deadline ? time_after(from->began, deadline) : AGAIN_UNLIMITED,
+        .patience = patience,
+        .needs_affinity = from->affinity != NULL,
+        .events = &for_call,
+        .owner = self};
+    self->relay_plan = (relay_plan){.loop = self->plan.loop,
+                                    .request = &self->plan.request,
+                                    .upstreams = &chosen->upstreams,
+                                    .patience = patience,
+                                    .idle_timeout = chosen->limits.idle_timeout,
+                                    .events = &for_relay,
+                                    .owner = self};
+}
+
+/* Takes over the head, unless memory runs out and it returns NULL. */
+static exchange *exchange_new(exchanges *home, client *from, request *head)
+{
+    const live_route *matched = live_settings_default_route(home->live);
+    const route *rules = matched->configured;
+    if (head->method)
+        matched = live_settings_find_route(home->live, head->method, head->target, &rules);
+    exchange *self = matched ? malloc(sizeof *self) : NULL;
+    if (!self)
+        return NULL;
+    *self = (exchange){.home = home,
+                       .live = live_settings_hold(home->live),
+                       .client_host = from->host,
+                       .began = from->began};
+    LIST_INSERT_HEAD(&home->all, self, link);
+    make_plans(self, from, matched, rules);
+    self->relay = relay_new(&self->relay_plan, from);
+    self->call = self->relay ? call_new(&self->plan) : NULL;
+    if (!self->call) {
+        free_exchange(self);
+        return NULL;
+    }
+    self->request = *head;
+    self->request.is_arriving = true;
+    *head = (request){0};
+    return self;
+}
+
+static problem check_head(exchange *self)
+{
+    request *asked = &self->request;
+    const settings *chosen = self->live->settings;
+    if (asked->length > self->plan.rules->max_body)
+        return BODY_TOO_LARGE;
+    if (chosen->has_base_path && path_may_leave_root(asked->target))
+        return OUTSIDE_BASE_PATH;
+    /* This comes first, so that a header which is not believed cannot choose a key's scope. */
+    forward_drop_untrusted(&asked->fields, self->client_host.text, &chosen->trusted_proxies);
+    self->key_problem = identity_begin(asked, self->plan.rules, self->home->service->store != NULL,
+                                       &self->identity);
+    self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
+    asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
+    forward_prepare_request(asked);
+    if (asked->fields.records.has_failed ||
+        !head_charge(self->plan.loop->memory, &self->head_charge, asked->fields.records.room))
+        return OUT_OF_MEMORY;
+    return self->home->server.stage == STOPPING ? SHUTTING_DOWN : NO_PROBLEM;
+}
+
+/* True if the request was queued, so that an upload which may be refused is not read yet. A keyed
+ * request never is, because its body is needed to tell whether it is a repeat. */
+static bool queues_before_body(exchange *self)
+{
+    const request *asked = &self->request;
+    bool is_costly = asked->length > LARGE_BODY ||
+                     (asked->length != 0 && (asked->fields.present & FIELD_EXPECT));
+    if (!is_costly || self->identity || self->key_problem)
+        return false;
+    if (!call_queue(self->call))
+        return true;
+    call_release_permit(self->call);
+    return false;
+}
+
+static void on_request(void *arg, client *from, request *head, problem found)
+{
+    static const stream_events events = {on_client_part, on_client_writable, on_client_interrupted,
+                                         on_client_closed};
+    exchanges *home = arg;
+    exchange *self = exchange_new(home, from, head);
+    if (!self) {
+        reply refusal = reply_from_problem(OUT_OF_MEMORY, NULL);
+        metrics_count_problem(home->service->metrics, OUT_OF_MEMORY);
+        request_clear(head);
+        stream_send_whole(&from->stream, &refusal);
+        return;
+    }
+    stream_attach(&from->stream, &events, self);
+    if (found || (found = check_head(self)))
+        refuse(self, found);
+    else if (!forward_count_hop(&self->request))
+        answer_with(self, &(reply){.status = request_is(&self->request, "OPTIONS")
+                                                 ? STATUS_OK
+                                                 : STATUS_NOT_IMPLEMENTED});
+    else if (!queues_before_body(self))
+        stream_pause(&from->stream, false);
+}
+
+/* ---- All exchanges of a loop ---- */
+
+void exchanges_open(exchanges *self, service *running, loop *on)
+{
+    *self = (exchanges){
+        .service = running,
+        .server = {.loop = on,
+                   .connections = &running->connections,
+                   .on_request = on_request,
+                   .arg = self},
+        .upstream = upstream_new(on, running->balancer),
+    };
+    exchanges_configure(self, live_settings_hold(running->current));
+}
+
+void exchanges_configure(exchanges *self, live_settings *next)
+{
+    const settings *chosen = next->settings;
+    upstream_configure(self->upstream, &chosen->upstreams, next->upstream_tls,
+                       chosen->limits.max_connections / chosen->workers + 1);
+    live_settings_release(self->live);
+    self->live = next;
+    self->server.limits = &chosen->limits;
+}
+
+void exchanges_enter_stage(exchanges *self, server_stage stage)
+{
+    self->server.stage = stage;
+    for (exchange *one = LIST_FIRST(&self->all); one && stage == STOPPING;
+         one = LIST_NEXT(one, link)) {
+        abort_exchange(one, SHUTTING_DOWN);
+        relay_abandon_client(one->relay);
+    }
+    server_enter_stage(&self->server, stage);
+}
+
+static bool is_endless(const exchange *self)
+{
+    return self->state == EXCHANGE_RELAYING && relay_is_open(self->relay) &&
+           (self->status == STATUS_SWITCHING_PROTOCOLS ||
+            (again_http_is_safe(self->request.method) &&
+             is_event_stream(relay_reply(self->relay))));
+}
+
+void exchanges_end_endless_streams(exchanges *self)
+{
+    for (exchange *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link))
+        if (is_endless(one))
+            abort_exchange(one, SHUTTING_DOWN);
+}
+
+void exchanges_give_up_late_replies(exchanges *self)
+{
+    for (exchange *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link))
+        call_give_up_late_reply(one->call);
+}
+
+exchange_state exchanges_newest_state(const exchanges *self)
+{
+    return LIST_EMPTY(&self->all) ? EXCHANGE_DONE : LIST_FIRST(&self->all)->state;
+}
+
+bool exchanges_are_idle(const exchanges *self)
+{
+    return LIST_EMPTY(&self->all) && LIST_EMPTY(&self->server.clients);
+}
+
+void exchanges_close(exchanges *self)
+{
+    assert(exchanges_are_idle(self));
+    upstream_close(self->upstream);
+    live_settings_release(self->live);
 }

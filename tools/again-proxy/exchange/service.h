@@ -12,7 +12,7 @@ typedef struct service {
     memory_total memory;
     atomic_int connections;     /* what counts against --max-connections */
     atomic_int orphans;         /* exchanges that go on without their client */
-    atomic_int waiting_retries; /* see begin_awaiting_retry in calling.c */
+    atomic_int waiting_retries; /* see begin_awaiting_retry in call.c */
     key_store *store;           /* or NULL */
     access_log *log;            /* or NULL */
     metrics *metrics;

@@ -3,7 +3,7 @@
  * `ended` to the main thread. */
 #include "exchange/worker.h"
 
-#include "exchange/frontend.h"
+#include "exchange/exchange.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 #define DRAIN_GRACE AGAIN_SECONDS(1)
 
 struct worker {
-    frontend frontend;
+    exchanges exchanges;
     loop *loop, *main_loop;
     uv_thread_t thread;
     task configure, drain, stop, *ended;
@@ -32,8 +32,8 @@ typedef struct new_client {
 
 static void open_client(worker *self, int socket, const address *peer)
 {
-    frontend *home = &self->frontend;
-    client_open(&home->server, socket, peer, home->live->client_tls);
+    exchanges *home = &self->exchanges;
+    server_accept(&home->server, socket, peer, home->live->client_tls);
 }
 
 static void admit_client(task *message)
@@ -67,7 +67,7 @@ void worker_give_client(worker *self, int socket, const address *peer)
 static void take_configuration(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, configure);
-    frontend_configure(&self->frontend, atomic_exchange(&self->next, NULL));
+    exchanges_configure(&self->exchanges, atomic_exchange(&self->next, NULL));
 }
 
 void worker_configure(worker *self, live_settings *next)
@@ -84,15 +84,15 @@ static void check_drain(timer *check)
     worker *self = CONTAINER_OF(check, worker, drain_check);
     again_ns now = again_now();
     if (now >= self->grace_ends)
-        frontend_give_up_late_replies(&self->frontend);
+        exchanges_give_up_late_replies(&self->exchanges);
     if (now >= self->grace_ends && self->blocks_successor)
-        frontend_end_endless_streams(&self->frontend);
-    if (!frontend_is_idle(&self->frontend)) {
+        exchanges_end_endless_streams(&self->exchanges);
+    if (!exchanges_are_idle(&self->exchanges)) {
         timer_set(check, now + DRAIN_CHECK_INTERVAL);
         return;
     }
     self->is_closed = true;
-    frontend_close(&self->frontend);
+    exchanges_close(&self->exchanges);
     timer_close(check, NULL);
     loop_stop(self->loop);
 }
@@ -100,7 +100,7 @@ static void check_drain(timer *check)
 static void begin_drain(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, drain);
-    frontend_enter_stage(&self->frontend, DRAINING);
+    exchanges_enter_stage(&self->exchanges, DRAINING);
     check_drain(&self->drain_check);
 }
 
@@ -108,7 +108,7 @@ static void begin_stop(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, stop);
     if (!self->is_closed)
-        frontend_enter_stage(&self->frontend, STOPPING);
+        exchanges_enter_stage(&self->exchanges, STOPPING);
 }
 
 static void run(void *arg)
@@ -128,7 +128,7 @@ worker *worker_start(service *running, loop *main_loop, task *ended)
                      .stop.run = begin_stop,
                      .ended = ended};
     timer_init(&self->drain_check, self->loop, check_drain);
-    frontend_open(&self->frontend, running, self->loop);
+    exchanges_open(&self->exchanges, running, self->loop);
     must(uv_thread_create(&self->thread, run, self));
     return self;
 }

@@ -165,8 +165,18 @@ void fields_set(fields *self, const char *name, const char *value)
     fields_add(self, name, value);
 }
 
+fields fields_copy(const fields *self)
+{
+    fields copy = *self;
+    copy.records = (buffer){.has_failed = self->records.has_failed};
+    buffer_add(&copy.records, self->records.data, self->records.size);
+    return copy;
+}
+
 void fields_clear(fields *self)
 {
+    if (!self->records.data && !self->records.has_failed)
+        return;
     buffer_clear(&self->records);
     *self = (fields){0};
 }
@@ -202,6 +212,21 @@ bool fields_have_word(const fields *self, field_id id, const char *word)
 {
     for (field one = {0}; (self->present & id) && fields_next(self, &one);)
         if (one.id == id && list_has_word(one.value, (span){word, strlen(word)}))
+            return true;
+    return false;
+}
+
+bool may_be_trailer(span name)
+{
+    return field_id_of(name) == FIELD_OTHER &&
+           !list_has_word(
+               "Authorization,Proxy-Authorization,Cookie,Set-Cookie,Idempotency-Key,Trailer", name);
+}
+
+bool has_control_character(span value)
+{
+    for (size_t i = 0; i < value.size; i++)
+        if (((unsigned char)value.data[i] < ' ' && value.data[i] != '\t') || value.data[i] == 0x7F)
             return true;
     return false;
 }

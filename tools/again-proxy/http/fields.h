@@ -52,7 +52,18 @@ void fields_extend_last(fields *self, span more);
 void fields_set(fields *self, const char *name, const char *value);
 void fields_remove_if(fields *self, bool (*is_unwanted)(const field *one, const void *arg),
                       const void *arg);
+fields fields_copy(const fields *self);
 void fields_clear(fields *self);
+
+/* Takes over *from, unless it is NULL or empty. */
+static inline void fields_move(fields *to, fields *from)
+{
+    if (!from || from->records.size == 0)
+        return;
+    fields_clear(to);
+    *to = *from;
+    *from = (fields){0};
+}
 
 /* Walks them:  for (field one = {0}; fields_next(all, &one);)  */
 bool fields_next(const fields *self, field *at);
@@ -65,6 +76,10 @@ bool fields_have_word(const fields *self, field_id id, const char *word);
 
 bool field_is(const field *one, const char *name);
 bool list_has_word(const char *list, span word);
+/* Not a field that frames, routes or authorises a message, as it would pass the checks on a head.
+ */
+bool may_be_trailer(span name);
+bool has_control_character(span value);
 bool is_token(span text);
 span span_trimmed(span text);
 

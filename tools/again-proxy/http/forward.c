@@ -2,6 +2,8 @@
 
 #include "http/status.h"
 
+#include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <time.h>
 
@@ -26,10 +28,18 @@ static void write_list(const fields *all, field_id id, buffer *out)
     }
 }
 
-static bool is_hop_by_hop(const field *one, const void *named)
+typedef struct hop_fields {
+    const char *named; /* by Connection, or NULL */
+    bool keeps_upgrade;
+} hop_fields;
+
+static bool is_hop_by_hop(const field *one, const void *arg)
 {
+    const hop_fields *hop = arg;
+    if (one->id == FIELD_UPGRADE)
+        return !hop->keeps_upgrade;
     return (one->id & HOP_BY_HOP) ||
-           (named && list_has_word(named, (span){one->name, one->name_size}));
+           (hop->named && list_has_word(hop->named, (span){one->name, one->name_size}));
 }
 
 static bool connection_names_a_field(const fields *all)
@@ -38,7 +48,7 @@ static bool connection_names_a_field(const fields *all)
     return list && ((all->repeated & FIELD_CONNECTION) || strcasecmp(list, "keep-alive") != 0);
 }
 
-void forward_drop_hop_by_hop(fields *all)
+static void drop_hop_by_hop(fields *all, bool keeps_upgrade)
 {
     buffer named = {0};
     if (connection_names_a_field(all)) {
@@ -47,8 +57,52 @@ void forward_drop_hop_by_hop(fields *all)
     }
     all->records.has_failed |= named.has_failed;
     if ((all->present & HOP_BY_HOP) && !named.has_failed)
-        fields_remove_if(all, is_hop_by_hop, named.data);
+        fields_remove_if(all, is_hop_by_hop, &(hop_fields){named.data, keeps_upgrade});
     buffer_clear(&named);
+}
+
+void forward_prepare_request(request *asked)
+{
+    drop_hop_by_hop(&asked->fields, asked->is_upgrade);
+}
+
+bool forward_count_hop(request *asked)
+{
+    if (!request_is(asked, "OPTIONS") && !request_is(asked, "TRACE"))
+        return true;
+    const char *text = fields_find(&asked->fields, "Max-Forwards", 0);
+    if (!text || !*text || text[strspn(text, "0123456789")])
+        return true;
+    unsigned long long left = strtoull(text, NULL, 10);
+    if (left == 0)
+        return false;
+    char lowered[sizeof "18446744073709551615"];
+    (void)snprintf(lowered, sizeof lowered, "%llu", left - 1);
+    fields_set(&asked->fields, "Max-Forwards", lowered);
+    return true;
+}
+
+static bool is_not_named(const field *one, const void *names)
+{
+    return !names || !list_has_word(names, (span){one->name, one->name_size});
+}
+
+/* Each trailer is compared with the names, so only a short list counts. */
+void forward_keep_announced_trailers(fields *trailers, const fields *head)
+{
+    enum { LONGEST_LIST = 1024 };
+    buffer names = {0};
+    for (field one = {0}; fields_next(head, &one);)
+        if (field_is(&one, "Trailer") && names.size + one.value_size < LONGEST_LIST)
+            buffer_printf(&names, "%s,", one.value);
+    fields_remove_if(trailers, is_not_named, names.data);
+    trailers->records.has_failed |= names.has_failed;
+    buffer_clear(&names);
+}
+
+bool forward_needs_chunks(const request *asked)
+{
+    return asked->is_arriving ? asked->length == UNKNOWN_LENGTH : asked->trailers.records.size > 0;
 }
 
 static bool is_forwarding(const field *one, const void *unused)
@@ -67,7 +121,8 @@ void forward_prepare_reply(reply *answer)
 {
     static const char ours[] = "1.1 " OUR_NAME_IN_VIA;
     fields *all = &answer->fields;
-    forward_drop_hop_by_hop(all);
+    drop_hop_by_hop(all, answer->status == STATUS_SWITCHING_PROTOCOLS ||
+                             answer->status == STATUS_UPGRADE_REQUIRED);
     if (!(all->present & FIELD_VIA)) {
         fields_add(all, "Via", ours);
         return;
@@ -81,7 +136,7 @@ void forward_prepare_reply(reply *answer)
     buffer_clear(&via);
 }
 
-static void write_fields(const fields *all, unsigned left_out, buffer *out)
+void forward_write_fields(const fields *all, unsigned left_out, buffer *out)
 {
     out->has_failed |= all->records.has_failed;
     for (field one = {0}; fields_next(all, &one);) {
@@ -157,16 +212,21 @@ void forward_write_request_head(const forwarded_request *from, const origin *to,
     write_line(asked->target, " HTTP/1.1", out);
     write_line("Host: ", preserves_host && host && *host ? host : to->authority, out);
     if (is_own) {
-        write_fields(&asked->fields,
-                     REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0), out);
+        forward_write_fields(
+            &asked->fields, REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0),
+            out);
         write_origin_fields(from, host, out);
     } else {
-        write_fields(&asked->fields, REWRITTEN_IN_REQUEST | FORWARDING, out);
+        forward_write_fields(&asked->fields, REWRITTEN_IN_REQUEST | FORWARDING, out);
     }
-    if (asked->is_websocket)
-        buffer_add_text(out, "Connection: Upgrade\r\nUpgrade: websocket\r\n");
-    if (needs_length(asked))
-        forward_write_length(asked->body.size, out);
+    if (asked->is_upgrade)
+        buffer_add_text(out, "Connection: Upgrade\r\n");
+    else if (asked->accepts_trailers)
+        buffer_add_text(out, "Connection: TE\r\nTE: trailers\r\n");
+    if (forward_needs_chunks(asked))
+        buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
+    else if (needs_length(asked))
+        forward_write_length(asked->is_arriving ? (uint64_t)asked->length : asked->body.size, out);
     buffer_add_text(out, "\r\n");
 }
 
@@ -190,5 +250,7 @@ void forward_write_reply_head(const reply *answer, buffer *out)
     write_line(" ", status_phrase(answer->status), out);
     if (!(answer->fields.present & FIELD_DATE))
         write_line("Date: ", current_date(), out);
-    write_fields(&answer->fields, HOP_BY_HOP, out);
+    forward_write_fields(&answer->fields, HOP_BY_HOP & ~FIELD_UPGRADE, out);
+    if (answer->fields.present & FIELD_UPGRADE)
+        buffer_add_text(out, "Connection: Upgrade\r\n");
 }

@@ -16,8 +16,14 @@ typedef struct forwarded_request {
 
 /* Drops what a client says of where the request came from, unless the client is trusted. */
 void forward_drop_untrusted(fields *all, const char *client_host, const network_list *trusted);
-/* RFC 9110, section 7.6.1. Each hop also writes its own length. */
-void forward_drop_hop_by_hop(fields *all);
+/* Drops the hop-by-hop fields (RFC 9110, section 7.6.1). Each hop also writes its own length. */
+void forward_prepare_request(request *asked);
+/* Lowers the Max-Forwards of an OPTIONS or a TRACE. False if it is 0, so the proxy has to answer.
+ */
+bool forward_count_hop(request *asked);
+/* Keeps the trailers that the head's Trailer field names. Trailers need chunks, which some servers
+ * cannot read, so a stray one must not change the framing. */
+void forward_keep_announced_trailers(fields *trailers, const fields *head);
 /* Drops those from an upstream's reply, and extends Via. */
 void forward_prepare_reply(reply *answer);
 
@@ -26,6 +32,10 @@ void forward_write_request_head(const forwarded_request *from, const origin *to,
                                 buffer *out);
 /* The status line and the fields, with Date if it is missing. The caller adds the framing. */
 void forward_write_reply_head(const reply *answer, buffer *out);
+/* Whether the body has to go to the upstream without a length. */
+bool forward_needs_chunks(const request *asked);
+/* `left_out` is a set of field_id. */
+void forward_write_fields(const fields *all, unsigned left_out, buffer *out);
 void forward_write_length(uint64_t length, buffer *out);
 
 #endif

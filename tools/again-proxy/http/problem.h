@@ -10,6 +10,7 @@ typedef enum problem {
     BAD_REQUEST,
     OUTSIDE_BASE_PATH,
     HEAD_TOO_LARGE,
+    TARGET_TOO_LONG,
     BODY_TOO_LARGE,
     CLIENT_TOO_SLOW,
     CLIENT_LEFT,

@@ -29,6 +29,7 @@ void reply_move(reply *to, reply *from)
 void reply_clear(reply *self)
 {
     fields_clear(&self->fields);
+    fields_clear(&self->trailers);
     body_clear(&self->body);
     *self = (reply){0};
 }

@@ -11,7 +11,7 @@ typedef struct reply {
     problem problem;
     bool is_settled_by_hand; /* a replay of what an operator gave to again-keys */
     int64_t length;          /* of the whole body, even one that is not here, or UNKNOWN_LENGTH */
-    fields fields;
+    fields fields, trailers;
     body body;
 } reply;
 

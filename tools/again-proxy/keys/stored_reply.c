@@ -75,14 +75,18 @@ static void append(void *head, const void *bytes, size_t size)
     buffer_add(head, bytes, size);
 }
 
-static bool pack_head(const fields *all, const digest *cookie_key, memory_total *memory,
+static bool pack_head(const reply *given, const digest *cookie_key, memory_total *memory,
                       body *record)
 {
+    const fields *all = &given->fields;
     buffer head = {0}, cookies = {0};
     bool is_encrypted = encrypt_cookies(all, cookie_key, &cookies);
     record_writer out = {append, &head};
     reply_record_begin(out, false);
     for (field one = {0}; fields_next(all, &one);)
+        reply_record_add_field(out, one.name, one.value);
+    reply_record_begin_trailers(out);
+    for (field one = {0}; fields_next(&given->trailers, &one);)
         reply_record_add_field(out, one.name, one.value);
     reply_record_end_head(out, (again_bytes){cookies.data, cookies.size});
     bool is_packed = is_encrypted && !all->records.has_failed && !head.has_failed &&
@@ -108,7 +112,7 @@ static bool pack_body(const body *from, memory_total *memory, body *record)
 bool stored_reply_pack(const reply *given, const digest *cookie_key, memory_total *memory,
                        body *record)
 {
-    if (pack_head(&given->fields, cookie_key, memory, record) &&
+    if (pack_head(given, cookie_key, memory, record) &&
         pack_body(&given->body, memory, record))
         return true;
     body_clear(record);
@@ -122,7 +126,9 @@ static problem unpack(span record, const digest *cookie_key, memory_total *memor
         return REPLY_UNREADABLE;
     for (const char *name, *value; reply_record_next_field(&stored, &name, &value);)
         fields_add(&replay->fields, name, value);
-    if (!decrypt_cookies(stored.cookies, cookie_key, &replay->fields))
+    for (const char *name, *value; reply_record_next_trailer(&stored, &name, &value);)
+        fields_add(&replay->trailers, name, value);
+    if (replay->trailers.records.has_failed || !decrypt_cookies(stored.cookies, cookie_key, &replay->fields))
         return OUT_OF_MEMORY;
     span rest = {stored.body.data, stored.body.size};
     replay->is_settled_by_hand = stored.is_settled_by_hand;
@@ -178,9 +184,9 @@ bool stored_reply_copy(const reply *from, memory_total *memory, reply *to)
 {
     *to = *from;
     to->body = (body){0};
-    to->fields.records = (buffer){.has_failed = from->fields.records.has_failed};
-    buffer_add(&to->fields.records, from->fields.records.data, from->fields.records.size);
-    if (!to->fields.records.has_failed && share_body(&from->body, memory, &to->body))
+    to->fields = fields_copy(&from->fields);
+    to->trailers = fields_copy(&from->trailers);
+    if (!to->fields.records.has_failed && !to->trailers.records.has_failed && share_body(&from->body, memory, &to->body))
         return true;
     reply_clear(to);
     return false;

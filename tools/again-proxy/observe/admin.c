@@ -1,7 +1,6 @@
 #include "observe/admin.h"
 
 #include "http/status.h"
-#include "server/response.h"
 
 static const client_limits admin_limits = {.max_headers = 32 << 10,
                                            .max_connections = 64,
@@ -58,7 +57,7 @@ static void on_request(void *arg, client *from, request *head, problem found)
     if (page.problem)
         metrics_count_problem(self->sources.metrics, page.problem);
     request_clear(head);
-    response_send_whole(from, &page);
+    stream_send_whole(&from->stream, &page);
 }
 
 void admin_open(admin *self, loop *on, admin_sources sources)
@@ -73,7 +72,7 @@ void admin_open(admin *self, loop *on, admin_sources sources)
 
 void admin_give_client(admin *self, int socket, const address *peer)
 {
-    client_open(&self->server, socket, peer, NULL);
+    server_accept(&self->server, socket, peer, NULL);
 }
 
 void admin_close(admin *self)

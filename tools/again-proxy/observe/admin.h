@@ -4,7 +4,7 @@
 #define PROXY_ADMIN_H
 
 #include "observe/metrics.h"
-#include "server/client.h"
+#include "proto/http1_server.h"
 
 /* Where the pages get their facts. */
 typedef struct admin_sources {

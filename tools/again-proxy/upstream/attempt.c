@@ -7,8 +7,8 @@
  * request on the wire is one attempt. The exception is a server that turns out to have refused the
  * TLS handshake, and so has read nothing.
  *
- * The reply is read while the request is still being written, because a server may answer early and
- * close. For that reason a failed write does not end the attempt: the read that follows does. */
+ * The request's body only ever grows, and each attempt has its own cursor in it. So an attempt can
+ * begin before the body has ended, and the next one can send it all again. */
 #include "upstream/attempt.h"
 
 #include "http/status.h"
@@ -20,10 +20,14 @@
 /* How long an endpoint may take to connect while there are others to try. */
 #define FAILOVER_CONNECT_TIMEOUT AGAIN_SECONDS(1)
 
-static void on_stream(net_socket *from, int events);
+static void on_connecting(net_socket *made, int events);
+static void send_request(attempt *self);
 
 static void drop_connection(attempt *self)
 {
+    if (self->stream)
+        stream_reset(self->stream, CLIENT_LEFT);
+    self->stream = NULL;
     if (self->connection)
         connection_close(self->connection);
     self->connection = NULL;
@@ -42,6 +46,8 @@ static bool is_endpoint_failure(int status)
 static endpoint_report report_for(const attempt *self)
 {
     again_http_failure kind = self->failure.kind;
+    if (kind && attempt_awaits_client(self))
+        return REPORT_ABANDONED;
     if (kind == AGAIN_HTTP_CONNECTION_FAILED || kind == AGAIN_HTTP_BAD_PEER)
         return REPORT_FAILED;
     if (kind == AGAIN_HTTP_TIMED_OUT)
@@ -67,6 +73,9 @@ static void report_to_balancer(attempt *self, endpoint_report report)
 
 void attempt_begin_stream(attempt *self)
 {
+    self->is_counted_as_tunnel = self->state == ATTEMPT_TUNNELLING;
+    if (self->is_counted_as_tunnel)
+        health_count_tunnels(self->endpoint->health, 1);
     report_to_balancer(self, report_for(self));
 }
 
@@ -75,11 +84,13 @@ void attempt_close(attempt *self)
     if (self->state == ATTEMPT_OVER)
         return;
     report_to_balancer(self, report_for(self));
+    if (self->is_counted_as_tunnel)
+        health_count_tunnels(self->endpoint->health, -1);
+    self->is_counted_as_tunnel = false;
     self->state = ATTEMPT_OVER;
     drop_connection(self);
     upstream_stop_waiting(&self->waiter);
     loop_cancel(self->plan->loop, &self->step);
-    parser_clear(&self->parser);
 }
 
 void attempt_clear(attempt *self)
@@ -115,44 +126,42 @@ static void fail(attempt *self, again_http_failure kind, const char *what, const
 
 static void note_written(attempt *self)
 {
-    if (self->connection->stream.has_written && self->stage == AGAIN_HTTP_UNSENT)
+    if (self->stream->has_sent && self->stage == AGAIN_HTTP_UNSENT)
         self->stage = AGAIN_HTTP_SENT;
 }
 
-/* `head` is empty after the first call. */
-static void write_request(attempt *self, span head)
+static bool has_more_to_send(const attempt *self)
 {
-    loop *on = self->plan->loop;
-    const body *kept = &self->plan->request.request->body;
-    net_socket *out = &self->connection->stream;
-    while (!socket_is_full(out) && (head.size > 0 || self->body_sent < kept->size)) {
-        span parts[] = {span_take(&head, head.size), {0}};
-        if (self->body_sent < kept->size) {
-            parts[1] = body_read(kept, self->body_sent, memory_piece_size(on->memory), on->spooled);
-            if (parts[1].size == 0) {
+    const request *asked = self->plan->request.request;
+    return !self->has_sent_all &&
+           (!self->has_sent_head || self->body_sent < asked->body.size || !asked->is_arriving);
+}
+
+void attempt_send_body(attempt *self)
+{
+    while (self->state == ATTEMPT_IN_FLIGHT && has_more_to_send(self) &&
+           !stream_is_full(self->stream)) {
+        loop *on = self->plan->loop;
+        const request *asked = self->plan->request.request;
+        const endpoint *to = self->connection->endpoint;
+        outgoing_head head = {&self->plan->request, &to->origin, &to->address};
+        stream_part part = {.request = self->has_sent_head ? NULL : &head,
+                            .trailers = (fields *)&asked->trailers};
+        if (self->body_sent < asked->body.size) {
+            part.data = body_read(&asked->body, self->body_sent, memory_piece_size(on->memory),
+                                  on->spooled);
+            if (part.data.size == 0) {
                 fail(self, AGAIN_HTTP_LOCAL_ERROR, "the spooled body cannot be read", NULL);
                 return;
             }
         }
-        self->body_sent += parts[1].size;
-        socket_write(out, parts, COUNT_OF(parts));
+        self->body_sent += part.data.size;
+        self->has_sent_head = true;
+        self->has_sent_all = part.is_last =
+            !asked->is_arriving && self->body_sent == asked->body.size;
+        stream_send(self->stream, &part);
         note_written(self);
     }
-}
-
-static void send_request(attempt *self)
-{
-    const attempt_plan *plan = self->plan;
-    buffer *head = loop_head_buffer(plan->loop);
-    self->state = ATTEMPT_IN_FLIGHT;
-    self->body_sent = 0;
-    self->failure = (attempt_failure){0}; /* forget the endpoints that it could not reach */
-    forward_write_request_head(&plan->request, &self->connection->endpoint->origin,
-                               &self->connection->endpoint->address, head);
-    if (head->has_failed)
-        fail(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory", NULL);
-    else
-        write_request(self, buffer_span(head));
 }
 
 /* ---- Getting a connection ---- */
@@ -188,18 +197,18 @@ static void skip_endpoint(attempt *self)
 /* Sends the request, begins to connect, or fails. False if another endpoint should be tried. */
 static bool use_endpoint(attempt *self, again_ns now)
 {
-    self->connection = endpoint_reuse(self->endpoint, self->search.is_write, on_stream, self);
+    self->connection = endpoint_reuse(self->endpoint, self->search.is_write, on_connecting, self);
     self->is_reused = self->connection != NULL;
     if (self->is_reused) {
         send_request(self);
         return true;
     }
-    int error = endpoint_connect(self->endpoint, on_stream, self, &self->connection);
+    int error = endpoint_connect(self->endpoint, on_connecting, self, &self->connection);
     if (!error) {
         self->state = ATTEMPT_CONNECTING;
         if (!self->plan->only_endpoint &&
             self->endpoints_failed + 1 < upstream_endpoint_count(self->plan->upstream))
-            timer_set(&self->connection->stream.deadline, now + FAILOVER_CONNECT_TIMEOUT);
+            timer_set(&self->connection->socket.deadline, now + FAILOVER_CONNECT_TIMEOUT);
         return true;
     }
     self->failure.step = STEP_CONNECT;
@@ -232,7 +241,7 @@ static bool use_kept_connection(attempt *self, again_ns now)
 {
     const attempt_plan *plan = self->plan;
     affinity *tie = plan->find_affinity ? plan->find_affinity(plan->owner) : NULL;
-    if (!tie || !(self->connection = connection_take_kept(tie, on_stream, self)))
+    if (!tie || !(self->connection = connection_take_kept(tie, on_connecting, self)))
         return false;
     if (!upstream_choose_only(plan->upstream, self->connection->endpoint, &self->search, now)) {
         drop_connection(self);
@@ -277,12 +286,12 @@ static void note_tls_refusal(attempt *self)
     self->stage = AGAIN_HTTP_UNSENT;
     self->failure.step = STEP_TLS;
     note_failure(self, AGAIN_HTTP_BAD_PEER, "it refused the TLS handshake",
-                 tls_refusal(&self->connection->stream));
+                 tls_refusal(&self->connection->socket));
 }
 
-static void on_connecting(attempt *self, int events)
+static void on_connecting(net_socket *made, int events)
 {
-    net_socket *made = &self->connection->stream;
+    attempt *self = ((connection *)made)->user;
     int error = events & SOCKET_TIMED_OUT ? -ETIMEDOUT : made->error;
     if (!error) {
         timer_set(&made->deadline, AGAIN_UNLIMITED);
@@ -313,151 +322,101 @@ static void replace_connection(attempt *self)
         find_connection(self, now);
 }
 
-/* ---- Reading the reply ---- */
+/* ---- The stream's events ---- */
 
-static void await_reply(attempt *self)
+/* The proxy has answered Expect itself, so a 100 goes no further. */
+static void pass_on_interim(const attempt *self, reply *head)
 {
-    reply_clear(&self->reply);
-    parser_begin_reply(&self->parser, &self->reply, self->plan->head_limit,
-                       request_is(self->plan->request.request, "HEAD"));
+    if (head->status == STATUS_CONTINUE || !self->plan->events->interim)
+        return;
+    forward_prepare_reply(head);
+    if (!head->fields.records.has_failed)
+        self->plan->events->interim(self->plan->owner, head);
 }
 
-static void fail_to_parse(attempt *self)
+static void take_head(attempt *self, reply *head)
 {
-    problem found = self->parser.problem;
-    self->failure.is_head_too_large = found == HEAD_TOO_LARGE && self->stage != AGAIN_HTTP_ANSWERED;
-    if (found == OUT_OF_MEMORY)
-        fail(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory", NULL);
-    else if (self->stage == AGAIN_HTTP_ANSWERED)
-        fail(self, AGAIN_HTTP_CONNECTION_FAILED, "the reply's chunks are malformed", NULL);
-    else if (found == HEAD_TOO_LARGE)
-        fail(self, AGAIN_HTTP_LOCAL_ERROR, "the reply's head is too large", NULL);
-    else
-        fail(self, AGAIN_HTTP_BAD_PEER,
-             found == BAD_FRAMING ? "the reply's length is ambiguous"
-                                  : "the reply is not valid HTTP",
-             NULL);
-}
-
-/* True once the final head is there. Informational replies are dropped. */
-static bool read_head(attempt *self, span *input)
-{
-    parse_result result;
-    while ((result = parser_read_head(&self->parser, input)) == PARSE_DONE &&
-           self->reply.status < STATUS_OK && self->reply.status != STATUS_SWITCHING_PROTOCOLS)
-        await_reply(self);
-    if (result == PARSE_FAILED)
-        fail_to_parse(self);
-    if (result != PARSE_DONE)
-        return false;
-    const fields *all = &self->reply.fields;
-    if (self->reply.status == STATUS_SWITCHING_PROTOCOLS) {
-        if (!self->plan->request.request->is_websocket ||
-            !fields_have_word(all, FIELD_UPGRADE, "websocket")) {
-            fail(self, AGAIN_HTTP_BAD_PEER, "it switched to a protocol that was not asked for",
-                 NULL);
-            return false;
-        }
+    if (head->status == STATUS_SWITCHING_PROTOCOLS)
         self->state = ATTEMPT_TUNNELLING;
-    }
-    if (all->present & FIELD_KEEP_ALIVE)
+    if (head->fields.present & FIELD_KEEP_ALIVE)
         idle_limit_read_field(&self->connection->endpoint->idle_limit,
-                              fields_get(all, FIELD_KEEP_ALIVE));
+                              fields_get(&head->fields, FIELD_KEEP_ALIVE));
     self->stage = AGAIN_HTTP_ANSWERED;
-    self->status = self->reply.status;
-    forward_prepare_reply(&self->reply);
-    return true;
+    self->status = head->status;
+    forward_prepare_reply(head);
+    /* Trailers that are still arriving belong to the stream. */
+    self->reply = (reply){.status = head->status, .length = head->length, .fields = head->fields};
+    head->fields = (fields){0};
 }
 
-static void deliver(attempt *self, span data, bool is_last)
+static void on_received(void *owner, const stream_part *part)
 {
-    if (is_last)
+    attempt *self = owner;
+    if (part->head && status_is_interim(part->head->status)) {
+        pass_on_interim(self, part->head);
+        return;
+    }
+    if (part->head)
+        take_head(self, part->head);
+    if (part->is_last) {
+        bool is_reusable = self->stream->is_reusable;
+        self->stream = NULL;
+        if (is_reusable)
+            release_connection(self);
         attempt_close(self);
-    self->plan->events->received(self->plan->owner, self, data, is_last);
+    }
+    self->plan->events->received(self->plan->owner, self, part);
 }
 
-static void use_input(attempt *self, span input)
+static void on_writable(void *owner)
 {
-    if (self->stage != AGAIN_HTTP_ANSWERED && !read_head(self, &input))
-        return;
-    if (self->state == ATTEMPT_TUNNELLING) {
-        deliver(self, input, false);
-        return;
-    }
-    span data;
-    parse_result result = parser_read_body(&self->parser, &input, &data);
-    if (result == PARSE_FAILED) {
-        fail_to_parse(self);
-        return;
-    }
-    if (result == PARSE_DONE && input.size == 0 && self->parser.keeps_alive &&
-        self->body_sent == self->plan->request.request->body.size)
-        release_connection(self);
-    deliver(self, data, result == PARSE_DONE);
+    attempt *self = owner;
+    note_written(self);
+    if (self->state == ATTEMPT_TUNNELLING)
+        self->plan->events->writable(self->plan->owner);
+    else
+        attempt_send_body(self);
 }
 
 /* In TLS 1.3 a client finishes its handshake first, so a refusal comes in place of the reply. An
  * attempt that has timed out, and only awaits a late reply, must not begin to send anew. */
 static bool is_handshake_refused(const attempt *self)
 {
-    const net_socket *from = &self->connection->stream;
+    const net_socket *from = &self->connection->socket;
     return tls_refusal(from) && SSL_version(from->tls) >= TLS1_3_VERSION && !self->is_reused &&
-           self->stage != AGAIN_HTTP_ANSWERED && self->parser.size == 0 && !self->failure.kind;
+           !self->failure.kind;
 }
 
-static void on_input_end(attempt *self, int error)
+static void on_closed(void *owner, const stream_failure *why)
 {
-    connection *lost = self->connection;
-    bool is_answered = self->stage == AGAIN_HTTP_ANSWERED;
-    if (!error && self->state == ATTEMPT_TUNNELLING) {
-        deliver(self, (span){0}, true);
-    } else if (!error && is_answered && parser_ends_at_close(&self->parser)) {
-        if (socket_lacks_close_notify(&lost->stream))
-            fail(self, AGAIN_HTTP_CONNECTION_FAILED, "the reply was cut short",
-                 "it has no length, and TLS ended without close_notify");
-        else
-            deliver(self, (span){0}, true);
-    } else if (is_handshake_refused(self)) {
+    attempt *self = owner;
+    const connection *lost = self->connection;
+    note_written(self);
+    self->stream = NULL;
+    if (why->is_silent && is_handshake_refused(self)) {
         note_tls_refusal(self);
         try_next_endpoint(self);
-    } else if (self->is_reused && self->stage == AGAIN_HTTP_UNSENT) {
+    } else if (why->is_silent && self->is_reused && self->stage == AGAIN_HTTP_UNSENT) {
         replace_connection(self);
     } else {
-        if (self->is_reused && !is_answered && self->parser.size == 0)
+        if (why->is_silent && self->is_reused)
             idle_limit_note_close(&lost->endpoint->idle_limit, again_now() - lost->idle_since);
-        fail(self, AGAIN_HTTP_CONNECTION_FAILED,
-             is_answered ? "the reply was cut short" : "the connection closed without a reply",
-             error ? uv_strerror(error) : NULL);
+        self->failure.is_head_too_large = why->is_head_too_large;
+        fail(self, why->kind, why->what, why->detail);
     }
 }
 
-static void on_readable(attempt *self)
+static void send_request(attempt *self)
 {
-    loop *on = self->plan->loop;
-    net_socket *in = &self->connection->stream;
-    ssize_t count = socket_read(in, memory_piece_size(on->memory));
-    if (count == -EAGAIN && in->error) /* the write failed on this side, so no reply will come */
-        count = in->error;
-    if (count > 0 && self->stage != AGAIN_HTTP_UNSENT)
-        use_input(self, (span){on->input, (size_t)count});
-    else if (count != -EAGAIN)
-        on_input_end(self, count > 0 ? -EPROTO : (int)count);
-}
-
-static void on_stream(net_socket *from, int events)
-{
-    attempt *self = ((connection *)from)->user;
-    if (self->state == ATTEMPT_CONNECTING) {
-        on_connecting(self, events);
-        return;
-    }
-    note_written(self);
-    if ((events & SOCKET_WROTE) && self->state == ATTEMPT_IN_FLIGHT)
-        write_request(self, (span){0});
-    else if ((events & SOCKET_WROTE) && !socket_is_full(from) && from->output == OUTPUT_OPEN)
-        self->plan->events->drained(self->plan->owner);
-    if ((events & (SOCKET_READABLE | SOCKET_BROKEN)) && !from->is_closed && from->is_reading)
-        on_readable(self);
+    static const stream_events events = {
+        .received = on_received, .writable = on_writable, .closed = on_closed};
+    self->state = ATTEMPT_IN_FLIGHT;
+    self->body_sent = 0;
+    self->has_sent_head = self->has_sent_all = false;
+    self->failure = (attempt_failure){0}; /* forget the endpoints that it could not reach */
+    self->stream = connection_open_stream(self->connection, self->plan->head_limit);
+    stream_attach(self->stream, &events, self);
+    attempt_send_body(self);
 }
 
 /* ---- For the owner ---- */
@@ -488,7 +447,7 @@ void attempt_start(attempt *self, const attempt_plan *plan, again_ns now)
         (endpoint_search){.tried = plan->tried, .is_write = !again_http_is_safe(asked->method)};
     self->endpoints_failed = 0;
     endpoint_hold(&self->endpoint, NULL);
-    await_reply(self);
+    reply_clear(&self->reply);
     if (use_kept_connection(self, now))
         return;
     if (plan->only_endpoint || upstream_prepare(plan->upstream, &self->waiter, now))
@@ -498,29 +457,29 @@ void attempt_start(attempt *self, const attempt_plan *plan, again_ns now)
 bool attempt_awaits_reply(const attempt *self)
 {
     return self->state == ATTEMPT_IN_FLIGHT && self->stage != AGAIN_HTTP_UNSENT &&
-           self->body_sent == self->plan->request.request->body.size;
+           self->has_sent_all;
+}
+
+bool attempt_awaits_client(const attempt *self)
+{
+    const request *asked = self->plan->request.request;
+    return asked->is_arriving && self->stage == AGAIN_HTTP_SENT &&
+           self->body_sent == asked->body.size;
 }
 
 void attempt_pause(attempt *self, bool is_paused)
 {
-    if (!self->connection)
-        return;
-    net_socket *in = &self->connection->stream;
-    if (!is_paused && !in->is_reading && in->error)
-        socket_wake(in);
-    socket_set_reading(in, !is_paused);
+    if (self->stream)
+        stream_pause(self->stream, is_paused);
 }
 
-bool attempt_send(attempt *self, span data)
-{
-    if (self->state != ATTEMPT_TUNNELLING)
-        return false;
-    socket_write(&self->connection->stream, &data, 1);
-    return !socket_is_full(&self->connection->stream);
-}
-
-void attempt_end_output(attempt *self)
+void attempt_send(attempt *self, const stream_part *part)
 {
     if (self->state == ATTEMPT_TUNNELLING)
-        socket_end_output(&self->connection->stream);
+        stream_send(self->stream, part);
+}
+
+bool attempt_is_full(const attempt *self)
+{
+    return self->state != ATTEMPT_TUNNELLING || stream_is_full(self->stream);
 }

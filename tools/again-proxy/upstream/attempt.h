@@ -2,8 +2,6 @@
 #ifndef PROXY_ATTEMPT_H
 #define PROXY_ATTEMPT_H
 
-#include "http/forward.h"
-#include "http/parser.h"
 #include "upstream/upstream.h"
 
 #include <again/http.h>
@@ -11,13 +9,15 @@
 typedef struct attempt attempt;
 
 typedef struct attempt_events {
+    /* A 1xx reply for the client. It may be NULL. */
+    void (*interim)(void *owner, reply *head);
     /* The first call comes with the head, which is in `reply`, and may have no data. After a 101
      * the data is the tunnel's. With `is_last` the attempt has ended. */
-    void (*received)(void *owner, attempt *from, span data, bool is_last);
+    void (*received)(void *owner, attempt *from, const stream_part *part);
     /* The attempt has ended; see `failure`. */
     void (*failed)(void *owner, attempt *from);
-    /* A tunnel has room for more. */
-    void (*drained)(void *owner);
+    /* A tunnel may have room for more. */
+    void (*writable)(void *owner);
 } attempt_events;
 
 typedef enum attempt_state {
@@ -68,13 +68,15 @@ struct attempt {
     task step;
     lookup_waiter waiter;
     connection *connection;
+    http_stream *stream; /* on that connection, or NULL */
     endpoint_search search;
     size_t endpoints_failed;
     bool is_reused;
     bool needs_report; /* the balancer has not heard the result yet */
     int status;        /* of the reply, even if that was taken over */
     uint64_t body_sent;
-    parser parser;
+    bool is_counted_as_tunnel;
+    bool has_sent_head, has_sent_all;
 };
 
 void attempt_start(attempt *self, const attempt_plan *plan, again_ns now);
@@ -84,16 +86,20 @@ void attempt_close(attempt *self);
 /* Closes it, and frees what it kept for its owner. */
 void attempt_clear(attempt *self);
 /* Call it when the reply begins to stream. A stream may never end, so the balancer gets its report
- * now, and stops counting the attempt as load. */
+ * now, and stops counting the attempt as load, unless it is a tunnel. */
 void attempt_begin_stream(attempt *self);
 /* Whether it is open, and the whole request has been handed to its connection. */
 bool attempt_awaits_reply(const attempt *self);
 /* Stops or resumes reading. */
 void attempt_pause(attempt *self, bool is_paused);
 
-/* For a tunnel. False if the sender has to wait for `drained` before it sends more or ends. */
-bool attempt_send(attempt *self, span data);
-/* Passes on that the tunnel's client has closed its sending side. */
-void attempt_end_output(attempt *self);
+/* Sends what has been added to a body that is still arriving. */
+void attempt_send_body(attempt *self);
+/* Whether the upstream has been given all that the client has sent so far, and needs more. */
+bool attempt_awaits_client(const attempt *self);
+
+/* For a tunnel. */
+void attempt_send(attempt *self, const stream_part *part);
+bool attempt_is_full(const attempt *self);
 
 #endif

@@ -69,7 +69,7 @@ struct endpoint_health {
     again_ns may_announce_at;
 
     uint64_t last_refusal; /* the balancer's count when a connection to it last failed */
-    int64_t in_flight;
+    int64_t in_flight, tunnels;
     again_ns answered_at;
 
     int64_t failures; /* in a row */
@@ -273,7 +273,7 @@ static bool is_much_slower(const endpoint_health *self, const endpoint_health *o
 /* An endpoint that fails at once has nothing in flight, and would otherwise look the best. */
 static int64_t load_of(const endpoint_health *self, again_ns now)
 {
-    return self->in_flight + (now - self->last_failed_at < FAILURE_WEIGHS_FOR ? self->failures : 0);
+    return self->in_flight + self->tunnels + (now - self->last_failed_at < FAILURE_WEIGHS_FOR ? self->failures : 0);
 }
 
 /* Clients that leave before the timeout turn a hang into no failure at all. */
@@ -584,4 +584,11 @@ void health_restore(endpoint_health *self, again_ns now)
     uv_mutex_lock(&self->balancer->lock);
     end_ejection(self);
     unlock_and_announce(self, "", now);
+}
+
+void health_count_tunnels(endpoint_health *self, int change)
+{
+    uv_mutex_lock(&self->balancer->lock);
+    self->tunnels += change;
+    uv_mutex_unlock(&self->balancer->lock);
 }

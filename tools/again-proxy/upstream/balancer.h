@@ -59,6 +59,8 @@ void health_report(endpoint_health *self, const endpoint_search *search, endpoin
                    const char *cause, again_ns now);
 void health_note_probe(endpoint_health *self, bool is_healthy, const char *cause, again_ns now);
 
+/* Open tunnels count as load when an endpoint is chosen. */
+void health_count_tunnels(endpoint_health *self, int change);
 /* It has asked to be left alone for `wait`, so other endpoints are preferred until then. */
 void health_pause(endpoint_health *self, again_ns wait, again_ns now);
 /* Whether it is in service and not paused. */

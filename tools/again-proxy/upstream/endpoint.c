@@ -68,19 +68,20 @@ void endpoint_hold(endpoint **holder, endpoint *next)
 static void free_connection(net_socket *closed)
 {
     drop_reference(((connection *)closed)->endpoint);
+    http1_client_free(((connection *)closed)->http1);
     free(closed);
 }
 
 void connection_close(connection *self)
 {
-    socket_notify_close(&self->stream); /* a request that is cut still shows it by its length */
-    socket_close(&self->stream, free_connection);
+    socket_notify_close(&self->socket); /* a request that is cut still shows it by its length */
+    socket_close(&self->socket, free_connection);
 }
 
 static bool can_be_kept(const connection *self)
 {
-    return !self->endpoint->is_retired && !self->stream.has_hung_up &&
-           !socket_is_full(&self->stream);
+    return !self->endpoint->is_retired && !self->socket.has_hung_up &&
+           !socket_is_full(&self->socket);
 }
 
 /* An idle connection is of no more use if anything arrives on it, apart from TLS's own messages. */
@@ -91,10 +92,20 @@ static bool has_ended(net_socket *idle, int events)
 
 static connection *hand_over(connection *self, socket_handler *handler, void *user)
 {
-    self->stream.handler = handler;
-    self->stream.has_written = false;
+    self->socket.handler = handler;
     self->user = user;
     return self;
+}
+
+static void on_event_for_stream(net_socket *from, int events)
+{
+    http1_client_handle(((connection *)from)->http1, events);
+}
+
+http_stream *connection_open_stream(connection *self, size_t head_limit)
+{
+    self->socket.handler = on_event_for_stream;
+    return http1_client_open(self->http1, head_limit);
 }
 
 /* ---- The pool ---- */
@@ -146,9 +157,9 @@ void connection_release(connection *self)
         return;
     }
     self->idle_since = again_now();
-    self->stream.handler = on_pooled_event;
-    socket_set_reading(&self->stream, true);
-    timer_set(&self->stream.deadline, self->idle_since + LONGEST_IDLE);
+    self->socket.handler = on_pooled_event;
+    socket_set_reading(&self->socket, true);
+    timer_set(&self->socket.deadline, self->idle_since + LONGEST_IDLE);
     TAILQ_INSERT_HEAD(&home->pool, self, link);
     home->pool_size++;
     if (++home->context->pooled > home->context->pool_limit)
@@ -164,7 +175,7 @@ connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handle
     for (connection *one; (one = TAILQ_FIRST(&self->pool));) {
         if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
             const connection *oldest = TAILQ_LAST(&self->pool, connection_list);
-            if (socket_has_no_input(&oldest->stream))
+            if (socket_has_no_input(&oldest->socket))
                 idle_limit_note_survival(&self->idle_limit, now - oldest->idle_since);
             if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
                 if (one != oldest)
@@ -174,12 +185,12 @@ connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handle
         }
         /* The server may have closed it since the loop last polled. A lost write may not be safe to
          * retry, so it is worth a system call to check. */
-        if (is_write && !socket_has_no_input(&one->stream)) {
+        if (is_write && !socket_has_no_input(&one->socket)) {
             note_close(one);
             continue;
         }
         leave_pool(one);
-        timer_set(&one->stream.deadline, AGAIN_UNLIMITED);
+        timer_set(&one->socket.deadline, AGAIN_UNLIMITED);
         return hand_over(one, handler, user);
     }
     return NULL;
@@ -206,17 +217,17 @@ void connection_keep_for(connection *self, affinity *tie)
         connection_close(self);
         return;
     }
-    tie->kept = &self->stream;
+    tie->kept = &self->socket;
     tie->close = close_kept;
     hand_over(self, on_kept_event, tie);
-    socket_set_reading(&self->stream, true);
+    socket_set_reading(&self->socket, true);
 }
 
 /* Its age does not count, since no other connection has the client's login. */
 connection *connection_take_kept(affinity *tie, socket_handler *handler, void *user)
 {
     connection *self = (connection *)tie->kept;
-    if (!self || !can_be_kept(self) || !socket_has_no_input(&self->stream)) {
+    if (!self || !can_be_kept(self) || !socket_has_no_input(&self->socket)) {
         affinity_clear(tie);
         return NULL;
     }
@@ -248,20 +259,23 @@ static int open_socket(const address *to)
 int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out)
 {
     connection *made = malloc(sizeof *made);
+    http1_client *http1 = made ? http1_client_new(&made->socket) : NULL;
     SSL *tls =
-        made && self->tls ? tls_connect_to(self->tls, self->origin.host, &self->session) : NULL;
-    int fd = !made || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
+        http1 && self->tls ? tls_connect_to(self->tls, self->origin.host, &self->session) : NULL;
+    int fd = !http1 || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
     if (fd < 0)
         SSL_free(tls);
-    int error = fd < 0 ? fd : socket_open(&made->stream, self->loop, fd, tls, handler);
+    int error = fd < 0 ? fd : socket_open(&made->socket, self->loop, fd, tls, handler);
     if (error) {
+        http1_client_free(http1);
         free(made);
         return error;
     }
     made->endpoint = self;
+    made->http1 = http1;
     made->user = user;
     self->references++;
-    socket_await_connection(&made->stream);
+    socket_await_connection(&made->socket);
     *out = made;
     return 0;
 }

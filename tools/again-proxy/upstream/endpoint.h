@@ -3,8 +3,7 @@
 #define PROXY_ENDPOINT_H
 
 #include "config/address.h"
-#include "net/affinity.h"
-#include "net/socket.h"
+#include "proto/http1_client.h"
 #include "upstream/balancer.h"
 #include "upstream/idle_limit.h"
 
@@ -20,7 +19,8 @@ typedef struct endpoint_context {
 } endpoint_context;
 
 typedef struct connection {
-    net_socket stream;
+    net_socket socket;
+    http1_client *http1;
     endpoint *endpoint;
     void *user; /* of whoever has it */
     TAILQ_ENTRY(connection) link;
@@ -57,6 +57,8 @@ connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handle
 /* Begins a new connection, whose first event is SOCKET_CONNECTED. Returns 0 or a negative errno. */
 int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out);
 
+/* Begins a request on a connection that is ready. The stream takes the socket's events. */
+http_stream *connection_open_stream(connection *self, size_t head_limit);
 /* Puts a connection that is ready for another request into the pool. */
 void connection_release(connection *self);
 /* Keeps it for one client in place of the pool. It is closed if `tie` is NULL, for a client that

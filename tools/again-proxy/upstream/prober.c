@@ -61,10 +61,9 @@ static void conclude_probe(probe *self, const char *failure)
     end_probe(self);
 }
 
-static void on_probe_reply(void *owner, attempt *from, span data, bool is_last)
+static void on_probe_reply(void *owner, attempt *from, const stream_part *part)
 {
-    (void)data;
-    (void)is_last;
+    (void)part;
     char status[sizeof "status 2147483647"];
     (void)snprintf(status, sizeof status, "status %d", from->reply.status);
     conclude_probe(owner, from->reply.status < FIRST_ERROR_STATUS ? NULL : status);

@@ -155,6 +155,14 @@ endpoint *upstream_endpoint(const upstream *self, size_t index)
     return self->endpoints[index];
 }
 
+bool upstream_is_any_available(const upstream *self, again_ns now)
+{
+    for (size_t i = 0; i < self->count; i++)
+        if (health_is_available(self->healths[i], now))
+            return true;
+    return false;
+}
+
 endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now)
 {
     size_t index = balancer_choose(self->context.balancer, self->healths, self->count, search, now);

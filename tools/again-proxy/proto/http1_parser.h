@@ -1,9 +1,8 @@
-/* Reads one request or one reply from bytes that may be cut at any point. */
-#ifndef PROXY_PARSER_H
-#define PROXY_PARSER_H
+/* Reads one request or one reply from bytes that may be cut at any point, and frames a body. */
+#ifndef PROXY_HTTP1_PARSER_H
+#define PROXY_HTTP1_PARSER_H
 
-#include "http/reply.h"
-#include "http/reply_chunks.h"
+#include "proto/stream.h"
 
 #include <llhttp.h>
 
@@ -18,28 +17,36 @@ typedef struct parser {
     bool has_login;   /* a request's credentials are of a kind that logs in its whole connection */
 
     llhttp_t llhttp;
-    reply_chunks chunks;
     request *request; /* this or `reply` */
     reply *reply;
     buffer line;        /* the start of a line whose end has not arrived */
+    buffer postponed;   /* whole lines of a large head that has not ended */
     size_t size, limit; /* of the head, and then of the framing between a body's bytes */
     size_t connection_size;
     bool has_first_line, can_fold;
+    bool is_in_trailers;
+    uint64_t chunk_left; /* how much of a chunk's data is still to come */
     span body;           /* decoded so far in this call */
-    const char *framing; /* the first byte in this call that is neither decoded nor counted */
 } parser;
 
 /* The parser must be zeroed or cleared, and *into empty. It is filled as the head is read. */
 void parser_begin_request(parser *self, request *into, size_t head_limit);
 void parser_begin_reply(parser *self, reply *into, size_t head_limit, bool is_for_head);
 void parser_clear(parser *self);
+/* What an unfinished request head takes. */
+size_t parser_memory(const parser *self);
 
 /* Both take what they use from the front of *input. */
 parse_result parser_read_head(parser *self, span *input);
-/* Removes the framing in place, so *input must be writable. *data is then the body's next bytes. */
+/* Removes the framing in place, so *input must be writable. *data is then the body's next bytes.
+ * Trailers go into the message's `trailers`. */
 parse_result parser_read_body(parser *self, span *input, span *data);
 /* After the head: whether the body has no length or chunks, and so ends when the connection
  * does. */
 bool parser_ends_at_close(const parser *self);
+
+/* Writes `before`, which may have a head, and then the part's data and its end. If memory runs out
+ * it fails the socket and returns false. */
+bool http1_write(net_socket *to, buffer *before, const stream_part *part, bool is_chunked);
 
 #endif

@@ -7,8 +7,12 @@
  * table, and llhttp gets a fixed line instead.
  *
  * A reply is repaired where that is safe. This file reads its fields, and gives llhttp only the one
- * header that says how the body ends. reply_chunks.c decodes its chunks. */
-#include "http/parser.h"
+ * header that says how the body ends.
+ *
+ * llhttp decodes the chunks of both, and gets their framing by whole lines too. Real servers pad a
+ * chunk's size with blanks, or end a line with a bare line feed, so a reply's lines are tidied
+ * first. That is safe, since the client gets frames of our own. */
+#include "proto/http1_parser.h"
 
 #include "http/status.h"
 
@@ -17,6 +21,9 @@
 
 /* Each field is compared with the names in Connection, so that list has to be short. */
 enum { LONGEST_CONNECTION_LIST = 1024, MOST_LENGTH_DIGITS = 18 };
+/* A tiny field takes five times its size once it is parsed. So past this many bytes of fields, the
+ * lines of a request's head are kept as they came until it ends. */
+enum { MOST_PARSED_EARLY = 2 << 10 };
 
 static int on_head_end(llhttp_t *llhttp)
 {
@@ -24,23 +31,21 @@ static int on_head_end(llhttp_t *llhttp)
     return ((parser *)llhttp->data)->has_body ? HAS_BODY : HAS_NO_BODY;
 }
 
-/* Chunk extensions and trailers are dropped, but they must not go on for ever. */
-static bool count_framing_up_to(parser *self, const char *end)
+static int on_chunk_header(llhttp_t *llhttp)
 {
-    self->size += (size_t)(end - self->framing);
-    self->framing = end;
-    return self->size <= self->limit;
+    parser *self = llhttp->data;
+    self->chunk_left = llhttp->content_length;
+    self->is_in_trailers = self->chunk_left == 0;
+    return 0;
 }
 
 static int on_body(llhttp_t *llhttp, const char *data, size_t size)
 {
     parser *self = llhttp->data;
     span *decoded = &self->body;
-    if (!count_framing_up_to(self, data))
-        return HPE_USER;
-    if (size > 0)
-        self->size = 0;
-    self->framing = data + size;
+    if (size == 0)
+        return 0;
+    self->size = 0;
     if (decoded->size == 0)
         decoded->data = data;
     else
@@ -58,6 +63,7 @@ static int on_message_end(llhttp_t *llhttp)
 static void begin(parser *self, llhttp_type_t type)
 {
     static const llhttp_settings_t callbacks = {.on_headers_complete = on_head_end,
+                                                .on_chunk_header = on_chunk_header,
                                                 .on_body = on_body,
                                                 .on_message_complete = on_message_end};
     llhttp_init(&self->llhttp, type, &callbacks);
@@ -78,7 +84,16 @@ void parser_begin_reply(parser *self, reply *into, size_t head_limit, bool is_fo
 
 void parser_clear(parser *self)
 {
-    buffer_clear(&self->line);
+    if (self->line.data)
+        buffer_clear(&self->line);
+    if (self->postponed.data)
+        buffer_clear(&self->postponed);
+}
+
+size_t parser_memory(const parser *self)
+{
+    size_t first_line = self->request->method ? strlen(self->request->target) : 0;
+    return first_line + self->request->fields.records.room + self->line.room + self->postponed.room;
 }
 
 static problem feed(parser *self, const char *data, size_t size)
@@ -166,6 +181,23 @@ static problem read_request_field(parser *self, span line)
     return found ? found : add_field(self, &self->request->fields, name, value);
 }
 
+/* An upgrade to another version of HTTP, or to TLS, would let later requests pass the proxy unseen.
+ */
+static bool asks_for_upgrade(const request *asked)
+{
+    static const char *const refused[] = {"h2", "HTTP", "TLS"};
+    const fields *all = &asked->fields;
+    const char *offer = fields_get(all, FIELD_UPGRADE);
+    if (!offer || (all->repeated & FIELD_UPGRADE) || asked->is_http_1_0 ||
+        !fields_have_word(all, FIELD_CONNECTION, "upgrade"))
+        return false;
+    for (; *(offer += strspn(offer, ", \t")); offer += strcspn(offer, ", \t"))
+        for (size_t i = 0; i < COUNT_OF(refused); i++)
+            if (strncasecmp(offer, refused[i], strlen(refused[i])) == 0)
+                return false;
+    return true;
+}
+
 static problem end_request_head(parser *self)
 {
     request *asked = self->request;
@@ -186,12 +218,10 @@ static problem end_request_head(parser *self)
     if ((all->repeated & FIELD_HOST) || (!(all->present & FIELD_HOST) && !asked->is_http_1_0))
         return BAD_REQUEST;
     asked->has_body = framing && !request_is(asked, "HEAD");
-    asked->is_websocket = (all->present & FIELD_UPGRADE) &&
-                          fields_have_word(all, FIELD_UPGRADE, "websocket") &&
-                          fields_have_word(all, FIELD_CONNECTION, "upgrade") &&
-                          request_is(asked, "GET") && !asked->is_http_1_0 && asked->length == 0;
+    asked->is_upgrade = asks_for_upgrade(asked);
+    asked->accepts_trailers = !asked->is_http_1_0 && fields_have_word(all, FIELD_TE, "trailers");
     self->keeps_alive = asks_to_keep_alive(all, asked->is_http_1_0);
-    return NO_PROBLEM;
+    return request_settle_host(asked) ? NO_PROBLEM : BAD_REQUEST;
 }
 
 /* ---- A reply's head ---- */
@@ -320,44 +350,120 @@ static bool may_begin_a_message(span start)
     return *start.data == '\r' || is_token((span){start.data, 1});
 }
 
+/* Takes the next line off *input, without its line feed. PARSE_MORE if its end has not come. After
+ * PARSE_DONE, call drop_line once it has been used. */
+static inline parse_result take_line(parser *self, span *input, span *line)
+{
+    const char *end = memchr(input->data, '\n', input->size);
+    *line = span_take(input, end ? (size_t)(end - input->data) : input->size);
+    self->size += line->size + span_take(input, end != NULL).size;
+    if (self->size > self->limit)
+        return result_of(self,
+                         self->request && !self->has_first_line ? TARGET_TOO_LONG : HEAD_TOO_LARGE,
+                         PARSE_MORE);
+    if (!end || self->line.size > 0) {
+        buffer_add(&self->line, line->data, line->size);
+        *line = buffer_span(&self->line);
+    }
+    return result_of(self, self->line.has_failed ? OUT_OF_MEMORY : NO_PROBLEM,
+                     end ? PARSE_DONE : PARSE_MORE);
+}
+
+static void drop_line(parser *self)
+{
+    if (self->line.size > 0)
+        buffer_clear(&self->line);
+}
+
+static parse_result read_large_head_line(parser *self, span line)
+{
+    buffer_add(&self->postponed, line.data, line.size);
+    buffer_add(&self->postponed, "\n", 1);
+    if (self->postponed.has_failed)
+        return result_of(self, OUT_OF_MEMORY, PARSE_MORE);
+    if (line.size > 1 || (line.size == 1 && *line.data != '\r'))
+        return PARSE_MORE;
+    parse_result result = PARSE_MORE;
+    for (span rest = buffer_span(&self->postponed); result == PARSE_MORE; span_take(&rest, 1)) {
+        const char *end = memchr(rest.data, '\n', rest.size);
+        result = read_line(self, span_take(&rest, (size_t)(end - rest.data)));
+    }
+    buffer_clear(&self->postponed);
+    return result;
+}
+
 parse_result parser_read_head(parser *self, span *input)
 {
     parse_result result = PARSE_MORE;
     while (input->size > 0 && result == PARSE_MORE) {
-        const char *end = memchr(input->data, '\n', input->size);
-        span line = span_take(input, end ? (size_t)(end - input->data) : input->size);
-        self->size += line.size + span_take(input, end != NULL).size;
-        if (self->size > self->limit)
-            return result_of(self, HEAD_TOO_LARGE, result);
-        if (!end || self->line.size > 0) {
-            buffer_add(&self->line, line.data, line.size);
-            line = buffer_span(&self->line);
-        }
-        if (self->line.has_failed)
-            return result_of(self, OUT_OF_MEMORY, result);
-        if (!end)
-            return result_of(
-                self, self->has_first_line || may_begin_a_message(line) ? NO_PROBLEM : BAD_REQUEST,
-                result);
-        result = read_line(self, line);
-        if (self->line.size > 0)
-            buffer_clear(&self->line);
+        span line;
+        result = take_line(self, input, &line);
+        if (result == PARSE_MORE && !self->has_first_line && !may_begin_a_message(line))
+            return result_of(self, BAD_REQUEST, result);
+        if (result != PARSE_DONE)
+            return result;
+        bool is_large = self->request && self->request->fields.records.size > MOST_PARSED_EARLY;
+        result = is_large ? read_large_head_line(self, line) : read_line(self, line);
+        drop_line(self);
     }
     if (result == PARSE_DONE)
         self->size = 0;
     return result;
 }
 
-static parse_result read_reply_chunks(parser *self, span *input)
+/* ---- A body ---- */
+
+static problem read_trailer(parser *self, span line)
 {
-    bool fits = true;
-    for (span run; fits && (run = reply_chunks_next(&self->chunks, input)).size > 0;)
-        fits = on_body(&self->llhttp, run.data, run.size) == 0;
-    if (!fits || !count_framing_up_to(self, input->data))
-        return result_of(self, HEAD_TOO_LARGE, PARSE_MORE);
-    self->is_complete = self->chunks.state == CHUNKS_ENDED;
-    return result_of(self, self->chunks.state == CHUNKS_MALFORMED ? BAD_FRAMING : NO_PROBLEM,
-                     self->is_complete ? PARSE_DONE : PARSE_MORE);
+    fields *all = self->request ? &self->request->trailers : &self->reply->trailers;
+    span value = line, name = take_name(&value);
+    if (!is_token(name) || has_control_character(value))
+        return self->request ? BAD_FRAMING : NO_PROBLEM;
+    if (may_be_trailer(name))
+        fields_add_spans(all, name, value);
+    return all->records.has_failed ? OUT_OF_MEMORY : NO_PROBLEM;
+}
+
+/* A chunk's size, the end of its data, or a trailer. The line comes without its line feed. */
+static problem read_chunk_line(parser *self, span line)
+{
+    bool has_return = line.size > 0 && line.data[line.size - 1] == '\r';
+    line.size -= has_return;
+    if (self->request && (!has_return || memchr(line.data, '\r', line.size)))
+        return BAD_FRAMING;
+    if (self->is_in_trailers && line.size > 0)
+        return read_trailer(self, line);
+    for (size_t i = 1; self->reply && i < line.size; i++)
+        if (line.data[i] && strchr("; \t\r", line.data[i]))
+            line.size = i;
+    return feed_line(self, line) ? BAD_FRAMING : NO_PROBLEM;
+}
+
+static problem read_chunks(parser *self, span *input)
+{
+    problem found = NO_PROBLEM;
+    while (!found && input->size > 0 && !self->is_complete) {
+        span piece;
+        if (self->chunk_left > 0) {
+            piece = span_take(input, self->chunk_left < input->size ? (size_t)self->chunk_left
+                                                                    : input->size);
+            self->chunk_left -= piece.size;
+            found = feed(self, piece.data, piece.size);
+        } else if (take_line(self, input, &piece) == PARSE_DONE) {
+            found = read_chunk_line(self, piece);
+            drop_line(self);
+        } else {
+            found = self->problem;
+        }
+    }
+    return found;
+}
+
+static problem read_plain_body(parser *self, span *input)
+{
+    problem found = feed(self, input->data, input->size);
+    span_take(input, self->body.size);
+    return found;
 }
 
 parse_result parser_read_body(parser *self, span *input, span *data)
@@ -365,23 +471,37 @@ parse_result parser_read_body(parser *self, span *input, span *data)
     *data = self->body = (span){0};
     if (self->is_complete || input->size == 0)
         return self->is_complete ? PARSE_DONE : PARSE_MORE;
-    self->framing = input->data;
-    if (self->reply && (self->llhttp.flags & F_CHUNKED)) {
-        parse_result result = read_reply_chunks(self, input);
-        *data = result == PARSE_FAILED ? (span){0} : self->body;
-        return result;
-    }
-    if (feed(self, input->data, input->size))
-        return result_of(self, self->size > self->limit ? HEAD_TOO_LARGE : BAD_FRAMING, PARSE_MORE);
-    size_t used = self->is_complete ? (size_t)(llhttp_get_error_pos(&self->llhttp) - input->data)
-                                    : input->size;
-    span_take(input, used);
-    *data = self->body;
-    return result_of(self, count_framing_up_to(self, input->data) ? NO_PROBLEM : HEAD_TOO_LARGE,
-                     self->is_complete ? PARSE_DONE : PARSE_MORE);
+    problem found =
+        self->llhttp.flags & F_CHUNKED ? read_chunks(self, input) : read_plain_body(self, input);
+    if (!found)
+        *data = self->body;
+    return result_of(self, found, self->is_complete ? PARSE_DONE : PARSE_MORE);
 }
 
 bool parser_ends_at_close(const parser *self)
 {
     return !self->is_complete && llhttp_message_needs_eof(&self->llhttp);
+}
+
+bool http1_write(net_socket *to, buffer *before, const stream_part *part, bool is_chunked)
+{
+    buffer after = {0};
+    span ending = {"\r\n", is_chunked && part->data.size > 0 ? 2 : 0};
+    if (ending.size > 0)
+        buffer_printf(before, "%zx\r\n", part->data.size);
+    if (is_chunked && part->is_last) {
+        buffer_add_text(&after, "0\r\n");
+        if (part->trailers)
+            forward_write_fields(part->trailers, 0, &after);
+        buffer_add_text(&after, "\r\n");
+    }
+    bool is_made = !before->has_failed && !after.has_failed;
+    span pieces[] = {buffer_span(before), part->data, ending, buffer_span(&after)};
+    if (!is_made)
+        socket_fail(to, -ENOMEM);
+    else if (before->size + part->data.size + after.size > 0)
+        socket_write(to, pieces, is_chunked ? COUNT_OF(pieces) : 2);
+    if (is_chunked)
+        buffer_clear(&after);
+    return is_made;
 }

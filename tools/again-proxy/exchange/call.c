@@ -1,0 +1,897 @@
+/* libagain decides whether and when to attempt, and judge.c what each attempt means. `step` asks,
+ * and then starts an attempt or sets the timer. `after_attempt` follows each result, and either
+ * waits for the next step or concludes.
+ *
+ *   new -> waiting <-> attempting -> over
+ *            |             +-> streaming -> over
+ *          queued          +-> late      -> over
+ *
+ * A reply is collected in its attempt, so that one which is cut short can be retried. If it has to
+ * stream instead, the guards get the outcome that its head gives, and the owner gets the rest.
+ *
+ * A hedge races a slow attempt. The race ends with the first good head, or when either has failed.
+ * So nothing has reached the client by then, and everything else deals with one attempt.
+ *
+ * An attempt may stay open after the call has its answer. A keyed one that times out is answered
+ * 504, but the upstream is often just slow, and its late reply settles the key. And under a
+ * concurrency limit, one whose client has left still occupies the upstream, so it keeps its permit
+ * until it is answered. */
+#include "exchange/call.h"
+
+#include "route/admission.h"
+#include "exchange/judge.h"
+#include "http/status.h"
+#include "keys/effect.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SHORTEST_LATE_WAIT AGAIN_SECONDS(30)
+enum { IMMEDIATELY = 0 }; /* a time that has always passed */
+
+typedef enum call_state {
+    CALL_NEW,
+    CALL_QUEUED,     /* the timer lets the queue move */
+    CALL_WAITING,    /* the timer ends the wait */
+    CALL_ATTEMPTING, /* the timer begins a hedge or a stream, or ends the attempt */
+    CALL_STREAMING,
+    CALL_LATE, /* the timer gives up */
+    CALL_OVER,
+    CALL_CLOSING /* a decision on its permit is still on its way */
+} call_state;
+
+/* Few requests are hedged, so this is allocated only for them. */
+typedef struct hedge {
+    attempt attempt;
+    permit permit;
+    const attempt *latest; /* the one of the two that began last */
+} hedge;
+
+struct call {
+    http_stream rest; /* the owner's view of a reply that streams */
+    const call_plan *plan;
+    call_state state;
+    timer timer;
+    problem abort_reason;
+
+    permit permit;
+    bool has_permit;
+    again_ns queued_at;
+
+    bool has_begun;
+    bool awaits_retry; /* it is counted in the service's waiting_retries */
+    again_call retries;
+    again_http_request http;
+    attempt_plan attempt_plan;
+    tried_endpoints tried;
+    attempt first;
+    hedge *hedge;     /* or NULL */
+    attempt *attempt; /* the current one: `first`, or the hedge's */
+    attempt *other;   /* a second one in flight, or NULL */
+
+    /* About the current attempt's reply. */
+    bool has_head, has_length;
+    again_outcome outcome; /* what its head says */
+    again_ns stream_at;    /* when it begins to stream if it is still open */
+
+    reply reply;        /* the last whole one */
+    endpoint *endpoint; /* for the log, or NULL */
+    int16_t failures[MOST_RECORDED_FAILURES], last_failure;
+    uint16_t failure_count;
+};
+
+static const again_status *status_of(const call *self)
+{
+    return again_status_of(&self->retries);
+}
+
+static const request *request_of(const call *self)
+{
+    return self->plan->request.request;
+}
+
+static void enter(call *self, call_state state, again_ns due)
+{
+    self->state = state;
+    timer_set(&self->timer, due);
+}
+
+/* ---- Permits ---- */
+
+static void release_permit(call *self, bool was_answered)
+{
+    self->has_permit = false;
+    permit_leave(&self->permit, was_answered);
+}
+
+/* Each arrival and each answer moves the queue, so the timer matters only when there are none. The
+ * longer a request has waited, the less often it checks. Otherwise every request in a long queue
+ * would wake whenever the first one timed out. The check for its own queue timeout is never
+ * delayed. */
+static void check_queue_later(call *self, again_ns now, again_ns due)
+{
+    again_ns soonest = now + (now - self->queued_at) / 4;
+    again_ns own_timeout = self->queued_at + self->plan->rules->queue_timeout;
+    if (now < own_timeout)
+        soonest = earlier(soonest, own_timeout);
+    enter(self, CALL_QUEUED, earlier(due > soonest ? due : soonest, self->plan->deadline));
+}
+
+bool call_queue(call *self)
+{
+    again_ns due = AGAIN_UNLIMITED;
+    self->has_permit = self->has_permit || permit_request(&self->permit, &due);
+    if (self->has_permit)
+        return true;
+    self->queued_at = again_now();
+    check_queue_later(self, self->queued_at, due);
+    return false;
+}
+
+void call_release_permit(call *self)
+{
+    assert(!self->has_begun);
+    enter(self, CALL_NEW, AGAIN_UNLIMITED);
+    release_permit(self, false);
+}
+
+bool call_take_free_permit(call *self)
+{
+    if (!call_queue(self))
+        call_release_permit(self);
+    return self->has_permit;
+}
+
+/* ---- What an attempt has shown ---- */
+
+static void note_failure(call *self, int cause)
+{
+    self->last_failure = (int16_t)cause;
+    if (self->failure_count < MOST_RECORDED_FAILURES)
+        self->failures[self->failure_count++] = (int16_t)cause;
+}
+
+static again_outcome outcome_of(const call *self, const reply *head, again_http_failure failure)
+{
+    again_http_result result = judge_describe_reply(head, self->attempt->stage, failure);
+    return judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
+}
+
+/* The wait in a 503 is for the replica that sent it. The call and the rate guard have to wait only
+ * if no other can serve. The wait in a 429 is about the caller's quota, which replicas share. */
+static again_outcome judge_attempt(const call *self, again_http_failure failure)
+{
+    const attempt *asked = self->attempt;
+    again_outcome outcome = outcome_of(self, &asked->reply, failure);
+    if (asked->reply.status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
+        return outcome;
+    again_ns now = again_now();
+    health_pause(asked->endpoint->health, outcome.retry_after, now);
+    if (upstream_is_any_available(self->plan->upstream, now)) {
+        outcome.retry_after = 0;
+        outcome.flags &= (uint16_t)~AGAIN_OVERLOAD;
+    }
+    return outcome;
+}
+
+/* An attempt says nothing about the service if it was ended before an answer was to be expected: by
+ * a client that left or had not sent all, or by a deadline that was mostly spent before it began.
+ */
+static bool was_cut_short(const call *self, again_ns now)
+{
+    const attempt *failed = self->attempt;
+    if (attempt_awaits_client(failed))
+        return true;
+    if (!failed->endpoint)
+        return failed->failure.kind == AGAIN_HTTP_CANCELLED;
+    bool began_late = now >= self->plan->deadline &&
+                      now - failed->search.chosen_at < self->plan->rules->policy.deadline / 2;
+    return (failed->failure.kind == AGAIN_HTTP_CANCELLED ||
+            (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
+           !health_is_overdue(failed->endpoint->health, &failed->search, now);
+}
+
+static again_outcome judge_failure(call *self)
+{
+    note_failure(self, (int)judge_cause(self->attempt));
+    bool says_nothing = was_cut_short(self, again_now());
+    again_outcome outcome = judge_attempt(self, self->attempt->failure.kind);
+    if (says_nothing)
+        outcome.flags |= AGAIN_HEALTH_UNKNOWN;
+    return outcome;
+}
+
+/* A plain refusal, such as 404, is an answer and no failure. */
+static void note_answer(call *self, again_outcome outcome)
+{
+    if (outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE ||
+        (outcome.flags & AGAIN_EFFECT_UNKNOWN))
+        note_failure(self, outcome.code);
+}
+
+static void take_reply(call *self)
+{
+    reply_move(&self->reply, &self->attempt->reply);
+    endpoint_hold(&self->endpoint, self->attempt->endpoint);
+}
+
+/* The client gets a whole reply unless a later attempt brings another. */
+static void keep_answer(call *self, again_outcome outcome, const stream_part *last)
+{
+    reply *whole = &self->attempt->reply;
+    fields_move(&whole->trailers, last->trailers);
+    if (status_allows_body(whole->status) && !request_is(request_of(self), "HEAD"))
+        whole->length = (int64_t)whole->body.size;
+    if (is_doubtful_refusal(outcome))
+        reply_clear(&self->reply);
+    else
+        take_reply(self);
+    note_answer(self, outcome);
+}
+
+/* Adds to the current attempt's reply. False if that gets too large or cannot be kept. */
+static bool collect_whole(call *self, span data)
+{
+    reply *growing = &self->attempt->reply;
+    return !growing->fields.records.has_failed &&
+           growing->body.size + data.size <= LARGEST_BUFFERED_REPLY &&
+           body_add(&growing->body, self->plan->loop->memory, data, LARGEST_BUFFERED_REPLY);
+}
+
+/* ---- Hedging ---- */
+
+/* Returns when to ask again. */
+static again_ns begin_hedge_if_due(call *self, again_ns now)
+{
+    again_ns due = again_hedge_time(&self->retries);
+    if (now < due)
+        return due;
+    if (!self->hedge && (self->hedge = calloc(1, sizeof *self->hedge)))
+        self->hedge->permit =
+            (permit){.admission = self->permit.admission, .loop = self->plan->loop};
+    if (!self->hedge || !permit_take_if_free(&self->hedge->permit))
+        return AGAIN_UNLIMITED;
+    if (again_hedge_begin(&self->retries, now) == 0) {
+        permit_leave(&self->hedge->permit, false);
+        return AGAIN_UNLIMITED;
+    }
+    self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
+    self->hedge->latest = self->other;
+    attempt_start(self->other, &self->attempt_plan, now);
+    return AGAIN_UNLIMITED;
+}
+
+static int64_t number_of(const call *self, const attempt *one)
+{
+    return status_of(self)->attempts - (one == self->hedge->latest ? 0 : 1);
+}
+
+static void make_current(call *self, attempt *one)
+{
+    if (one == self->attempt)
+        return;
+    self->other = self->attempt;
+    self->attempt = one;
+}
+
+/* The attempt that goes on keeps the request's own permit, whichever of the two it is. */
+static void end_other(call *self)
+{
+    attempt_clear(self->other);
+    self->other = NULL;
+    permit_leave(&self->hedge->permit, false);
+}
+
+/* The cancelled attempt does not count against its endpoint even after a timeout, since a hedge may
+ * have only just begun. */
+static void cancel_other(call *self)
+{
+    if (!self->other)
+        return;
+    again_drop_attempt(&self->retries, number_of(self, self->other));
+    self->other->failure.kind = AGAIN_HTTP_CANCELLED;
+    end_other(self);
+}
+
+static void continue_with_other(call *self, again_outcome failure)
+{
+    again_report_attempt(&self->retries, number_of(self, self->attempt), failure, again_now());
+    make_current(self, self->other);
+    end_other(self);
+}
+
+/* A reply that is a failure loses, but it is kept, since the other attempt may get none at all. */
+static bool wins_race(call *self, attempt *from, const stream_part *part)
+{
+    make_current(self, from);
+    again_outcome outcome = judge_attempt(self, 0);
+    bool is_final = outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT;
+    if (is_final && !(outcome.flags & (AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN))) {
+        cancel_other(self);
+        return true;
+    }
+    if (!collect_whole(self, part->data))
+        note_answer(self, outcome);
+    else if (part->is_last)
+        keep_answer(self, outcome, part);
+    else
+        return false;
+    continue_with_other(self, outcome);
+    return false;
+}
+
+/* ---- Late replies ---- */
+
+static void await_late_reply_if_wanted(call *self, again_ns now)
+{
+    const call_plan *plan = self->plan;
+    bool is_wanted = plan->is_keyed ? self->attempt->failure.kind == AGAIN_HTTP_TIMED_OUT
+                                    : self->permit.admission && self->abort_reason == CLIENT_LEFT;
+    if (!is_wanted || !attempt_awaits_reply(self->attempt) ||
+        !plan->events->may_stay_open(plan->owner))
+        return;
+    again_ns timeout = plan->rules->policy.timeout, until = status_of(self)->finish_by;
+    bool is_longer = timeout != AGAIN_UNLIMITED && timeout > SHORTEST_LATE_WAIT;
+    if (plan->is_keyed)
+        until = time_after(now, is_longer ? timeout : SHORTEST_LATE_WAIT);
+    enter(self, CALL_LATE, until != AGAIN_UNLIMITED ? until : time_after(now, plan->patience));
+}
+
+static void end_late_reply(call *self, key_result effect)
+{
+    enter(self, CALL_OVER, AGAIN_UNLIMITED);
+    attempt_close(self->attempt);
+    release_permit(self, effect != KEY_MAYBE_RUN);
+    self->plan->events->answered_late(self->plan->owner, effect, &self->attempt->reply);
+    reply_clear(&self->attempt->reply);
+}
+
+static void add_to_late_reply(call *self, const stream_part *part)
+{
+    const call_plan *plan = self->plan;
+    reply *late = &self->attempt->reply;
+    key_result effect = plan->is_keyed ? effect_of_reply(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
+    if (effect == KEY_ANSWERED && !collect_whole(self, part->data))
+        effect = KEY_ANSWER_NOT_KEPT;
+    fields_move(&late->trailers, part->trailers);
+    if (effect != KEY_ANSWERED || part->is_last)
+        end_late_reply(self, effect);
+}
+
+bool call_awaits_late_reply(const call *self)
+{
+    return self->state == CALL_LATE;
+}
+
+void call_give_up_late_reply(call *self)
+{
+    if (self->state == CALL_LATE)
+        end_late_reply(self, KEY_MAYBE_RUN);
+}
+
+/* ---- Attempts and waits ---- */
+
+/* A budget with a reserve-time grows with the traffic, and can allow more retries than there are
+ * connections. So calls that wait for a retry may hold only half of the connections. That leaves
+ * room for new requests, whose answers show that an outage is over. False if this call is over that
+ * limit. */
+static bool begin_awaiting_retry(call *self)
+{
+    const call_plan *plan = self->plan;
+    if (!plan->rules->budget.settings.reserve_time || plan->rules->budget.off)
+        return true;
+    self->awaits_retry = true;
+    return ++plan->service->waiting_retries <= (int)(plan->limits->max_connections + 1) / 2;
+}
+
+static void end_awaiting_retry(call *self)
+{
+    if (self->awaits_retry)
+        self->plan->service->waiting_retries--;
+    self->awaits_retry = false;
+}
+
+static key_result effect_of_call(const call *self, bool was_answered)
+{
+    if (self->state == CALL_LATE)
+        return KEY_TIMED_OUT;
+    if (was_answered)
+        return self->plan->is_keyed ? effect_of_reply(&self->reply, self->plan->rules)
+                                    : KEY_ANSWERED;
+    return status_of(self)->flags & AGAIN_MAYBE_APPLIED ? KEY_MAYBE_RUN : KEY_NOT_RUN;
+}
+
+/* The owner gets the last whole reply, or else why there is none. */
+static void conclude(call *self)
+{
+    const attempt_failure *failure = &self->attempt->failure;
+    bool was_aborted = status_of(self)->reason == AGAIN_STOP_CANCELLED;
+    bool was_answered = self->reply.status && !failure->kind && !was_aborted;
+    end_awaiting_retry(self);
+    if (was_aborted || !self->reply.status) {
+        reply own = judge_explain(request_of(self), status_of(self), failure,
+                                  was_aborted ? self->abort_reason : NO_PROBLEM);
+        reply_move(&self->reply, &own);
+    }
+    if (self->state != CALL_LATE) {
+        enter(self, CALL_OVER, AGAIN_UNLIMITED);
+        release_permit(self, false);
+    }
+    self->plan->events->answered(
+        self->plan->owner, (call_result){&self->reply, NULL, effect_of_call(self, was_answered)});
+}
+
+static void abandon(call *self, again_reason reason)
+{
+    again_abandon(&self->retries, reason, again_now());
+    conclude(self);
+}
+
+static void after_attempt(call *self, again_ns now)
+{
+    const again_status *status = status_of(self);
+    if (status->reason == AGAIN_RUNNING && !begin_awaiting_retry(self))
+        again_abandon(&self->retries, AGAIN_STOP_BUDGET, now);
+    if (!self->reply.status && self->attempt->stage != AGAIN_HTTP_UNSENT)
+        endpoint_hold(&self->endpoint, self->attempt->endpoint);
+    if (status->reason != AGAIN_RUNNING)
+        await_late_reply_if_wanted(self, now);
+    if (self->state != CALL_LATE) {
+        attempt_close(self->attempt);
+        reply_clear(&self->attempt->reply);
+        release_permit(self, !self->attempt->failure.kind);
+    }
+    if (status->reason != AGAIN_RUNNING)
+        conclude(self);
+    else
+        enter(self, CALL_WAITING, time_after(now, status->wait));
+}
+
+static void fail_attempt(call *self, again_http_failure kind)
+{
+    attempt *failed = self->attempt;
+    again_ns now = again_now();
+    failed->failure.kind = kind;
+    if (kind == AGAIN_HTTP_TIMED_OUT && !attempt_awaits_client(failed))
+        permit_give_up(&self->permit);
+    cancel_other(self);
+    /* An earlier attempt's refusal would hide from the client that this write may have run. */
+    if (failed->stage != AGAIN_HTTP_UNSENT && !again_http_is_safe(request_of(self)->method))
+        reply_clear(&self->reply);
+    again_outcome outcome = judge_failure(self);
+    if (kind == AGAIN_HTTP_CANCELLED)
+        again_finish(&self->retries, outcome, AGAIN_STOP_CANCELLED, now);
+    else if (kind == AGAIN_HTTP_LOCAL_ERROR)
+        again_finish(&self->retries, outcome,
+                     failed->failure.is_head_too_large ? AGAIN_STOP_TOO_LARGE : AGAIN_STOP_LOCAL,
+                     now);
+    else
+        again_report(&self->retries, outcome, now);
+    after_attempt(self, now);
+}
+
+static void fail_locally(call *self, const char *cause)
+{
+    attempt_failure *failure = &self->attempt->failure;
+    (void)snprintf(failure->cause, sizeof failure->cause, "%s", cause);
+    fail_attempt(self, AGAIN_HTTP_LOCAL_ERROR);
+}
+
+static void begin_attempt(call *self, again_ns now, again_ns until)
+{
+    end_awaiting_retry(self);
+    if (self->last_failure)
+        route_metrics_count_retry(self->plan->route->metrics,
+                                  self->last_failure);
+    self->has_head = false;
+    self->stream_at = AGAIN_UNLIMITED;
+    enter(self, CALL_ATTEMPTING, earlier(until, again_hedge_time(&self->retries)));
+    attempt_start(self->attempt, &self->attempt_plan, now);
+}
+
+static void step(call *self, again_ns now)
+{
+    if (self->abort_reason) {
+        abandon(self, AGAIN_STOP_CANCELLED);
+        return;
+    }
+    if (now < self->plan->deadline && !call_queue(self))
+        return;
+    again_ns until;
+    again_action action = again_step(&self->retries, now, &until);
+    if (action == AGAIN_STOP) {
+        conclude(self);
+    } else if (action == AGAIN_WAIT) {
+        enter(self, CALL_WAITING, until);
+        release_permit(self, false);
+    } else {
+        begin_attempt(self, now, until);
+    }
+}
+
+/* A keyed write goes on without its client, so that a repeat will find its reply. */
+static void check_client(call *self)
+{
+    const client *asker = self->plan->events->find_client(self->plan->owner);
+    if (!self->plan->is_keyed && (!asker || asker->has_hung_up))
+        self->abort_reason = CLIENT_LEFT;
+}
+
+static void after_queue(call *self, bool is_granted)
+{
+    self->has_permit = is_granted;
+    if (!self->has_begun) {
+        enter(self, CALL_NEW, AGAIN_UNLIMITED);
+        self->plan->events->admitted(self->plan->owner, is_granted);
+        return;
+    }
+    check_client(self);
+    if (is_granted || self->abort_reason)
+        step(self, again_now());
+    else
+        abandon(self, AGAIN_STOP_OVERLOADED);
+}
+
+/* ---- A reply that streams ---- */
+
+/* A fixed limit stands for the upstream's workers, and a download occupies one until it ends. A
+ * reply with no length may never end, so it counts only until it would have streamed whatever its
+ * size. The automatic limit goes by the time to an answer, which a slow reader must not stretch. */
+static void release_permit_of_stream(call *self, bool is_last)
+{
+    if (self->has_permit && (is_last || !self->plan->rules->concurrency ||
+                             (!self->has_length && again_now() >= self->stream_at)))
+        release_permit(self, true);
+}
+
+static void pass_on(call *self, const stream_part *part)
+{
+    release_permit_of_stream(self, part->is_last);
+    if (part->is_last)
+        self->state = CALL_OVER;
+    self->rest.events->received(self->rest.owner, part);
+}
+
+static void end_stream(call *self, again_reason reason, again_outcome outcome)
+{
+    self->state = CALL_OVER;
+    self->last_failure = reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
+    attempt_close(self->attempt);
+    release_permit(self, false);
+    if (reason != AGAIN_SUCCEEDED)
+        again_finish(&self->retries, outcome, reason, again_now());
+}
+
+static void cut_stream(call *self, again_reason reason, again_outcome outcome)
+{
+    end_stream(self, reason, outcome);
+    self->rest.events->closed(self->rest.owner, NULL);
+}
+
+static void send_into_tunnel(http_stream *rest, const stream_part *part)
+{
+    attempt_send(((call *)rest)->attempt, part);
+}
+
+static bool is_tunnel_full(const http_stream *rest)
+{
+    return attempt_is_full(((const call *)rest)->attempt);
+}
+
+static void pause_rest(http_stream *rest, bool is_paused)
+{
+    attempt_pause(((call *)rest)->attempt, is_paused);
+}
+
+static void reset_rest(http_stream *rest, problem cause)
+{
+    call *self = (call *)rest;
+    again_reason reason = cause == OUT_OF_MEMORY ? AGAIN_STOP_LOCAL : AGAIN_STOP_CANCELLED;
+    end_stream(self, cause ? reason : AGAIN_SUCCEEDED, self->outcome);
+}
+
+/* The outcome is reported to the guards now, since a stream may never end. `next` comes after the
+ * bytes that were already collected. */
+static void begin_stream(call *self, const stream_part *next)
+{
+    static const stream_operations operations = {send_into_tunnel, is_tunnel_full, pause_rest,
+                                                 reset_rest};
+    const call_plan *plan = self->plan;
+    again_outcome outcome = self->outcome;
+    outcome.flags |= AGAIN_NO_RETRY;
+    note_answer(self, outcome);
+    again_report(&self->retries, outcome, again_now());
+    attempt_begin_stream(self->attempt);
+    take_reply(self);
+    release_permit_of_stream(self, next->is_last);
+    enter(self, CALL_STREAMING, AGAIN_UNLIMITED);
+    key_result effect = effect_of_call(self, true);
+    if (effect == KEY_ANSWERED &&
+        (self->reply.length > LARGEST_BUFFERED_REPLY ||
+         self->reply.body.size + next->data.size > LARGEST_BUFFERED_REPLY))
+        effect = KEY_ANSWER_NOT_KEPT;
+    self->rest.operations = &operations;
+    plan->events->answered(plan->owner, (call_result){&self->reply, &self->rest, effect});
+    if (self->state == CALL_STREAMING)
+        pass_on(self, next);
+}
+
+/* ---- A reply that is collected ---- */
+
+static bool may_be_retried(const call *self)
+{
+    again_verdict verdict = self->outcome.verdict;
+    return !(self->outcome.flags & AGAIN_NO_RETRY) &&
+           (verdict == AGAIN_TRANSIENT ||
+            (verdict == AGAIN_UNSURE && again_http_can_repeat(&self->http)));
+}
+
+static void report_quota(const call *self, const reply *head)
+{
+    again_http_result result = judge_describe_reply(head, self->attempt->stage, 0);
+    again_http_quota quota;
+    if (again_http_quota_read(&result, &quota))
+        again_report_quota(&self->retries, quota.remaining, quota.reset_after, again_now());
+}
+
+static void take_head(call *self, bool is_whole)
+{
+    const reply *head = &self->attempt->reply;
+    bool is_tunnel = head->status == STATUS_SWITCHING_PROTOCOLS;
+    self->has_head = true;
+    self->has_length = head->length != UNKNOWN_LENGTH && !is_tunnel;
+    if (self->plan->route->rate)
+        report_quota(self, head);
+    if (is_tunnel) {
+        self->outcome = (again_outcome){.verdict = AGAIN_OK, .code = head->status};
+        self->stream_at = IMMEDIATELY;
+        return;
+    }
+    self->outcome = judge_attempt(self, 0);
+    if (is_whole || may_be_retried(self))
+        return;
+    again_ns delay = streaming_delay(self->plan->rules->stream, head);
+    self->stream_at = delay == 0 ? IMMEDIATELY : time_after(again_now(), delay);
+    timer_set(&self->timer, earlier(self->stream_at, status_of(self)->finish_by));
+}
+
+/* When memory is short, a reply streams unless it is needed whole for its key or for a retry. */
+static void collect(call *self, const stream_part *part)
+{
+    body *kept = &self->attempt->reply.body;
+    bool is_too_large = kept->size + part->data.size > LARGEST_BUFFERED_REPLY;
+    bool is_needed_whole = self->plan->is_keyed || may_be_retried(self);
+    if (self->stream_at == IMMEDIATELY || is_too_large ||
+        (!is_needed_whole && !body_add_in_memory(kept, self->plan->loop->memory, part->data))) {
+        begin_stream(self, part);
+    } else if (is_needed_whole && !collect_whole(self, part->data)) {
+        fail_locally(self, "the proxy has no room for the reply");
+    } else if (part->is_last) {
+        again_ns now = again_now();
+        keep_answer(self, self->outcome, part);
+        again_report(&self->retries, self->outcome, now);
+        after_attempt(self, now);
+    }
+}
+
+/* ---- Events ---- */
+
+static void on_interim(void *owner, reply *head)
+{
+    const call *self = owner;
+    if (self->state == CALL_ATTEMPTING)
+        self->plan->events->interim(self->plan->owner, head);
+}
+
+static void on_received(void *owner, attempt *from, const stream_part *part)
+{
+    call *self = owner;
+    if (self->state == CALL_LATE) {
+        add_to_late_reply(self, part);
+    } else if (self->state == CALL_STREAMING) {
+        pass_on(self, part);
+    } else if (self->other && !wins_race(self, from, part)) {
+        return;
+    } else if (from->reply.fields.records.has_failed) {
+        fail_locally(self, "the proxy is out of memory");
+    } else {
+        if (!self->has_head)
+            take_head(self, part->is_last);
+        collect(self, part);
+    }
+}
+
+static void on_failed(void *owner, attempt *from)
+{
+    call *self = owner;
+    if (self->other) {
+        make_current(self, from);
+        continue_with_other(self, judge_failure(self));
+    } else if (self->state == CALL_ATTEMPTING) {
+        fail_attempt(self, from->failure.kind);
+    } else if (self->state == CALL_LATE) {
+        call_give_up_late_reply(self);
+    } else {
+        cut_stream(self, AGAIN_STOP_CHANGED,
+                   outcome_of(self, &(reply){.status = from->status}, from->failure.kind));
+    }
+}
+
+static void on_tunnel_writable(void *owner)
+{
+    const call *self = owner;
+    if (self->state == CALL_STREAMING)
+        self->rest.events->writable(self->rest.owner);
+}
+
+static affinity *find_affinity(void *owner)
+{
+    const call_plan *plan = ((call *)owner)->plan;
+    const client *asker = plan->events->find_client(plan->owner);
+    return asker ? asker->affinity : NULL;
+}
+
+static void on_attempt_timer(call *self, again_ns now)
+{
+    again_ns finish_by = status_of(self)->finish_by;
+    if (now >= self->stream_at) {
+        begin_stream(self, &(stream_part){0});
+    } else if (now >= finish_by) {
+        fail_attempt(self, AGAIN_HTTP_TIMED_OUT);
+    } else {
+        again_ns next_check = self->has_head ? self->stream_at : begin_hedge_if_due(self, now);
+        timer_set(&self->timer, earlier(next_check, finish_by));
+    }
+}
+
+static void on_timer(timer *due)
+{
+    call *self = CONTAINER_OF(due, call, timer);
+    again_ns now = again_now();
+    if (self->state == CALL_ATTEMPTING) {
+        on_attempt_timer(self, now);
+    } else if (self->state == CALL_WAITING) {
+        check_client(self);
+        step(self, now);
+    } else if (self->state == CALL_LATE) {
+        call_give_up_late_reply(self);
+    } else if (now >= self->plan->deadline) {
+        after_queue(self, false);
+    } else {
+        check_queue_later(self, now, permit_check(&self->permit));
+    }
+}
+
+static void on_permit(permit *own, permit_decision decision)
+{
+    call *self = CONTAINER_OF(own, call, permit);
+    if (self->state == CALL_CLOSING)
+        call_close(self);
+    else if (self->state == CALL_QUEUED && decision)
+        after_queue(self, decision == PERMIT_GRANTED);
+    else if (!self->plan->is_keyed && decision) /* the guard has taken the permit back */
+        call_give_up_late_reply(self);
+}
+
+/* ---- For the owner ---- */
+
+call *call_new(const call_plan *plan)
+{
+    call *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
+    self->plan = plan;
+    self->attempt = &self->first;
+    self->permit.admission = plan->route->admission;
+    self->permit.loop = plan->loop;
+    self->permit.on_decision = on_permit;
+    timer_init(&self->timer, plan->loop, on_timer);
+    return self;
+}
+
+static void free_call(timer *closed)
+{
+    call *self = CONTAINER_OF(closed, call, timer);
+    const call_plan *plan = self->plan;
+    endpoint_hold(&self->endpoint, NULL);
+    free(self->hedge);
+    free(self);
+    plan->events->closed(plan->owner);
+}
+
+void call_close(call *self)
+{
+    assert(!self->other && (!self->has_begun || status_of(self)->reason != AGAIN_RUNNING));
+    enter(self, CALL_CLOSING, AGAIN_UNLIMITED);
+    attempt_clear(self->attempt);
+    release_permit(self, false);
+    if (!permit_has_pending_decision(&self->permit))
+        timer_close(&self->timer, free_call);
+}
+
+/* A hedge would go on a second connection, which lacks the login of the client's own. */
+static again_hedge *hedge_guard(const call_plan *plan)
+{
+    again_hedge *guard = plan->route->hedge;
+    bool may_race = guard && !plan->is_keyed && !plan->needs_affinity &&
+                    judge_may_race(plan->rules, plan->request.request);
+    return may_race ? guard : NULL;
+}
+
+void call_begin(call *self)
+{
+    static const attempt_events events = {on_interim, on_received, on_failed, on_tunnel_writable};
+    const call_plan *plan = self->plan;
+    const route *rules = plan->rules;
+    self->attempt_plan =
+        (attempt_plan){.loop = plan->loop,
+                       .upstream = plan->upstream,
+                       .tried = &self->tried,
+                       .request = plan->request,
+                       .head_limit = plan->limits->max_headers,
+                       .events = &events,
+                       .owner = self,
+                       .find_affinity = plan->needs_affinity ? find_affinity : NULL};
+    self->http = judge_describe_request(rules, request_of(self));
+    again_context context = {.not_after = plan->deadline,
+                             .flags = again_http_can_repeat(&self->http) ? AGAIN_IDEMPOTENT : 0,
+                             .budget = plan->route->budget,
+                             .breaker = plan->route->breaker,
+                             .rate = plan->route->rate,
+                             .hedge = hedge_guard(plan),
+                             .queue_timeout =
+                                 rules->queue_timeout ? rules->queue_timeout : AGAIN_ZERO,
+                             .waits_out_pauses = !rules->has_queue_timeout};
+    again_ns now = again_now();
+    again_init(&self->retries, &rules->policy, &context, now);
+    self->has_begun = true;
+    step(self, now);
+}
+
+void call_send_more(call *self)
+{
+    attempt_send_body(self->attempt);
+}
+
+bool call_note_client_left(call *self)
+{
+    bool is_queued_to_begin =
+        self->state == CALL_QUEUED && !(self->plan->is_keyed && self->has_begun);
+    if (self->state == CALL_ATTEMPTING || is_queued_to_begin)
+        permit_give_up(&self->permit);
+    return is_queued_to_begin || (self->state == CALL_WAITING && status_of(self)->attempts == 0);
+}
+
+void call_abort(call *self, problem reason)
+{
+    self->abort_reason = reason;
+    if (self->state == CALL_QUEUED && !self->has_begun)
+        call_release_permit(self);
+    else if (self->state == CALL_QUEUED || self->state == CALL_WAITING)
+        abandon(self, AGAIN_STOP_CANCELLED);
+    else if (self->state == CALL_ATTEMPTING)
+        fail_attempt(self, AGAIN_HTTP_CANCELLED);
+    else if (self->state == CALL_STREAMING)
+        cut_stream(self, AGAIN_STOP_CANCELLED, self->outcome);
+    else
+        call_give_up_late_reply(self);
+}
+
+const again_status *call_status(const call *self)
+{
+    return self->has_begun ? status_of(self) : NULL;
+}
+
+int call_last_failure(const call *self)
+{
+    return self->last_failure;
+}
+
+void call_describe(const call *self, request_record *record)
+{
+    record->call = call_status(self);
+    record->endpoint = self->endpoint ? health_name(self->endpoint->health) : NULL;
+    record->failures = self->failures;
+    record->failure_count = self->failure_count;
+}

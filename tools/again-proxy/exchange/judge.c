@@ -1,0 +1,245 @@
+#include "exchange/judge.h"
+
+#include "http/status.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <strings.h>
+#include <time.h>
+
+#define OPEN_ENDED_DELAY AGAIN_SECONDS(1)
+
+/* ---- A request ---- */
+
+static const char *look_up_field(const void *all, const char *name, size_t index)
+{
+    return fields_find(all, name, index);
+}
+
+/* A key makes a request safe to resend only with --upstream-dedupes. Otherwise a write with a key
+ * must run only once even if it is a PUT or a DELETE, so it is described as a POST. That holds
+ * without a store too, since a proxy in front may have one. */
+again_http_request judge_describe_request(const route *rules, const request *asked)
+{
+    const fields *all = &asked->fields;
+    bool takes_keys = route_takes_keys(rules, asked->method);
+    const char *key =
+        takes_keys || rules->upstream_dedupes ? fields_find(all, rules->key_header, 0) : NULL;
+    bool has_key = key && *key;
+    bool is_conditional =
+        !again_http_is_safe(asked->method) && again_http_is_conditional(look_up_field, all);
+    return (again_http_request){.method = has_key && takes_keys ? "POST" : asked->method,
+                                .is_keyed = has_key && rules->upstream_dedupes,
+                                .is_idempotent = rules->is_idempotent,
+                                .is_conditional = is_conditional};
+}
+
+/* A conditional write is not hedged, because the attempt that applied it would make the other one
+ * fail with 412. */
+static bool is_conditional(const request *asked)
+{
+    static const char *const conditions[] = {"If-Match", "If-None-Match", "If-Unmodified-Since"};
+    for (size_t i = 0; i < COUNT_OF(conditions); i++)
+        if (fields_find(&asked->fields, conditions[i], 0))
+            return true;
+    return false;
+}
+
+/* PUT and DELETE are safe to repeat in turn, but not to race: the loser could reach the server
+ * after the client's next write, and undo it. */
+bool judge_may_race(const route *rules, const request *asked)
+{
+    if (asked->is_upgrade || asked->is_arriving)
+        return false;
+    return again_http_is_safe(asked->method) ||
+           (rules->is_idempotent && !fields_find(&asked->fields, rules->key_header, 0) &&
+            !is_conditional(asked));
+}
+
+/* ---- An attempt ---- */
+
+again_http_result judge_describe_reply(const reply *head, again_http_stage stage,
+                                       again_http_failure failure)
+{
+    return (again_http_result){.stage = stage,
+                               .failure = failure,
+                               .status = head->status,
+                               .unix_now = AGAIN_SECONDS(time(NULL)),
+                               .lookup = look_up_field,
+                               .headers = &head->fields};
+}
+
+/* Changes the verdict, but keeps in the flags what the old one said about the upstream's health,
+ * since the guards need that whatever the route's rules are. */
+static again_outcome with_verdict(again_outcome outcome, again_verdict verdict)
+{
+    if (!(outcome.flags & (AGAIN_HEALTHY | AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN)))
+        outcome.flags |= outcome.verdict == AGAIN_UNSURE ? AGAIN_UNHEALTHY : AGAIN_HEALTHY;
+    if (outcome.verdict == AGAIN_UNSURE && verdict == AGAIN_PERMANENT)
+        outcome.flags |= AGAIN_EFFECT_UNKNOWN;
+    outcome.verdict = verdict;
+    return outcome;
+}
+
+static bool is_listed(const retry_choice *choice, const again_http_result *result)
+{
+    if (!result->failure)
+        return status_set_has(&choice->statuses, result->status);
+    return (result->failure == AGAIN_HTTP_TIMED_OUT && choice->timeout) ||
+           (result->failure == AGAIN_HTTP_CONNECTION_FAILED && choice->reset);
+}
+
+/* Some APIs, such as GitHub's, throttle with a 403 where others send a 429. */
+static bool is_resent(const route *rules, const again_http_result *result, again_outcome proposed)
+{
+    if (result->failure)
+        return false;
+    bool means_429 = result->status == STATUS_FORBIDDEN && (proposed.flags & AGAIN_THROTTLED);
+    return status_set_has(&rules->resend_on, result->status) ||
+           (means_429 && status_set_has(&rules->resend_on, STATUS_TOO_MANY_REQUESTS));
+}
+
+bool is_doubtful_refusal(again_outcome outcome)
+{
+    return (outcome.flags & AGAIN_NOT_REPEATABLE) &&
+           (outcome.flags & (AGAIN_HEALTHY | AGAIN_HEALTH_UNKNOWN)) == AGAIN_HEALTHY;
+}
+
+/* A write that timed out keeps its AGAIN_NOT_REPEATABLE, so `retry-on` cannot make it safe to
+ * resend. `resend-on` can, since it vouches that the attempt did no work. */
+again_outcome judge_outcome(const route *rules, const again_http_request *asked,
+                            const again_http_result *result, const again_status *call)
+{
+    again_outcome proposed = again_http_judge(asked, result, call);
+    if (result->stage == AGAIN_HTTP_UNSENT || is_doubtful_refusal(proposed))
+        return proposed;
+    if (is_resent(rules, result, proposed))
+        return with_verdict(proposed, AGAIN_TRANSIENT);
+    if (!rules->retry_on.is_set)
+        return proposed;
+    if (is_listed(&rules->retry_on, result))
+        return with_verdict(proposed, AGAIN_UNSURE);
+    return proposed.verdict == AGAIN_UNSURE ? with_verdict(proposed, AGAIN_PERMANENT) : proposed;
+}
+
+failure_cause judge_cause(const attempt *failed)
+{
+    static const failure_cause at_step[] = {
+        [STEP_LOOKUP] = CAUSE_DNS, [STEP_CONNECT] = CAUSE_CONNECT, [STEP_TLS] = CAUSE_TLS};
+    again_http_failure kind = failed->failure.kind;
+    if (kind == AGAIN_HTTP_TIMED_OUT || kind == AGAIN_HTTP_CANCELLED)
+        return kind == AGAIN_HTTP_TIMED_OUT ? CAUSE_TIMEOUT : CAUSE_CANCELLED;
+    if (kind == AGAIN_HTTP_LOCAL_ERROR && !failed->failure.is_head_too_large)
+        return CAUSE_LOCAL;
+    if (failed->stage == AGAIN_HTTP_UNSENT)
+        return at_step[failed->failure.step];
+    return kind == AGAIN_HTTP_CONNECTION_FAILED ? CAUSE_RESET : CAUSE_BAD_REPLY;
+}
+
+/* Types whose whole point is that each part is used as it arrives. */
+static const char *const streaming_types[] = {
+    "text/event-stream",         "application/x-ndjson",       "application/ndjson",
+    "application/jsonl",         "application/x-jsonlines",    "application/jsonlines",
+    "application/json-seq",      "application/stream+json",    "application/x-json-stream",
+    "application/grpc-web",      "application/grpc-web+proto", "application/grpc-web-text",
+    "application/connect+json",  "application/connect+proto",  "application/vnd.amazon.eventstream",
+    "multipart/x-mixed-replace",
+};
+
+static bool type_is(const char *value, const char *type)
+{
+    size_t size = strlen(type);
+    return value && strncasecmp(value, type, size) == 0 && strchr("; \t", value[size]);
+}
+
+bool is_event_stream(const reply *head)
+{
+    return type_is(fields_get(&head->fields, FIELD_CONTENT_TYPE), "text/event-stream");
+}
+
+static bool is_made_to_stream(const reply *head)
+{
+    const char *type = fields_get(&head->fields, FIELD_CONTENT_TYPE);
+    for (size_t i = 0; i < COUNT_OF(streaming_types); i++)
+        if (type_is(type, streaming_types[i]))
+            return true;
+    return fields_have_word(&head->fields, FIELD_X_ACCEL_BUFFERING, "no");
+}
+
+again_ns streaming_delay(auto_switch mode, const reply *head)
+{
+    if (mode == SWITCH_OFF)
+        return is_event_stream(head) ? 0 : AGAIN_UNLIMITED;
+    if (mode == SWITCH_ON || is_made_to_stream(head))
+        return 0;
+    return head->length == UNKNOWN_LENGTH ? OPEN_ENDED_DELAY : AGAIN_UNLIMITED;
+}
+
+/* ---- A call that has ended ---- */
+
+static reply reply_for_unsent_timeout(void)
+{
+    reply made = reply_from_problem(UPSTREAM_TIMEOUT, "the request was never sent");
+    problem_mark_timeout_unsent(&made.fields);
+    return made;
+}
+
+static reply reply_after_sending(const request *asked, problem kind, const char *cause)
+{
+    char text[sizeof(attempt_failure){0}.cause + 64];
+    bool is_read = again_http_is_safe(asked->method);
+    (void)snprintf(text, sizeof text, "%s%s", cause, is_read ? "" : "; it may have taken effect");
+    return reply_from_problem(kind, text);
+}
+
+reply judge_explain(const request *asked, const again_status *call, const attempt_failure *last,
+                    problem abort_reason)
+{
+    bool was_sent = call->flags & AGAIN_MAYBE_APPLIED;
+    if (was_sent && abort_reason == SHUTTING_DOWN) /* which would say that it was not passed on */
+        return reply_after_sending(asked, UPSTREAM_FAILED, "the proxy is stopping");
+    if (abort_reason)
+        return reply_from_problem(abort_reason, NULL);
+    if (call->attempts == 0 && call->reason == AGAIN_STOP_BREAKER)
+        return reply_from_problem(BREAKER_OPEN, NULL);
+    if (call->attempts == 0 && call->reason == AGAIN_STOP_OVERLOADED)
+        return reply_from_problem(OVERLOADED, NULL);
+    if (call->attempts == 0 && call->reason == AGAIN_STOP_RATE)
+        return reply_from_problem(RATE_LIMITED, NULL);
+    if (is_doubtful_refusal(call->last))
+        return reply_from_problem(
+            UPSTREAM_FAILED,
+            "its condition failed when it was resent, perhaps because it had taken effect");
+    if (last->is_head_too_large)
+        return reply_from_problem(REPLY_HEAD_TOO_LARGE, NULL);
+    if (last->kind == AGAIN_HTTP_TIMED_OUT || call->attempts == 0)
+        return was_sent ? reply_after_sending(asked, UPSTREAM_TIMEOUT, "the request was sent")
+                        : reply_for_unsent_timeout();
+    return was_sent ? reply_after_sending(asked, UPSTREAM_FAILED, last->cause)
+                    : reply_from_problem(UPSTREAM_UNREACHABLE, last->cause);
+}
+
+void judge_advise(reply *to, const again_status *call, bool invites_retry)
+{
+    if (to->problem == RATE_LIMITED) {
+        short_text seconds;
+        snprintf(seconds.text, sizeof seconds.text, "%" PRId64, call->wait / AGAIN_SECONDS(1) + 1);
+        fields_set(&to->fields, "Retry-After", seconds.text);
+        return;
+    }
+    /* A refusal such as 404 is a real answer, and a reply that was cut keeps its own status. */
+    bool is_refusal = call->reason == AGAIN_STOP_PERMANENT && call->last.code == to->status;
+    bool gave_up = call->reason != AGAIN_SUCCEEDED && !is_refusal;
+    if (to->status < FIRST_ERROR_STATUS || to->problem == OVERLOADED ||
+        (!gave_up && call->attempts <= 1))
+        return;
+    short_text attempts;
+    snprintf(attempts.text, sizeof attempts.text, "%" PRId64, call->attempts);
+    fields_set(&to->fields, "Again-Attempts", attempts.text);
+
+    /* If the client retried as well, the layers would multiply the load. */
+    bool was_refused = call->reason == AGAIN_STOP_BUDGET || call->reason == AGAIN_STOP_DOWN;
+    if (!gave_up || invites_retry || (call->attempts <= 1 && !was_refused))
+        return;
+    problem_advise_retry(&to->fields, false);
+}

@@ -1,0 +1,40 @@
+/* What requests, replies and failures mean. These are rules only, and keep no state. */
+#ifndef PROXY_JUDGE_H
+#define PROXY_JUDGE_H
+
+#include "observe/record.h"
+#include "upstream/attempt.h"
+
+/* ---- A request ---- */
+
+again_http_request judge_describe_request(const route *rules, const request *asked);
+/* Whether two attempts of it may be in flight at once. */
+bool judge_may_race(const route *rules, const request *asked);
+
+/* ---- An attempt ---- */
+
+/* With a `failure` of 0, it describes the head alone. */
+again_http_result judge_describe_reply(const reply *head, again_http_stage stage,
+                                       again_http_failure failure);
+/* The outcome according to <again/http.h> and the route's retry-on and resend-on. */
+again_outcome judge_outcome(const route *rules, const again_http_request *asked,
+                            const again_http_result *result, const again_status *call);
+/* Whether a resent write was refused, perhaps only because its first attempt took effect. */
+bool is_doubtful_refusal(again_outcome outcome);
+failure_cause judge_cause(const attempt *failed);
+
+/* How long after its head a reply that is still open begins to stream, or AGAIN_UNLIMITED. That
+ * gives up the chance to retry it. One that is too large to buffer streams in any case. */
+again_ns streaming_delay(auto_switch mode, const reply *head);
+bool is_event_stream(const reply *head);
+
+/* ---- A call that has ended ---- */
+
+/* The proxy's own reply, for a call that has none or was aborted. */
+reply judge_explain(const request *asked, const again_status *call, const attempt_failure *last,
+                    problem abort_reason);
+/* Adds headers to an error reply that say how many attempts the proxy made, and whether the client
+ * should retry. `invites_retry` is for a request whose key was freed. */
+void judge_advise(reply *to, const again_status *call, bool invites_retry);
+
+#endif
