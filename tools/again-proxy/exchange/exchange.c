@@ -332,6 +332,14 @@ static void claim_key(exchange *self)
 
 /* ---- The client ---- */
 
+/* A request may wait for long, as a duplicate does for its key, so its fields count as memory. */
+static bool charge_fields(exchange *self)
+{
+    const buffer *head = &self->request.fields.records, *trailers = &self->request.trailers.records;
+    return !head->has_failed && !trailers->has_failed &&
+           head_charge(self->plan.loop->memory, &self->head_charge, head->room + trailers->room);
+}
+
 static problem keep_body(exchange *self, const stream_part *part)
 {
     request *asked = &self->request;
@@ -347,7 +355,7 @@ static problem keep_body(exchange *self, const stream_part *part)
         return NO_PROBLEM;
     forward_keep_announced_trailers(part->trailers, &asked->fields);
     fields_move(&asked->trailers, part->trailers);
-    return NO_PROBLEM;
+    return charge_fields(self) ? NO_PROBLEM : OUT_OF_MEMORY;
 }
 
 /* Otherwise the body is read whole first, which keeps slow clients away from the upstream, and
@@ -495,8 +503,7 @@ static problem check_head(exchange *self)
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
     forward_prepare_request(asked);
-    if (asked->fields.records.has_failed ||
-        !head_charge(self->plan.loop->memory, &self->head_charge, asked->fields.records.room))
+    if (!charge_fields(self))
         return OUT_OF_MEMORY;
     return self->home->server.stage == STOPPING ? SHUTTING_DOWN : NO_PROBLEM;
 }

@@ -33,7 +33,7 @@ typedef struct parser {
 void parser_begin_request(parser *self, request *into, size_t head_limit);
 void parser_begin_reply(parser *self, reply *into, size_t head_limit, bool is_for_head);
 void parser_clear(parser *self);
-/* What an unfinished request head takes. */
+/* What a request's unfinished head or trailers take. */
 size_t parser_memory(const parser *self);
 
 /* Both take what they use from the front of *input. */

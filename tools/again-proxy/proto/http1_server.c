@@ -59,7 +59,7 @@ typedef struct http1_server {
     client client;
     parser parser;
     request head;
-    size_t head_charge; /* against --max-memory, while the head is unfinished */
+    size_t head_charge; /* against --max-memory, for an unfinished head or trailers */
     bool is_for_head, is_http_1_0, expects_continue, keeps_alive;
     bool is_aborted;      /* the reply will not be finished */
     bool is_half_closing; /* a tunnel's output ends once it has all gone */
@@ -188,8 +188,18 @@ static void after_flush(http1_server *self)
         close_gracefully(self);
 }
 
+/* Frees what the parser has kept of a head or of trailers. */
+static void drop_unfinished_lines(http1_server *self)
+{
+    parser_clear(&self->parser);
+    fields_clear(&self->head.trailers);
+    if (self->head_charge)
+        head_charge(self->socket.loop->memory, &self->head_charge, 0);
+}
+
 static void end_request(http1_server *self)
 {
+    drop_unfinished_lines(self);
     self->client.stream.owner = NULL;
     self->is_paused = false;
     self->presumed_gone_at = AGAIN_UNLIMITED;
@@ -237,12 +247,11 @@ static void dispatch_request(http1_server *self, problem found)
     self->is_http_1_0 = head->is_http_1_0;
     if (self->parser.has_login)
         self->client.affinity = &self->affinity;
-    head_charge(self->socket.loop->memory, &self->head_charge, 0);
     self->expects_continue =
         !head->is_http_1_0 && fields_have_word(&head->fields, FIELD_EXPECT, "100-continue");
     self->keeps_alive = !found && self->parser.keeps_alive;
     self->parser.is_complete &= !found;
-    parser_clear(&self->parser);
+    drop_unfinished_lines(self);
     await_answer(self, found ? CLIENT_ANSWERING : CLIENT_HOLDING_BODY);
     self->server->on_request(self->server->arg, &self->client, &self->head, found);
 }
@@ -263,8 +272,6 @@ static void begin_request(http1_server *self)
     const client_limits *limits = self->server->limits;
     self->client.began = self->read_at;
     self->framing = FRAMING_NO_BODY;
-    fields_clear(&self->head.trailers);
-    parser_clear(&self->parser);
     parser_begin_request(&self->parser, &self->head, limits->max_headers);
     enter(self, CLIENT_READING_HEAD, self->client.began + limits->client_timeout);
     if (!self->holds_slot)
@@ -294,15 +301,17 @@ static void read_body(http1_server *self, span *input)
     again_ns earned = self->read_by + AGAIN_SECONDS((again_ns)data.size) / LEAST_UPLOAD_PER_SECOND;
     enter(self, CLIENT_READING_BODY,
           earlier(earned, self->read_at + self->server->limits->client_timeout));
-    if (result == PARSE_DONE)
-        await_answer(self, CLIENT_ANSWERING);
-    if (result == PARSE_FAILED)
+    memory_total *total = self->socket.loop->memory;
+    if (result == PARSE_FAILED) {
         refuse(self, self->parser.problem);
-    else if (result == PARSE_DONE)
-        deliver(self,
-                (stream_part){.data = data, .is_last = true, .trailers = &self->head.trailers});
-    else if (data.size > 0)
+    } else if (result == PARSE_DONE) {
+        await_answer(self, CLIENT_ANSWERING);
+        deliver(self, (stream_part){.data = data, .is_last = true, .trailers = &self->head.trailers});
+    } else if (!head_charge(total, &self->head_charge, parser_memory(&self->parser))) {
+        refuse(self, OUT_OF_MEMORY);
+    } else if (data.size > 0) {
         deliver(self, (stream_part){.data = data});
+    }
 }
 
 static bool can_make_progress(const http1_server *self, span input)
