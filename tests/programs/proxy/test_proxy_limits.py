@@ -96,7 +96,8 @@ def test_parameters_and_cookies_count_only_by_their_size(server, proxy, target, 
 )
 def test_a_head_that_is_too_large_is_refused(server, proxy, target, headers):
     answer = proxy().ask("GET", target, headers)
-    assert (answer.status, answer.problem, server.seen) == (431, "head-too-large", [])
+    expected = (431, "head-too-large") if headers else (414, "target-too-long")
+    assert (answer.status, answer.problem, server.seen) == (*expected, [])
 
 
 def test_connections_over_the_limit_get_503(proxy):

@@ -11,6 +11,7 @@ from support import SANITIZERS, peak_kib_of, wait_until
 CLOSE = {"Connection": "close"}
 CHUNKS = {"Transfer-Encoding": "chunked"}
 TINY_FIELDS = b"a:\r\n" * 7500
+LARGE_KEYED = request_bytes("POST", headers={"Note": "a" * 30000}, key="k")
 
 
 class Upstream:
@@ -160,7 +161,8 @@ def test_an_upload_that_stalls_or_breaks_is_not_the_upstreams_failure(upstream, 
         read_until(reached, chunk(b"ab"))
         connection.sendall(more)
         assert (answer_on(connection).problem, rest_of(reached)) == (problem, b"")
-    assert (front.total("endpoint_attempts_total"), front.total("endpoint_failures_total")) == (2, 0)
+    assert front.total("endpoint_attempts_total") == 2
+    assert front.total("endpoint_failures_total") == 0
 
 
 def test_max_forwards_is_lowered_and_stops_a_request_at_0(server, proxy):
@@ -169,11 +171,6 @@ def test_max_forwards_is_lowered_and_stops_a_request_at_0(server, proxy):
     statuses = [front.ask(method, "/", {"Max-Forwards": left}).status for method, left in asked]
     assert statuses == [200, 501, 200, 200]
     assert [seen.headers["Max-Forwards"] for seen in server.seen] == ["2", "0"]
-
-
-def test_a_target_that_is_too_long_gets_414(proxy):
-    answer = proxy().ask("GET", "/" + "a" * 40000)
-    assert (answer.status, answer.problem) == (414, "target-too-long")
 
 
 def test_only_a_valid_host_is_passed_on(server, proxy):
@@ -210,7 +207,7 @@ def test_unfinished_heads_cost_about_their_own_size(server, proxy):
     [
         request_bytes()[:-2] + TINY_FIELDS,
         request_bytes("PUT", "/", CHUNKS) + b"0\r\n" + TINY_FIELDS,
-        request_bytes("POST", key="k")[:-2] + TINY_FIELDS + b"\r\n",
+        LARGE_KEYED,
     ],
     ids=["heads", "trailers", "duplicates"],
 )
@@ -218,7 +215,7 @@ def test_large_heads_that_wait_are_refused_past_max_memory(server, proxy, start)
     go_on = threading.Event()
     server.script(after(go_on, reply()), reply())
     front = proxy("--max-memory", "4M", "--store", "keys.db")
-    with front.begin("POST", key="k"), ExitStack() as stack:
+    with front.send(LARGE_KEYED), ExitStack() as stack:
         wait_until(lambda: server.seen)
         waiting = [stack.enter_context(front.send(start)) for _ in range(200)]
         refused = wait_until(lambda: [one for one in waiting if not is_silent(one, 0)])

@@ -4,7 +4,7 @@
 
 #include "flags.h"
 #include "http/fields.h"
-#include "http/status.h"
+#include "http/message.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 #include "config/pattern.h"
 
 #include "flags.h"
-#include "http/hex.h"
+#include "http/fields.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -18,10 +18,10 @@
  * until it is answered. */
 #include "exchange/call.h"
 
-#include "route/admission.h"
 #include "exchange/judge.h"
-#include "http/status.h"
+#include "http/message.h"
 #include "keys/effect.h"
+#include "route/admission.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -482,8 +482,7 @@ static void begin_attempt(call *self, again_ns now, again_ns until)
 {
     end_awaiting_retry(self);
     if (self->last_failure)
-        route_metrics_count_retry(self->plan->route->metrics,
-                                  self->last_failure);
+        route_metrics_count_retry(self->plan->route->metrics, self->last_failure);
     self->has_head = false;
     self->stream_at = AGAIN_UNLIMITED;
     enter(self, CALL_ATTEMPTING, earlier(until, again_hedge_time(&self->retries)));

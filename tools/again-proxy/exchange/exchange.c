@@ -6,15 +6,15 @@
  * key, so that a repeat will find its reply, or an attempt that still occupies the upstream. */
 #include "exchange/exchange.h"
 
-#include "route/path.h"
 #include "exchange/call.h"
 #include "exchange/judge.h"
 #include "exchange/relay.h"
-#include "http/cors.h"
+#include "http/forward.h"
 #include "http/location.h"
-#include "http/status.h"
+#include "http/message.h"
 #include "keys/keyed.h"
 #include "observe/record.h"
+#include "route/path.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -430,7 +430,8 @@ static void on_client_closed(void *owner, const stream_failure *why)
 
 /* ---- Beginning ---- */
 
-static void make_plans(exchange *self, const client *from, const live_route *matched, const route *rules)
+static void make_plans(exchange *self, const client *from, const live_route *matched,
+                       const route *rules)
 {
     static const call_events for_call = {on_admitted,   on_interim,  on_answered,  on_answered_late,
                                          free_exchange, find_client, become_orphan};

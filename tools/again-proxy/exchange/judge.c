@@ -1,6 +1,6 @@
 #include "exchange/judge.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 #include <inttypes.h>
 #include <stdio.h>

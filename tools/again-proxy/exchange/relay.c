@@ -10,7 +10,7 @@
 
 #include "exchange/judge.h"
 #include "http/location.h"
-#include "http/status.h"
+#include "http/message.h"
 
 #include <stdlib.h>
 

@@ -83,4 +83,37 @@ bool has_control_character(span value);
 bool is_token(span text);
 span span_trimmed(span text);
 
+/* ---- The values of some fields ---- */
+
+/* A hexadecimal digit's value, or -1 if it is not one. */
+static inline int hex_value(char digit)
+{
+    if (digit >= '0' && digit <= '9')
+        return digit - '0';
+    int lower = digit | ('a' - 'A');
+    return lower >= 'a' && lower <= 'f' ? lower - 'a' + 10 : -1;
+}
+
+/* Both are without the blanks around them. A cookie with no equals sign has no name. */
+typedef struct cookie {
+    span name, value;
+} cookie;
+
+/* Takes the next cookie off the front of *header. False after the last. */
+static inline bool cookie_next(const char **header, cookie *out)
+{
+    *header += strspn(*header, "; \t");
+    span pair = {*header, strcspn(*header, ";")};
+    *header += pair.size;
+    const char *equals = memchr(pair.data, '=', pair.size);
+    span rest = pair;
+    out->name = span_trimmed(span_take(&rest, equals ? (size_t)(equals - pair.data) : 0));
+    span_take(&rest, equals != NULL);
+    out->value = span_trimmed(rest);
+    return pair.size > 0;
+}
+
+/* The trace's id in a traceparent header's value, or nothing if that is NULL or not valid. */
+span trace_id_of(const char *traceparent);
+
 #endif

@@ -1,6 +1,6 @@
 #include "http/forward.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -253,4 +253,25 @@ void forward_write_reply_head(const reply *answer, buffer *out)
     forward_write_fields(&answer->fields, HOP_BY_HOP & ~FIELD_UPGRADE, out);
     if (answer->fields.present & FIELD_UPGRADE)
         buffer_add_text(out, "Connection: Upgrade\r\n");
+}
+
+/* A browser sends cookies only to a server that names the origin, so "*" never allows them. */
+void cors_allow(reply *to, const request *asked, const char *const *allowed)
+{
+    if (!*allowed || fields_find(&to->fields, "Access-Control-Allow-Origin", 0))
+        return;
+    const char *page = fields_find(&asked->fields, "Origin", 0);
+    bool is_named = false, allows_any = false;
+    for (; page && *allowed; allowed++) {
+        is_named |= strcasecmp(*allowed, page) == 0 && strcmp(page, "*") != 0;
+        allows_any |= strcmp(*allowed, "*") == 0;
+    }
+    fields_add(&to->fields, "Vary", "Origin");
+    if (!is_named && !allows_any)
+        return;
+    fields_add(&to->fields, "Access-Control-Allow-Origin", is_named ? page : "*");
+    if (is_named)
+        fields_add(&to->fields, "Access-Control-Allow-Credentials", "true");
+    fields_add(&to->fields, "Access-Control-Expose-Headers",
+               "Retry-After, X-Should-Retry, Again-Attempts, Idempotent-Replayed, Location");
 }

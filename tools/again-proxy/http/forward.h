@@ -4,7 +4,7 @@
 #define PROXY_FORWARD_H
 
 #include "config/settings.h"
-#include "http/reply.h"
+#include "http/message.h"
 
 /* A request, and what the upstream is told about where it came from. */
 typedef struct forwarded_request {
@@ -37,5 +37,9 @@ bool forward_needs_chunks(const request *asked);
 /* `left_out` is a set of field_id. */
 void forward_write_fields(const fields *all, unsigned left_out, buffer *out);
 void forward_write_length(uint64_t length, buffer *out);
+
+/* Lets the page that sent the request read the reply, if its origin is among `allowed`, which ends
+ * with NULL. It is for replies that the upstream did not write, and so gave no such headers. */
+void cors_allow(reply *to, const request *asked, const char *const *allowed);
 
 #endif

@@ -54,4 +54,11 @@ void problem_advise_retry(fields *to, bool should_retry);
 /* Changes the Proxy-Status of an UPSTREAM_TIMEOUT to say that the request was never sent. */
 void problem_mark_timeout_unsent(fields *to);
 
+/* ---- What other proxies say in Proxy-Status (RFC 9209) ---- */
+
+typedef enum proxy_error { NO_PROXY_ERROR, PROXY_NEVER_SENT, PROXY_MAY_HAVE_SENT } proxy_error;
+
+/* Of several errors, one that may have sent the request decides. */
+proxy_error proxy_status_read(const fields *all);
+
 #endif

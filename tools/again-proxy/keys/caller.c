@@ -11,7 +11,7 @@
  * Authorization and X-API-Key, or else Cookie. */
 #include "keys/caller.h"
 
-#include "http/cookies.h"
+#include "http/fields.h"
 #include "net/loop.h"
 
 #include <errno.h>

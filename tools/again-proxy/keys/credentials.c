@@ -6,7 +6,7 @@
  * That is enough to tell which header differs, and too little to tell its value. */
 #include "keys/credentials.h"
 
-#include "http/cookies.h"
+#include "http/fields.h"
 
 #include <ctype.h>
 #include <stdlib.h>

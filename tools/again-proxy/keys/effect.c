@@ -1,7 +1,7 @@
 #include "keys/effect.h"
 
-#include "http/proxy_status.h"
-#include "http/status.h"
+#include "http/message.h"
+#include "http/problem.h"
 
 #include <strings.h>
 

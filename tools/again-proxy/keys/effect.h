@@ -3,7 +3,7 @@
 #define PROXY_EFFECT_H
 
 #include "config/settings.h"
-#include "http/reply.h"
+#include "http/message.h"
 #include "keys/life_cycle.h"
 
 /* KEY_NOT_RUN, KEY_MAYBE_RUN or KEY_ANSWERED. */

@@ -1,6 +1,6 @@
 #include "keys/identity.h"
 
-#include "http/trace.h"
+#include "http/fields.h"
 #include "keys/credentials.h"
 #include "net/loop.h"
 

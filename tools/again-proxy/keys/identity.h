@@ -4,8 +4,8 @@
 #define PROXY_IDENTITY_H
 
 #include "config/settings.h"
+#include "http/message.h"
 #include "http/problem.h"
-#include "http/request.h"
 #include "keys/caller.h"
 #include "keys/fingerprint.h"
 #include "net/affinity.h"

@@ -3,7 +3,7 @@
 #ifndef PROXY_KEY_STORE_H
 #define PROXY_KEY_STORE_H
 
-#include "http/reply.h"
+#include "http/message.h"
 #include "keys/watch.h"
 #include "net/loop.h"
 

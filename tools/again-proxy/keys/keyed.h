@@ -3,7 +3,7 @@
 #ifndef PROXY_KEYED_H
 #define PROXY_KEYED_H
 
-#include "http/reply.h"
+#include "http/message.h"
 #include "keys/identity.h"
 #include "keys/key_store.h"
 #include "keys/life_cycle.h"

@@ -112,8 +112,7 @@ static bool pack_body(const body *from, memory_total *memory, body *record)
 bool stored_reply_pack(const reply *given, const digest *cookie_key, memory_total *memory,
                        body *record)
 {
-    if (pack_head(given, cookie_key, memory, record) &&
-        pack_body(&given->body, memory, record))
+    if (pack_head(given, cookie_key, memory, record) && pack_body(&given->body, memory, record))
         return true;
     body_clear(record);
     return false;
@@ -128,7 +127,8 @@ static problem unpack(span record, const digest *cookie_key, memory_total *memor
         fields_add(&replay->fields, name, value);
     for (const char *name, *value; reply_record_next_trailer(&stored, &name, &value);)
         fields_add(&replay->trailers, name, value);
-    if (replay->trailers.records.has_failed || !decrypt_cookies(stored.cookies, cookie_key, &replay->fields))
+    if (replay->trailers.records.has_failed ||
+        !decrypt_cookies(stored.cookies, cookie_key, &replay->fields))
         return OUT_OF_MEMORY;
     span rest = {stored.body.data, stored.body.size};
     replay->is_settled_by_hand = stored.is_settled_by_hand;
@@ -186,7 +186,8 @@ bool stored_reply_copy(const reply *from, memory_total *memory, reply *to)
     to->body = (body){0};
     to->fields = fields_copy(&from->fields);
     to->trailers = fields_copy(&from->trailers);
-    if (!to->fields.records.has_failed && !to->trailers.records.has_failed && share_body(&from->body, memory, &to->body))
+    if (!to->fields.records.has_failed && !to->trailers.records.has_failed &&
+        share_body(&from->body, memory, &to->body))
         return true;
     reply_clear(to);
     return false;

@@ -2,7 +2,7 @@
 #ifndef PROXY_STORED_REPLY_H
 #define PROXY_STORED_REPLY_H
 
-#include "http/reply.h"
+#include "http/message.h"
 #include "keys/hash.h"
 
 /* Fills an empty *record. False, with it empty still, if memory and the disk both fail. */

@@ -3,7 +3,7 @@
  * touches the file, so only it can be held up by a reader or a disk. */
 #include "observe/access_log.h"
 
-#include "http/trace.h"
+#include "http/fields.h"
 #include "json.h"
 #include "net/loop.h"
 

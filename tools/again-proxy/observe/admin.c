@@ -1,6 +1,6 @@
 #include "observe/admin.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 static const client_limits admin_limits = {.max_headers = 32 << 10,
                                            .max_connections = 64,

@@ -3,7 +3,7 @@
  * metric by metric, and within each route by route. */
 #include "observe/metrics.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 #include <again/again.h>
 #include <assert.h>

@@ -2,7 +2,7 @@
  * close. For that reason a failed write does not end the stream: the read that follows does. */
 #include "proto/http1_client.h"
 
-#include "http/status.h"
+#include "http/message.h"
 #include "proto/http1_parser.h"
 
 #include <errno.h>

@@ -14,7 +14,7 @@
  * first. That is safe, since the client gets frames of our own. */
 #include "proto/http1_parser.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 #include <errno.h>
 #include <strings.h>
@@ -93,7 +93,8 @@ void parser_clear(parser *self)
 size_t parser_memory(const parser *self)
 {
     size_t first_line = self->request->method ? strlen(self->request->target) : 0;
-    return first_line + self->request->fields.records.room + self->request->trailers.records.room + self->line.room + self->postponed.room;
+    return first_line + self->request->fields.records.room + self->request->trailers.records.room +
+           self->line.room + self->postponed.room;
 }
 
 static problem feed(parser *self, const char *data, size_t size)

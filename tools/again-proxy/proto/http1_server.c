@@ -8,7 +8,7 @@
  * input for a moment, because closing on unread bytes makes a reset that can destroy the reply. */
 #include "proto/http1_server.h"
 
-#include "http/status.h"
+#include "http/message.h"
 #include "proto/http1_parser.h"
 
 #include <assert.h>
@@ -306,7 +306,8 @@ static void read_body(http1_server *self, span *input)
         refuse(self, self->parser.problem);
     } else if (result == PARSE_DONE) {
         await_answer(self, CLIENT_ANSWERING);
-        deliver(self, (stream_part){.data = data, .is_last = true, .trailers = &self->head.trailers});
+        deliver(self,
+                (stream_part){.data = data, .is_last = true, .trailers = &self->head.trailers});
     } else if (!head_charge(total, &self->head_charge, parser_memory(&self->parser))) {
         refuse(self, OUT_OF_MEMORY);
     } else if (data.size > 0) {

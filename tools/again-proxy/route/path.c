@@ -1,7 +1,7 @@
 #include "route/path.h"
 
 #include "config/pattern.h"
-#include "http/hex.h"
+#include "http/fields.h"
 
 #include <string.h>
 

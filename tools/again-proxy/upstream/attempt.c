@@ -11,7 +11,7 @@
  * begin before the body has ended, and the next one can send it all again. */
 #include "upstream/attempt.h"
 
-#include "http/status.h"
+#include "http/message.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -273,7 +273,8 @@ static bool is_much_slower(const endpoint_health *self, const endpoint_health *o
 /* An endpoint that fails at once has nothing in flight, and would otherwise look the best. */
 static int64_t load_of(const endpoint_health *self, again_ns now)
 {
-    return self->in_flight + self->tunnels + (now - self->last_failed_at < FAILURE_WEIGHS_FOR ? self->failures : 0);
+    return self->in_flight + self->tunnels +
+           (now - self->last_failed_at < FAILURE_WEIGHS_FOR ? self->failures : 0);
 }
 
 /* Clients that leave before the timeout turn a hang into no failure at all. */

@@ -6,7 +6,7 @@
  * connection to each, on which it sends nothing. */
 #include "upstream/prober.h"
 
-#include "http/status.h"
+#include "http/message.h"
 #include "upstream/attempt.h"
 
 #include <stdio.h>

@@ -1,8 +1,10 @@
-#include "http/request.h"
+#include "http/message.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
+
+/* ---- Requests ---- */
 
 static span take_word(span *line)
 {
@@ -117,4 +119,111 @@ void request_clear(request *self)
     fields_clear(&self->trailers);
     body_clear(&self->body);
     *self = (request){0};
+}
+
+/* ---- Statuses ---- */
+
+static const char *const phrases[] = {
+    [101] = "Switching Protocols",
+    [102] = "Processing",
+    [103] = "Early Hints",
+    [200] = "OK",
+    [201] = "Created",
+    [202] = "Accepted",
+    [203] = "Non-Authoritative Information",
+    [204] = "No Content",
+    [205] = "Reset Content",
+    [206] = "Partial Content",
+    [207] = "Multi-Status",
+    [208] = "Already Reported",
+    [226] = "IM Used",
+    [300] = "Multiple Choices",
+    [301] = "Moved Permanently",
+    [302] = "Found",
+    [303] = "See Other",
+    [304] = "Not Modified",
+    [305] = "Use Proxy",
+    [307] = "Temporary Redirect",
+    [308] = "Permanent Redirect",
+    [400] = "Bad Request",
+    [401] = "Unauthorized",
+    [402] = "Payment Required",
+    [403] = "Forbidden",
+    [404] = "Not Found",
+    [405] = "Method Not Allowed",
+    [406] = "Not Acceptable",
+    [407] = "Proxy Authentication Required",
+    [408] = "Request Timeout",
+    [409] = "Conflict",
+    [410] = "Gone",
+    [411] = "Length Required",
+    [412] = "Precondition Failed",
+    [413] = "Content Too Large",
+    [414] = "URI Too Long",
+    [415] = "Unsupported Media Type",
+    [416] = "Range Not Satisfiable",
+    [417] = "Expectation Failed",
+    [421] = "Misdirected Request",
+    [422] = "Unprocessable Content",
+    [423] = "Locked",
+    [424] = "Failed Dependency",
+    [425] = "Too Early",
+    [426] = "Upgrade Required",
+    [428] = "Precondition Required",
+    [429] = "Too Many Requests",
+    [431] = "Request Header Fields Too Large",
+    [451] = "Unavailable For Legal Reasons",
+    [500] = "Internal Server Error",
+    [501] = "Not Implemented",
+    [502] = "Bad Gateway",
+    [503] = "Service Unavailable",
+    [504] = "Gateway Timeout",
+    [505] = "HTTP Version Not Supported",
+    [506] = "Variant Also Negotiates",
+    [507] = "Insufficient Storage",
+    [508] = "Loop Detected",
+    [510] = "Not Extended",
+    [511] = "Network Authentication Required",
+};
+
+const char *status_phrase(int status)
+{
+    return (size_t)status < COUNT_OF(phrases) && phrases[status] ? phrases[status]
+                                                                 : "Non-Standard Status";
+}
+
+/* ---- Replies ---- */
+
+reply reply_from_text(int status, const char *type, buffer *text)
+{
+    reply made = {.status = status, .length = (int64_t)text->size};
+    fields_add(&made.fields, "Content-Type", type);
+    made.fields.records.has_failed |= text->has_failed;
+    made.body = body_from_buffer(text);
+    return made;
+}
+
+reply reply_from_problem(problem kind, const char *cause)
+{
+    buffer json = {0};
+    problem_write_json(kind, cause, &json);
+    reply made = reply_from_text(problem_status(kind), "application/problem+json", &json);
+    made.problem = kind;
+    problem_add_fields(kind, &made.fields);
+    return made;
+}
+
+void reply_move(reply *to, reply *from)
+{
+    reply_clear(to);
+    *to = *from;
+    *from = (reply){0};
+}
+
+void reply_clear(reply *self)
+{
+    fields_clear(&self->fields);
+    fields_clear(&self->trailers);
+    body_clear(&self->body);
+    *self = (reply){0};
 }
