@@ -1,17 +1,15 @@
 """Trailers, interim replies, upgrades, early attempts, and the small rules of RFC 9110 and 9112."""
 import socket
-import threading
 from contextlib import ExitStack
 
 import pytest
 from proxied import MIB, WEBSOCKET, answer_on, head_on, is_silent, request_bytes, rest_of
-from scripted import EVENTS, ScriptedServer, after, chunk, echo_tunnel, head, raw, reply
+from scripted import EVENTS, ScriptedServer, chunk, echo_tunnel, head, raw, reply
 from support import SANITIZERS, peak_kib_of, wait_until
 
 CLOSE = {"Connection": "close"}
 CHUNKS = {"Transfer-Encoding": "chunked"}
 TINY_FIELDS = b"a:\r\n" * 7500
-LARGE_KEYED = request_bytes("POST", headers={"Note": "a" * 30000}, key="k")
 
 
 class Upstream:
@@ -207,20 +205,16 @@ def test_unfinished_heads_cost_about_their_own_size(server, proxy):
     [
         request_bytes()[:-2] + TINY_FIELDS,
         request_bytes("PUT", "/", CHUNKS) + b"0\r\n" + TINY_FIELDS,
-        LARGE_KEYED,
+        request_bytes("PUT", "/", CHUNKS)[:-2] + TINY_FIELDS + b"\r\n",
     ],
-    ids=["heads", "trailers", "duplicates"],
+    ids=["heads", "trailers", "bodies"],
 )
-def test_large_heads_that_wait_are_refused_past_max_memory(server, proxy, start):
-    go_on = threading.Event()
-    server.script(after(go_on, reply()), reply())
-    front = proxy("--max-memory", "4M", "--store", "keys.db")
-    with front.send(LARGE_KEYED), ExitStack() as stack:
-        wait_until(lambda: server.seen)
+def test_large_heads_that_wait_are_refused_past_max_memory(proxy, start):
+    front = proxy("--max-memory", "4M")
+    with ExitStack() as stack:
         waiting = [stack.enter_context(front.send(start)) for _ in range(200)]
         refused = wait_until(lambda: [one for one in waiting if not is_silent(one, 0)])
         assert answer_on(refused[0]).problem == "out-of-memory"
         assert front.ask().status == 200
         front.await_idle()
         assert front.metrics()["buffered_bytes"] < 5 * MIB
-        go_on.set()

@@ -323,6 +323,7 @@ static void claim_key(exchange *self)
     identity_end(self->identity, all, client_came_to(asker, fields_get(all, FIELD_HOST)),
                  asker->affinity);
     self->state = EXCHANGE_CLAIMING;
+    head_charge(self->plan.loop->memory, &self->head_charge, 0); /* keys/ counts those that wait */
     self->keyed =
         keyed_begin(self->plan.loop, self->home->service->store, self->identity,
                     call_take_free_permit(self->call), self->plan.deadline, &events, self);
@@ -332,7 +333,7 @@ static void claim_key(exchange *self)
 
 /* ---- The client ---- */
 
-/* A request may wait for long, as a duplicate does for its key, so its fields count as memory. */
+/* A request may wait long for its body or its answer, so its fields count as memory. */
 static bool charge_fields(exchange *self)
 {
     const buffer *head = &self->request.fields.records, *trailers = &self->request.trailers.records;
