@@ -27,8 +27,8 @@ static void write_head(reading *self)
                            &(origin_list){{&upstream}, 1});
     /* The real date could change between two readings. */
     fields_set(&answer->fields, "Date", "Fri, 01 Jan 2027 09:05:00 GMT");
-    forward_write_reply_head(answer, &self->written);
-    forward_write_length(self->body.size, &self->written);
+    http1_write_reply_head(answer, &self->written);
+    http1_write_length(self->body.size, &self->written);
     buffer_add_text(&self->written, "\r\n");
 }
 

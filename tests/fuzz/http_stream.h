@@ -6,6 +6,7 @@
 #include "fuzz.h"
 #include "http/forward.h"
 #include "proto/http1_parser.h"
+#include "proto/http1_writer.h"
 
 /* It is small, so that short inputs reach it. */
 enum { HEAD_LIMIT = 200 };

@@ -1,5 +1,6 @@
 /* Seeded requests, most of them damaged, go through the real exchanges in random pieces. */
 #include "flags.h"
+#include "proto/http1_writer.h"
 #include "proxy_rig.h"
 #include "strict_http.h"
 
@@ -164,7 +165,8 @@ static void assert_told(const char *ip, bool is_tls, bool gets_host, bool gets_f
     assert_int_equal(request_read_line(&asked, (span){"GET / HTTP/1.1", 14}), 0);
     fields_add(&asked.fields, "Host", "front");
     forwarded_request from = {&asked, "::1", .rules = &(forwarding_rules){0}};
-    forward_write_request_head(&from, &(origin){is_tls, .authority = "back"}, &at, &head);
+    http1_write_request_head(&(outgoing_head){&from, &(origin){is_tls, .authority = "back"}, &at},
+                             &head);
     buffer_add(&head, "", 1);
     assert_non_null(strstr(head.data, gets_host ? "\nHost: front" : "\nHost: back"));
     assert_int_equal(strstr(head.data, "X-Forwarded") || strstr(head.data, "Via"), gets_forwarding);

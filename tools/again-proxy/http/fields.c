@@ -233,13 +233,16 @@ bool has_control_character(span value)
 
 bool is_token(span text)
 {
-    for (size_t i = 0; i < text.size; i++) {
-        char c = text.data[i];
-        bool is_usual =
-            ((c | ' ') >= 'a' && (c | ' ') <= 'z') || (c >= '0' && c <= '9') || c == '-';
-        if (!is_usual && (!c || !strchr("!#$%&'*+.^_`|~", c)))
+    /* Each character that is allowed stands at its own code. */
+    static const char allowed[UCHAR_MAX + 1] =
+        "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+        "\0!\0#$%&'\0\0*+\0-.\0"
+        "0123456789\0\0\0\0\0\0"
+        "\0ABCDEFGHIJKLMNOPQRSTUVWXYZ\0\0\0^_"
+        "`abcdefghijklmnopqrstuvwxyz\0|\0~";
+    for (size_t i = 0; i < text.size; i++)
+        if (!allowed[(unsigned char)text.data[i]])
             return false;
-    }
     return text.size > 0;
 }
 

@@ -100,11 +100,6 @@ void forward_keep_announced_trailers(fields *trailers, const fields *head)
     buffer_clear(&names);
 }
 
-bool forward_needs_chunks(const request *asked)
-{
-    return asked->is_arriving ? asked->length == UNKNOWN_LENGTH : asked->trailers.records.size > 0;
-}
-
 static bool is_forwarding(const field *one, const void *unused)
 {
     (void)unused;
@@ -136,56 +131,52 @@ void forward_prepare_reply(reply *answer)
     buffer_clear(&via);
 }
 
-void forward_write_fields(const fields *all, unsigned left_out, buffer *out)
+/* ---- The fields that go out ---- */
+
+static inline void write_field(field_writer out, const char *name, const char *value)
 {
-    out->has_failed |= all->records.has_failed;
-    for (field one = {0}; fields_next(all, &one);) {
-        if (one.id & left_out)
-            continue;
-        buffer_add(out, one.name, one.name_size);
-        buffer_add_text(out, ": ");
-        buffer_add(out, one.value, one.value_size);
-        buffer_add_text(out, "\r\n");
+    out.add(out.to, (span){name, strlen(name)}, (span){value, strlen(value)});
+}
+
+static bool write_fields(const fields *all, unsigned left_out, field_writer out)
+{
+    for (field one = {0}; fields_next(all, &one);)
+        if (!(one.id & left_out))
+            out.add(out.to, (span){one.name, one.name_size}, (span){one.value, one.value_size});
+    return !all->records.has_failed;
+}
+
+/* Joins the fields with that id into one, and adds `last` to its list. */
+static inline bool write_extended(const fields *all, field_id id, const char *name,
+                                  const char *last, field_writer out)
+{
+    if (!(all->present & id)) {
+        write_field(out, name, last);
+        return true;
     }
+    buffer list = {0};
+    write_list(all, id, &list);
+    buffer_add(&list, last, strlen(last) + 1);
+    bool is_made = !list.has_failed;
+    if (is_made)
+        write_field(out, name, list.data);
+    buffer_clear(&list);
+    return is_made;
 }
 
-static inline void write_line(const char *start, const char *rest, buffer *out)
-{
-    buffer_add_text(out, start);
-    buffer_add_text(out, rest);
-    buffer_add_text(out, "\r\n");
-}
-
-void forward_write_length(uint64_t length, buffer *out)
-{
-    buffer_add_text(out, "Content-Length: ");
-    buffer_add_number(out, length);
-    buffer_add_text(out, "\r\n");
-}
-
-static void write_origin_fields(const forwarded_request *from, const char *host, buffer *out)
+static bool write_origin_fields(const forwarded_request *from, const char *host, field_writer out)
 {
     const fields *all = &from->request->fields;
-    buffer_add_text(out, "Via: ");
-    write_list(all, FIELD_VIA, out);
-    write_line(from->request->is_http_1_0 ? "1.0 " : "1.1 ", OUR_NAME_IN_VIA, out);
-    if (*from->client_host) {
-        buffer_add_text(out, "X-Forwarded-For: ");
-        write_list(all, FIELD_X_FORWARDED_FOR, out);
-        write_line("", from->client_host, out);
-    }
+    const char *via = from->request->is_http_1_0 ? "1.0 " OUR_NAME_IN_VIA : "1.1 " OUR_NAME_IN_VIA;
+    if (!write_extended(all, FIELD_VIA, "Via", via, out) ||
+        (*from->client_host &&
+         !write_extended(all, FIELD_X_FORWARDED_FOR, "X-Forwarded-For", from->client_host, out)))
+        return false;
     if (host && !(all->present & FIELD_X_FORWARDED_HOST))
-        write_line("X-Forwarded-Host: ", host, out);
+        write_field(out, "X-Forwarded-Host", host);
     if (!(all->present & FIELD_X_FORWARDED_PROTO))
-        write_line("X-Forwarded-Proto: ", from->came_over_tls ? "https" : "http", out);
-}
-
-/* Servers expect a Content-Length with POST, PUT and PATCH, even if it is 0. */
-static bool needs_length(const request *asked)
-{
-    return asked->has_body ||
-           (*asked->method == 'P' &&
-            (request_is(asked, "POST") || request_is(asked, "PUT") || request_is(asked, "PATCH")));
+        write_field(out, "X-Forwarded-Proto", from->came_over_tls ? "https" : "http");
+    return true;
 }
 
 static bool is_on(auto_switch chosen, bool by_default)
@@ -196,38 +187,22 @@ static bool is_on(auto_switch chosen, bool by_default)
 /* Only an upstream of the operator's own is told about the client. One on this machine also gets
  * the client's Host, from which services build their links. Any other may be one of many sites
  * behind an address, and so needs its own name. */
-void forward_write_request_head(const forwarded_request *from, const origin *to, const address *at,
-                                buffer *out)
+bool forward_request_fields(const forwarded_request *from, const origin *to, const address *at,
+                            field_writer out)
 {
     const forwarding_rules *rules = from->rules;
     address_reach reach = address_reach_of(at);
     bool is_own = rules && is_on(rules->is_own_upstream, reach != REACH_PUBLIC);
     bool preserves_host =
         rules && is_on(rules->preserve_host, is_own && reach == REACH_LOCAL && !to->is_tls);
-    const request *asked = from->request;
-    const char *host = fields_get(&asked->fields, FIELD_HOST);
-    buffer_add_text(out, asked->method);
-    buffer_add_text(out, " ");
-    buffer_add_text(out, *asked->target == '/' ? to->base_path : "");
-    write_line(asked->target, " HTTP/1.1", out);
-    write_line("Host: ", preserves_host && host && *host ? host : to->authority, out);
-    if (is_own) {
-        forward_write_fields(
-            &asked->fields, REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0),
-            out);
-        write_origin_fields(from, host, out);
-    } else {
-        forward_write_fields(&asked->fields, REWRITTEN_IN_REQUEST | FORWARDING, out);
-    }
-    if (asked->is_upgrade)
-        buffer_add_text(out, "Connection: Upgrade\r\n");
-    else if (asked->accepts_trailers)
-        buffer_add_text(out, "Connection: TE\r\nTE: trailers\r\n");
-    if (forward_needs_chunks(asked))
-        buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
-    else if (needs_length(asked))
-        forward_write_length(asked->is_arriving ? (uint64_t)asked->length : asked->body.size, out);
-    buffer_add_text(out, "\r\n");
+    const fields *all = &from->request->fields;
+    const char *host = fields_get(all, FIELD_HOST);
+    write_field(out, "Host", preserves_host && host && *host ? host : to->authority);
+    if (!is_own)
+        return write_fields(all, REWRITTEN_IN_REQUEST | FORWARDING, out);
+    return write_fields(
+               all, REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0), out) &&
+           write_origin_fields(from, host, out);
 }
 
 /* The proxy never sets a locale, so the names are the English ones that HTTP needs. */
@@ -243,16 +218,11 @@ static const char *current_date(void)
     return text;
 }
 
-void forward_write_reply_head(const reply *answer, buffer *out)
+bool forward_reply_fields(const reply *answer, field_writer out)
 {
-    buffer_add_text(out, "HTTP/1.1 ");
-    buffer_add_number(out, (uint64_t)answer->status);
-    write_line(" ", status_phrase(answer->status), out);
     if (!(answer->fields.present & FIELD_DATE))
-        write_line("Date: ", current_date(), out);
-    forward_write_fields(&answer->fields, HOP_BY_HOP & ~FIELD_UPGRADE, out);
-    if (answer->fields.present & FIELD_UPGRADE)
-        buffer_add_text(out, "Connection: Upgrade\r\n");
+        write_field(out, "Date", current_date());
+    return write_fields(&answer->fields, HOP_BY_HOP & ~FIELD_UPGRADE, out);
 }
 
 /* A browser sends cookies only to a server that names the origin, so "*" never allows them. */

@@ -27,16 +27,17 @@ void forward_keep_announced_trailers(fields *trailers, const fields *head);
 /* Drops those from an upstream's reply, and extends Via. */
 void forward_prepare_reply(reply *answer);
 
-/* The request must have lost its hop-by-hop fields. `at` is the address that `to` led to. */
-void forward_write_request_head(const forwarded_request *from, const origin *to, const address *at,
-                                buffer *out);
-/* The status line and the fields, with Date if it is missing. The caller adds the framing. */
-void forward_write_reply_head(const reply *answer, buffer *out);
-/* Whether the body has to go to the upstream without a length. */
-bool forward_needs_chunks(const request *asked);
-/* `left_out` is a set of field_id. */
-void forward_write_fields(const fields *all, unsigned left_out, buffer *out);
-void forward_write_length(uint64_t length, buffer *out);
+/* Takes a head's fields in turn, to write them in its version of HTTP. */
+typedef struct field_writer {
+    void (*add)(void *to, span name, span value);
+    void *to;
+} field_writer;
+
+/* Both leave the framing to the caller, and return false if memory has run out. A request's fields
+ * begin with Host. `at` is the address that `to` led to. */
+bool forward_request_fields(const forwarded_request *from, const origin *to, const address *at,
+                            field_writer out);
+bool forward_reply_fields(const reply *answer, field_writer out);
 
 /* Lets the page that sent the request read the reply, if its origin is among `allowed`, which ends
  * with NULL. It is for replies that the upstream did not write, and so gave no such headers. */

@@ -4,6 +4,7 @@
 
 #include "http/message.h"
 #include "proto/http1_parser.h"
+#include "proto/http1_writer.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -201,14 +202,14 @@ static void send_part(http_stream *stream, const stream_part *part)
     if (part->request) {
         const outgoing_head *head = part->request;
         self->asked = head->from->request;
-        self->is_chunked = forward_needs_chunks(self->asked);
-        forward_write_request_head(head->from, head->to, head->at, before);
+        self->is_chunked = http1_needs_chunks(self->asked);
+        http1_write_request_head(head, before);
         await_head(self);
     }
     self->has_sent_all |= part->is_last;
     if (part->is_half_close)
         socket_end_output(self->socket);
-    else if (!http1_write(self->socket, before, part, self->is_chunked && self->stage < IN_TUNNEL))
+    else if (!http1_send(self->socket, before, part, self->is_chunked && self->stage < IN_TUNNEL))
         self->is_out_of_memory = true;
     stream->has_sent = self->socket->has_written;
 }

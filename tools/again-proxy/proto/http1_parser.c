@@ -483,26 +483,3 @@ bool parser_ends_at_close(const parser *self)
 {
     return !self->is_complete && llhttp_message_needs_eof(&self->llhttp);
 }
-
-bool http1_write(net_socket *to, buffer *before, const stream_part *part, bool is_chunked)
-{
-    buffer after = {0};
-    span ending = {"\r\n", is_chunked && part->data.size > 0 ? 2 : 0};
-    if (ending.size > 0)
-        buffer_printf(before, "%zx\r\n", part->data.size);
-    if (is_chunked && part->is_last) {
-        buffer_add_text(&after, "0\r\n");
-        if (part->trailers)
-            forward_write_fields(part->trailers, 0, &after);
-        buffer_add_text(&after, "\r\n");
-    }
-    bool is_made = !before->has_failed && !after.has_failed;
-    span pieces[] = {buffer_span(before), part->data, ending, buffer_span(&after)};
-    if (!is_made)
-        socket_fail(to, -ENOMEM);
-    else if (before->size + part->data.size + after.size > 0)
-        socket_write(to, pieces, is_chunked ? COUNT_OF(pieces) : 2);
-    if (is_chunked)
-        buffer_clear(&after);
-    return is_made;
-}

@@ -1,8 +1,8 @@
-/* Reads one request or one reply from bytes that may be cut at any point, and frames a body. */
+/* Reads one request or one reply from bytes that may be cut at any point. */
 #ifndef PROXY_HTTP1_PARSER_H
 #define PROXY_HTTP1_PARSER_H
 
-#include "proto/stream.h"
+#include "http/message.h"
 
 #include <llhttp.h>
 
@@ -44,9 +44,5 @@ parse_result parser_read_body(parser *self, span *input, span *data);
 /* After the head: whether the body has no length or chunks, and so ends when the connection
  * does. */
 bool parser_ends_at_close(const parser *self);
-
-/* Writes `before`, which may have a head, and then the part's data and its end. If memory runs out
- * it fails the socket and returns false. */
-bool http1_write(net_socket *to, buffer *before, const stream_part *part, bool is_chunked);
 
 #endif

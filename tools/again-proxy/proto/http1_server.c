@@ -10,6 +10,7 @@
 
 #include "http/message.h"
 #include "proto/http1_parser.h"
+#include "proto/http1_writer.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -410,7 +411,7 @@ static void write_connection_fields(http1_server *self, const reply *head, buffe
     if (self->framing == FRAMING_CHUNKS)
         buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
     else if (head->length != UNKNOWN_LENGTH && head->status != STATUS_NO_CONTENT)
-        forward_write_length((uint64_t)head->length, out);
+        http1_write_length((uint64_t)head->length, out);
     self->keeps_alive &= self->parser.is_complete && self->framing != FRAMING_CLOSE &&
                          self->server->stage == SERVING;
     if (!self->keeps_alive)
@@ -422,7 +423,7 @@ static void write_connection_fields(http1_server *self, const reply *head, buffe
 static void write_head(http1_server *self, const reply *head, buffer *out)
 {
     self->framing = choose_framing(self, head);
-    forward_write_reply_head(head, out);
+    http1_write_reply_head(head, out);
     if (head->status == STATUS_SWITCHING_PROTOCOLS) {
         self->keeps_alive = false;
         await_answer(self, CLIENT_TUNNELLING);
@@ -463,8 +464,8 @@ static void send_part(http_stream *stream, const stream_part *part)
     buffer *before = loop_head_buffer(self->socket.loop);
     if (part->head)
         write_head(self, part->head, before);
-    http1_write(&self->socket, before, self->framing == FRAMING_NO_BODY ? &(stream_part){0} : part,
-                self->framing == FRAMING_CHUNKS);
+    http1_send(&self->socket, before, self->framing == FRAMING_NO_BODY ? &(stream_part){0} : part,
+               self->framing == FRAMING_CHUNKS);
     note_output(self);
     self->is_half_closing |= part->is_half_close;
     if (part->is_half_close && !socket_is_full(&self->socket))
