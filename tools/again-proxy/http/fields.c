@@ -84,6 +84,15 @@ static void note_id(fields *self, unsigned id)
     self->present |= id;
 }
 
+/* Adds a NUL, and returns where the next byte goes. */
+static char *copy_text(char *to, span text)
+{
+    if (text.size > 0)
+        memcpy(to, text.data, text.size);
+    to[text.size] = '\0';
+    return to + text.size + 1;
+}
+
 void fields_add_spans(fields *self, span name, span value)
 {
     value = span_trimmed(value);
@@ -91,11 +100,9 @@ void fields_add_spans(fields *self, span name, span value)
     if (!buffer_reserve(&self->records, sizeof head + name.size + value.size + 2))
         return;
     self->last_added = self->records.size;
-    buffer_add(&self->records, &head, sizeof head);
-    buffer_add(&self->records, name.data, name.size);
-    buffer_add(&self->records, "", 1);
-    buffer_add(&self->records, value.data, value.size);
-    buffer_add(&self->records, "", 1);
+    char *at = mempcpy(self->records.data + self->last_added, &head, sizeof head);
+    at = copy_text(copy_text(at, name), value);
+    self->records.size = (size_t)(at - self->records.data);
     note_id(self, head.id);
 }
 
