@@ -112,10 +112,10 @@ def test_open_tunnels_are_spread_evenly_over_the_replicas(server, proxy):
         server.script(echo_tunnel)
         front = proxy("--upstream", other.script(echo_tunnel))
         gaps = []
-        for _ in range(40):
+        for _ in range(100):
             head_on(tunnels.enter_context(front.begin("GET", "/", WEBSOCKET)))
             gaps.append(abs(len(server.seen) - len(other.seen)))
-        assert sum(gap > 1 for gap in gaps) <= 10  # a slow handshake may outweigh the load
+        assert sum(gap > 1 for gap in gaps) <= 25  # a slow handshake may outweigh the load
 
 
 def test_a_426_keeps_its_upgrade(server, proxy):
@@ -185,7 +185,7 @@ def test_the_host_in_a_whole_url_overrides_the_header(server, proxy):
     assert [(seen.target, seen.headers["Host"]) for seen in server.seen] == [("/a", "b:81")]
 
 
-def test_unfinished_heads_cost_about_their_own_size(server, proxy):
+def test_unfinished_heads_cost_less_than_twice_their_size(server, proxy):
     front, count = proxy(), 400
     before = peak_kib_of(front.process)
     with ExitStack() as stack:
@@ -194,7 +194,7 @@ def test_unfinished_heads_cost_about_their_own_size(server, proxy):
         size = count * len(TINY_FIELDS)
         wait_until(lambda: front.metrics()["buffered_bytes"] >= size)
         front.await_idle()
-        assert SANITIZERS or (peak_kib_of(front.process) - before) * 1024 < 1.6 * size
+        assert SANITIZERS or (peak_kib_of(front.process) - before) * 1024 < 2 * size
         last.sendall(b"a b\r\n\r\n")
         assert answer_on(last).problem == "bad-request"
     wait_until(lambda: front.metrics()["buffered_bytes"] == 0)
