@@ -74,6 +74,16 @@ def test_the_trailers_that_a_request_announces_reach_the_upstream(upstream, prox
     assert head_on(reached) == b"2\r\nok\r\n0\r\nDigest: 7\r\n\r\n"
 
 
+def test_a_requests_trailers_are_credentials_for_its_key(server, proxy):
+    server.script(raw(head(201, {**CLOSE, "Content-Length": 0})))
+    front, told = proxy("--store", "keys.db"), []
+    for user in b"ann", b"ann", b"bob":
+        with front.begin("POST", "/", {**CHUNKS, "Trailer": "X-Signer"}, None, "k") as connection:
+            connection.sendall(b"0\r\nX-Signer: %s\r\n\r\n" % user)
+            told.append(answer_on(connection))
+    assert (told[0].status, told[1].is_replay, told[2].problem) == (201, True, "key-used")
+
+
 def test_early_hints_arrive_before_the_answer_is_ready(upstream, proxy):
     connection = proxy(upstream=upstream.url).begin()
     reached = upstream.accept()

@@ -29,14 +29,14 @@ static problem begin(const char *line, const char *const *texts, const route *ru
 
 static void finish(identity *who, const char *const *texts)
 {
-    fields all = {0};
+    request asked = {0};
     for (; *texts; texts += 2)
-        fields_add(&all, texts[0], texts[1]);
+        fields_add(&asked.fields, texts[0], texts[1]);
     hash_secret *secret = hash_secret_new((span){"secret", strlen("secret")});
-    identity_end(who, &all, false, NULL);
+    identity_end(who, &asked, false, NULL);
     assert_true(identity_finish(who, secret));
     hash_secret_free(secret);
-    fields_clear(&all);
+    request_clear(&asked);
 }
 
 static identity *finished(const route *rules, const char *const *texts)

@@ -338,7 +338,7 @@ static void start_racer(racer *self, key_store *store, int number)
     fields_add(&asked.fields, "Idempotency-Key", key);
     assert_int_equal(identity_begin(&asked, &rules, true, &self->who), NO_PROBLEM);
     fields_clear(&asked.fields);
-    identity_end(self->who, &asked.fields, false, NULL);
+    identity_end(self->who, &asked, false, NULL);
     self->keyed = keyed_begin(self->on, store, self->who, true, AGAIN_UNLIMITED, &events, self);
     assert_non_null(self->keyed);
 }

@@ -320,7 +320,7 @@ static void claim_key(exchange *self)
                                         on_key_answer, on_key_done};
     const fields *all = &self->request.fields;
     const client *asker = find_client(self);
-    identity_end(self->identity, all, client_came_to(asker, fields_get(all, FIELD_HOST)),
+    identity_end(self->identity, &self->request, client_came_to(asker, fields_get(all, FIELD_HOST)),
                  asker->affinity);
     self->state = EXCHANGE_CLAIMING;
     head_charge(self->plan.loop->memory, &self->head_charge, 0); /* keys/ counts those that wait */

@@ -119,8 +119,6 @@ static void add_credential(buffer *list, credential one)
 
 static void list_credentials(const fields *all, credential_context context, buffer *list)
 {
-    if (context.login.size > 0) /* no end-to-end header has this name */
-        add_credential(list, (credential){.header = "connection", .value = context.login});
     for (field one = {0}; fields_next(all, &one);) {
         span value = header_counts(&one, context) ? value_that_counts(&one) : (span){0};
         if (value.data && !field_is(&one, "cookie"))
@@ -174,7 +172,10 @@ digest credentials_hash(const fields *all, credential_context context, keyed_has
                         buffer *hint)
 {
     buffer list = {0}, text = {0}, hashes = {0};
+    if (context.login.size > 0) /* no end-to-end header has this name */
+        add_credential(&list, (credential){.header = "connection", .value = context.login});
     list_credentials(all, context, &list);
+    list_credentials(context.trailers, context, &list);
     credential *sorted = (credential *)(void *)list.data;
     size_t count = list.size / sizeof *sorted;
     if (count > 1)

@@ -14,7 +14,8 @@ typedef struct credential_context {
     bool has_jwt_scope;       /* Authorization gave the scope, and is compared by itself */
     bool host_is_own_address; /* it names no tenant, and differs between proxies that share a store
                                */
-    span login; /* stands for the user of a connection that is logged in, or is empty */
+    span login;             /* stands for the user of a connection that is logged in, or is empty */
+    const fields *trailers; /* they reach the service too, so they count as headers do */
 } credential_context;
 
 /* Hashes the credentials among the end-to-end fields `all`. It also writes a hint, from which

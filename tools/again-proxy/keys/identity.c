@@ -120,9 +120,10 @@ static bool make_token(uint64_t *token)
 }
 
 /* After NTLM or Negotiate no header says who the caller is, so its connection has to. */
-void identity_end(identity *self, const fields *all, bool host_is_own_address, affinity *logged_in)
+void identity_end(identity *self, const request *asked, bool host_is_own_address,
+                  affinity *logged_in)
 {
-    self->end_to_end = all;
+    self->asked = asked;
     self->host_is_own_address = host_is_own_address;
     if (!logged_in)
         return;
@@ -147,12 +148,13 @@ static void finish_fingerprint(identity *self)
  * them, since a refreshed one is still the same caller, although it may not read the reply. */
 static void hash_credentials(identity *self, keyed_hash *work)
 {
-    const fields *all = self->end_to_end;
+    const fields *all = &self->asked->fields;
     credential_context context = {
         self->rules,
         self->sources.has_jwt,
         self->host_is_own_address,
-        {(const char *)self->login, self->login[0] ? sizeof self->login : 0}};
+        {(const char *)self->login, self->login[0] ? sizeof self->login : 0},
+        &self->asked->trailers};
     self->credentials = credentials_hash(all, context, work, &self->hint);
     if (self->sources.is_vouched_for) /* only the cookie key needs them */
         return;

@@ -18,7 +18,7 @@ typedef struct identity {
     fingerprint fingerprint;
     hash hashing;     /* for the scope, and then for the cookie key */
     size_t head_size; /* of the request, in memory */
-    const fields *end_to_end;
+    const request *asked;
     bool host_is_own_address;
     uint64_t login[2]; /* of its connection, or 0 */
     bool has_failed;
@@ -38,9 +38,10 @@ typedef struct identity {
  * store will hold. */
 problem identity_begin(const request *asked, const route *rules, bool has_store, identity **out);
 void identity_add_body(identity *self, span data);
-/* After the body. `all` are the request's end-to-end fields, and must last until identity_finish.
- * `logged_in` is NULL unless the client has logged its connection in. */
-void identity_end(identity *self, const fields *all, bool host_is_own_address, affinity *logged_in);
+/* After the body. The request has only its end-to-end fields by now, and must last until
+ * identity_finish. `logged_in` is NULL unless the client has logged its connection in. */
+void identity_end(identity *self, const request *asked, bool host_is_own_address,
+                  affinity *logged_in);
 /* Once, when the store's secret is known. False if memory runs out. */
 bool identity_finish(identity *self, const hash_secret *secret);
 /* Given another caller's hint, it names the headers that differ, each with a NUL. */

@@ -390,8 +390,10 @@ store_link *store_link_open(const char *location, const again_keys_settings *cho
     int error = begin_call(self);
     bool is_merely_down = error == -EAGAIN ||
                           (store_is_postgres(location) && (error == -EIO || error == -ECONNRESET));
-    if (error && !is_merely_down)
+    if (error && !is_merely_down) {
+        free(self);
         die("%s", again_keys_error(NULL));
+    }
     end_call(self, error);
     if (error)
         go_down(self);
