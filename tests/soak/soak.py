@@ -25,7 +25,7 @@ from support import wait_until
 CLIENTS = 24
 FLAGS = """--workers 2 --policy delay=20ms,timeout=1s --lease 2s --key-wait 1s --max-body 1M
     --client-timeout 1s --idle-timeout 2s --max-connections 40 --access-log /dev/null
-    --max-memory 1M --concurrency 8 --queue-timeout 2s""".split()
+    --max-memory 1M --concurrency 5 --queue-timeout 2s""".split()
 # One proxy has each of these, beside a store of its own.
 OWN_FLAGS = (["--hedge", "30ms", "--health-path", HEALTH_PATH], ["--hedge", "auto"])
 POOL_LIMIT = 42  # for each endpoint
@@ -42,7 +42,7 @@ EVENTS = {
     "hedge that won": "route_hedge_wins_total",
     "ejection": "endpoint_ejections_total",
     "restoration": "endpoint_in_service",
-    "wait for a place": "route_concurrency_queued",
+    "wait for a permit": "route_concurrency_queued",
 }
 # A sanitizer holds freed memory back, which would pass for growth until its store is full.
 ENVIRONMENT = {

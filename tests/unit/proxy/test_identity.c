@@ -177,7 +177,8 @@ TEST(a_hint_of_many_headers_is_bounded_and_names_only_true_differences)
     identity *first = finished(&usual, texts);
     texts[2] = "User-Agent"; /* in place of h000, so that this hint reaches one name further */
     identity *second = finished(&usual, texts);
-    assert_between(first->hint.size, AGAIN_KEY_HINT_MAX / 2, AGAIN_KEY_HINT_MAX);
+    assert_true(first->hint.size > AGAIN_KEY_HINT_MAX / 2 &&
+                first->hint.size <= AGAIN_KEY_HINT_MAX);
     identity_compare(second, buffer_span(&first->hint));
     assert_int_equal(second->differing_headers.size, sizeof "h000");
     assert_string_equal(second->differing_headers.data, "h000");
