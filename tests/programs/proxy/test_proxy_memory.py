@@ -3,6 +3,7 @@ import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from proxied import MIB, answer_on, is_silent, request_bytes
 from scripted import after, reply
@@ -69,6 +70,22 @@ def test_duplicates_wait_only_while_the_limit_has_room_for_them(server, proxy):
     assert 10 <= 60 - len(refusals) <= MIB // 30_000
     assert {(one.problem, "Retry-After" in one.headers) for one in refusals} == {("key-busy", True)}
     assert len(server.seen) == 1
+    wait_until(lambda: front.metrics()["buffered_bytes"] == 0)
+
+
+def test_requests_that_await_their_claim_count_against_the_limit(server, proxy, sqlite_store):
+    front = proxy("--max-memory", "1M", "--store", sqlite_store.place)
+    padding = {"X-Large": "x" * 30_000}
+    with closing(sqlite_store.connect()) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        small = [front.begin("POST", "/small", body=b"", key="s") for _ in range(20)]
+        wait_until(lambda: front.metrics()["buffered_bytes"] >= 20 * 8000)
+        large = [front.begin("POST", "/large", padding, b"", "l") for _ in range(60)]
+        wait_until(lambda: sum(not is_silent(one, 0) for one in large) >= 60 - MIB // 30_000)
+        assert front.metrics()["buffered_bytes"] < 1.1 * MIB
+    problems = [one.problem for one in map(answer_on, small + large) if one.status != 200]
+    assert problems.count("out-of-memory") >= 60 - MIB // 30_000
+    assert len(server.seen) == 2
     wait_until(lambda: front.metrics()["buffered_bytes"] == 0)
 
 

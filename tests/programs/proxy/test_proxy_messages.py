@@ -195,17 +195,18 @@ def test_the_host_in_a_whole_url_overrides_the_header(server, proxy):
     assert [(seen.target, seen.headers["Host"]) for seen in server.seen] == [("/a", "b:81")]
 
 
-def test_unfinished_heads_cost_less_than_twice_their_size(server, proxy):
+@pytest.mark.parametrize("lines", [TINY_FIELDS, b"a:" + b"b" * 30_000], ids=["tiny", "long"])
+def test_unfinished_heads_cost_little_more_than_their_size(server, proxy, lines):
     front, count = proxy(), 400
     before = peak_kib_of(front.process)
     with ExitStack() as stack:
         for _ in range(count):
-            last = stack.enter_context(front.send(request_bytes()[:-2] + TINY_FIELDS))
-        size = count * len(TINY_FIELDS)
+            last = stack.enter_context(front.send(request_bytes()[:-2] + lines))
+        size = count * len(lines)
         wait_until(lambda: front.metrics()["buffered_bytes"] >= size)
         front.await_idle()
-        assert SANITIZERS or (peak_kib_of(front.process) - before) * 1024 < 2 * size
-        last.sendall(b"a b\r\n\r\n")
+        assert SANITIZERS or (peak_kib_of(front.process) - before) * 1024 < 1.2 * size
+        last.sendall(b"a b\0\r\n\r\n")
         assert answer_on(last).problem == "bad-request"
     wait_until(lambda: front.metrics()["buffered_bytes"] == 0)
 

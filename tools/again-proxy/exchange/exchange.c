@@ -323,7 +323,6 @@ static void claim_key(exchange *self)
     identity_end(self->identity, &self->request, client_came_to(asker, fields_get(all, FIELD_HOST)),
                  asker->affinity);
     self->state = EXCHANGE_CLAIMING;
-    head_charge(self->plan.loop->memory, &self->head_charge, 0); /* keys/ counts those that wait */
     self->keyed =
         keyed_begin(self->plan.loop, self->home->service->store, self->identity,
                     call_take_free_permit(self->call), self->plan.deadline, &events, self);
@@ -333,12 +332,13 @@ static void claim_key(exchange *self)
 
 /* ---- The client ---- */
 
-/* A request may wait long for its body or its answer, so its fields count as memory. */
-static bool charge_fields(exchange *self)
+/* A request may wait long for its body or its answer, so its head counts as memory. */
+static bool charge_head(exchange *self)
 {
     const buffer *head = &self->request.fields.records, *trailers = &self->request.trailers.records;
+    size_t size = strlen(self->request.target) + head->room + trailers->room;
     return !head->has_failed && !trailers->has_failed &&
-           head_charge(self->plan.loop->memory, &self->head_charge, head->room + trailers->room);
+           head_charge(self->plan.loop->memory, &self->head_charge, size);
 }
 
 static problem keep_body(exchange *self, const stream_part *part)
@@ -356,7 +356,7 @@ static problem keep_body(exchange *self, const stream_part *part)
         return NO_PROBLEM;
     forward_keep_announced_trailers(part->trailers, &asked->fields);
     fields_move(&asked->trailers, part->trailers);
-    return charge_fields(self) ? NO_PROBLEM : OUT_OF_MEMORY;
+    return charge_head(self) ? NO_PROBLEM : OUT_OF_MEMORY;
 }
 
 /* Otherwise the body is read whole first, which keeps slow clients away from the upstream, and
@@ -505,7 +505,7 @@ static problem check_head(exchange *self)
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
     forward_prepare_request(asked);
-    if (!charge_fields(self))
+    if (!charge_head(self))
         return OUT_OF_MEMORY;
     return self->home->server.stage == STOPPING ? SHUTTING_DOWN : NO_PROBLEM;
 }

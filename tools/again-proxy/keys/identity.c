@@ -76,7 +76,6 @@ static identity *identity_new(const char *key, const request *asked, const route
         return NULL;
     memcpy(self->key, key, strlen(key) + 1);
     self->rules = rules;
-    self->head_size = strlen(asked->target) + asked->fields.records.room;
     self->sources = scope_find_sources(&asked->fields, rules, &self->hashing);
     write_note(&self->note, asked, buffer_span(&self->sources.readable_name));
     fingerprint_begin(&self->fingerprint, asked->method, asked->target,

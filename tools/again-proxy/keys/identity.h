@@ -16,8 +16,7 @@ typedef struct identity {
     scope_sources sources;
     buffer note;
     fingerprint fingerprint;
-    hash hashing;     /* for the scope, and then for the cookie key */
-    size_t head_size; /* of the request, in memory */
+    hash hashing; /* for the scope, and then for the cookie key */
     const request *asked;
     bool host_is_own_address;
     uint64_t login[2]; /* of its connection, or 0 */

@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* About what a waiting duplicate holds beside its head, its note and its body: its connection, its
- * exchange, its identity and its watch. */
-enum { WAITER_SIZE = 6 << 10 };
+/* About what a request holds while it waits for its key: its connection, a usual head, its
+ * exchange, its identity and its watch. Its exchange counts its body and a large head. */
+enum { WAITER_SIZE = 8 << 10 };
 
 struct keyed {
     life_cycle cycle;
@@ -26,8 +26,8 @@ struct keyed {
     int32_t status;
     body record;
     char cause[AGAIN_KEY_CAUSE_MAX + 1]; /* for abandoning the key. It is written only once */
-    bool has_announced_doubt;
-    size_t charged; /* against --max-memory, from when it first waits until it runs or ends */
+    bool has_announced_doubt, may_wait;
+    size_t charged; /* against --max-memory, until it runs or ends */
 };
 
 static store_operation *prepare(keyed *self, again_keys_action action)
@@ -54,19 +54,25 @@ static void answer(keyed *self, key_actions next)
 }
 
 /* A retry storm can bring thousands of duplicates, and each keeps its request in case the key
- * becomes free. */
-static bool take_room_to_wait(keyed *self)
+ * becomes free. Only the store can tell a duplicate, so every request counts until it has its key.
+ */
+static void begin_charge(keyed *self)
 {
-    size_t size = WAITER_SIZE + self->who->head_size + self->who->note.room;
-    if (!self->charged && memory_take(self->operation.sender->memory, size))
-        self->charged = size;
-    return self->charged > 0;
+    self->charged = WAITER_SIZE + self->who->note.room;
+    memory_charge(self->operation.sender->memory, self->charged);
 }
 
-static void release_room(keyed *self)
+static void end_charge(keyed *self)
 {
     memory_release(self->operation.sender->memory, self->charged);
     self->charged = 0;
+}
+
+/* A duplicate that was let in once keeps its place. */
+static bool has_room_to_wait(keyed *self)
+{
+    self->may_wait = self->may_wait || memory_has_room(self->operation.sender->memory);
+    return self->may_wait;
 }
 
 static void free_keyed(timer *closed)
@@ -92,10 +98,10 @@ static void announce_doubt(keyed *self)
 /* The callbacks come last, because the owner may settle or abort from within them. */
 static void carry_out(keyed *self, key_actions next)
 {
-    if (next.watch && !take_room_to_wait(self))
+    if (next.watch && !has_room_to_wait(self))
         next = life_cycle_cannot_wait(&self->cycle);
     if (self->charged && (next.run || next.end))
-        release_room(self);
+        end_charge(self);
     timer_set(&self->timer, self->cycle.due);
     if (next.operation == AGAIN_KEYS_ABANDON || next.end == KEY_STATE_LEFT_IN_DOUBT)
         announce_doubt(self);
@@ -167,6 +173,7 @@ keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, a
         return NULL;
     }
     timer_init(&self->timer, on, on_due);
+    begin_charge(self);
     const route *rules = who->rules;
     again_ns now = again_now();
     key_rules chosen = {.lease = key_store_lease(store),

@@ -86,11 +86,22 @@ static inline void memory_release(memory_total *total, size_t size)
     atomic_fetch_sub_explicit(&total->used, (int64_t)size, memory_order_relaxed);
 }
 
-/* For a body or a waiting duplicate. False, with nothing charged, if there is no room. */
+static inline int64_t memory_most_kept(const memory_total *total)
+{
+    return total->limit / 4 * 3;
+}
+
+/* Whether a duplicate, which has been charged already, may wait. */
+static inline bool memory_has_room(const memory_total *total)
+{
+    return total->used <= memory_most_kept(total);
+}
+
+/* For a body. False, with nothing charged, if there is no room. */
 static inline bool memory_take(memory_total *total, size_t size)
 {
     int64_t before = atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
-    if (before + (int64_t)size <= total->limit / 4 * 3)
+    if (before + (int64_t)size <= memory_most_kept(total))
         return true;
     memory_release(total, size);
     return false;

@@ -3,7 +3,7 @@
  * on bare line feeds or on where the input was cut.
  *
  * A request is held to strict rules, since a proxy in front of us might read an ambiguous one in
- * another way. request.c reads its first line, because llhttp accepts only the methods in its own
+ * another way. message.c reads its first line, because llhttp accepts only the methods in its own
  * table, and llhttp gets a fixed line instead.
  *
  * A reply is repaired where that is safe. This file reads its fields, and gives llhttp only the one
@@ -17,6 +17,7 @@
 #include "http/message.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <strings.h>
 
 /* Each field is compared with the names in Connection, so that list has to be short. */
@@ -24,6 +25,60 @@ enum { LONGEST_CONNECTION_LIST = 1024, MOST_LENGTH_DIGITS = 18 };
 /* A tiny field takes five times its size once it is parsed. So past this many bytes of fields, the
  * lines of a request's head are kept as they came until it ends. */
 enum { MOST_PARSED_EARLY = 2 << 10 };
+
+/* ---- Bytes that wait ---- */
+
+/* Thousands of clients may each be in the middle of a head. Buffers that grow would be partly
+ * empty, and would leave holes in the heap as they move. Small blocks of one size do neither. */
+enum { BLOCK_SIZE = 1000 };
+
+typedef struct pile_block {
+    struct pile_block *next;
+    char bytes[BLOCK_SIZE];
+} pile_block;
+
+/* False if memory runs out. */
+static bool pile_add(pile *self, span data)
+{
+    while (data.size > 0) {
+        size_t used = self->size % BLOCK_SIZE, room = BLOCK_SIZE - used;
+        if (used == 0) {
+            pile_block *added = malloc(sizeof *added);
+            if (!added)
+                return false;
+            added->next = NULL;
+            *(self->last ? &self->last->next : &self->first) = added;
+            self->last = added;
+        }
+        span piece = span_take(&data, data.size < room ? data.size : room);
+        memcpy(self->last->bytes + used, piece.data, piece.size);
+        self->size += piece.size;
+    }
+    return true;
+}
+
+static void pile_clear(pile *self)
+{
+    for (pile_block *one = self->first, *next; one; one = next) {
+        next = one->next;
+        free(one);
+    }
+    *self = (pile){0};
+}
+
+/* Empties the pile into one buffer, and adds `end`. */
+static buffer pile_join(pile *self, span end)
+{
+    buffer whole = {0};
+    buffer_reserve(&whole, self->size + end.size);
+    for (const pile_block *one = self->first; one; one = one->next)
+        buffer_add(&whole, one->bytes, one->next ? BLOCK_SIZE : self->size - whole.size);
+    buffer_add(&whole, end.data, end.size);
+    pile_clear(self);
+    return whole;
+}
+
+/* ---- llhttp ---- */
 
 static int on_head_end(llhttp_t *llhttp)
 {
@@ -84,17 +139,15 @@ void parser_begin_reply(parser *self, reply *into, size_t head_limit, bool is_fo
 
 void parser_clear(parser *self)
 {
-    if (self->line.data)
-        buffer_clear(&self->line);
-    if (self->postponed.data)
-        buffer_clear(&self->postponed);
+    pile_clear(&self->line_start);
+    pile_clear(&self->postponed);
 }
 
 size_t parser_memory(const parser *self)
 {
     size_t first_line = self->request->method ? strlen(self->request->target) : 0;
     return first_line + self->request->fields.records.room + self->request->trailers.records.room +
-           self->line.room + self->postponed.room;
+           self->line_start.size + self->postponed.size;
 }
 
 static problem feed(parser *self, const char *data, size_t size)
@@ -362,12 +415,14 @@ static inline parse_result take_line(parser *self, span *input, span *line)
         return result_of(self,
                          self->request && !self->has_first_line ? TARGET_TOO_LONG : HEAD_TOO_LARGE,
                          PARSE_MORE);
-    if (!end || self->line.size > 0) {
-        buffer_add(&self->line, line->data, line->size);
+    if (!end)
+        return result_of(self, pile_add(&self->line_start, *line) ? NO_PROBLEM : OUT_OF_MEMORY,
+                         PARSE_MORE);
+    if (self->line_start.size > 0) {
+        self->line = pile_join(&self->line_start, *line);
         *line = buffer_span(&self->line);
     }
-    return result_of(self, self->line.has_failed ? OUT_OF_MEMORY : NO_PROBLEM,
-                     end ? PARSE_DONE : PARSE_MORE);
+    return result_of(self, self->line.has_failed ? OUT_OF_MEMORY : NO_PROBLEM, PARSE_DONE);
 }
 
 static void drop_line(parser *self)
@@ -376,21 +431,28 @@ static void drop_line(parser *self)
         buffer_clear(&self->line);
 }
 
-static parse_result read_large_head_line(parser *self, span line)
+static parse_result read_postponed_lines(parser *self)
 {
-    buffer_add(&self->postponed, line.data, line.size);
-    buffer_add(&self->postponed, "\n", 1);
-    if (self->postponed.has_failed)
-        return result_of(self, OUT_OF_MEMORY, PARSE_MORE);
-    if (line.size > 1 || (line.size == 1 && *line.data != '\r'))
-        return PARSE_MORE;
-    parse_result result = PARSE_MORE;
-    for (span rest = buffer_span(&self->postponed); result == PARSE_MORE; span_take(&rest, 1)) {
+    buffer lines = pile_join(&self->postponed, (span){0});
+    parse_result result =
+        result_of(self, lines.has_failed ? OUT_OF_MEMORY : NO_PROBLEM, PARSE_MORE);
+    for (span rest = buffer_span(&lines); result == PARSE_MORE; span_take(&rest, 1)) {
         const char *end = memchr(rest.data, '\n', rest.size);
         result = read_line(self, span_take(&rest, (size_t)(end - rest.data)));
     }
-    buffer_clear(&self->postponed);
+    buffer_clear(&lines);
     return result;
+}
+
+static parse_result postpone_line(parser *self, span line)
+{
+    buffer *parsed = &self->request->fields.records;
+    if (self->postponed.size == 0) /* they will not grow for a while, so their spare room can go */
+        parsed->has_failed |= !buffer_resize(parsed, parsed->size);
+    if (!pile_add(&self->postponed, line) || !pile_add(&self->postponed, (span){"\n", 1}))
+        return result_of(self, OUT_OF_MEMORY, PARSE_MORE);
+    bool ends_head = line.size == 0 || (line.size == 1 && *line.data == '\r');
+    return ends_head ? read_postponed_lines(self) : PARSE_MORE;
 }
 
 parse_result parser_read_head(parser *self, span *input)
@@ -398,13 +460,14 @@ parse_result parser_read_head(parser *self, span *input)
     parse_result result = PARSE_MORE;
     while (input->size > 0 && result == PARSE_MORE) {
         span line;
+        bool is_start = !self->has_first_line && self->line_start.size == 0;
         result = take_line(self, input, &line);
-        if (result == PARSE_MORE && !self->has_first_line && !may_begin_a_message(line))
+        if (result == PARSE_MORE && is_start && !may_begin_a_message(line))
             return result_of(self, BAD_REQUEST, result);
         if (result != PARSE_DONE)
             return result;
         bool is_large = self->request && self->request->fields.records.size > MOST_PARSED_EARLY;
-        result = is_large ? read_large_head_line(self, line) : read_line(self, line);
+        result = is_large ? postpone_line(self, line) : read_line(self, line);
         drop_line(self);
     }
     if (result == PARSE_DONE)

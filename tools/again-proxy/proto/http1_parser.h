@@ -8,6 +8,12 @@
 
 typedef enum parse_result { PARSE_MORE, PARSE_DONE, PARSE_FAILED } parse_result;
 
+/* Bytes that wait for the rest of their line or head. Zeroed, it is empty. */
+typedef struct pile {
+    struct pile_block *first, *last;
+    size_t size;
+} pile;
+
 typedef struct parser {
     /* For its user to read. */
     problem problem;  /* after PARSE_FAILED, as if the message were a request */
@@ -19,8 +25,9 @@ typedef struct parser {
     llhttp_t llhttp;
     request *request; /* this or `reply` */
     reply *reply;
-    buffer line;        /* the start of a line whose end has not arrived */
-    buffer postponed;   /* whole lines of a large head that has not ended */
+    pile line_start;    /* of a line whose end has not arrived */
+    buffer line;        /* such a line once it is whole, while it is read */
+    pile postponed;     /* whole lines of a large head that has not ended */
     size_t size, limit; /* of the head, and then of the framing between a body's bytes */
     size_t connection_size;
     bool has_first_line, can_fold;
