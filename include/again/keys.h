@@ -70,6 +70,10 @@ typedef struct again_keys_settings {
     again_ns keep_keys;
 } again_keys_settings;
 
+/** Fills in the defaults of a store's settings, as opening it does. NULL selects them all.
+ * @return A copy of `settings` in which no time or size is 0. */
+again_keys_settings again_keys_settings_resolve(const again_keys_settings *settings);
+
 struct sqlite3;
 
 /** Opens the SQLite file at `path` as a store with a connection of its own. NULL `settings`

@@ -57,6 +57,21 @@ static const char *store_settings_problem(const again_keys_settings *settings)
                                                       : NULL;
 }
 
+again_keys_settings again_keys_settings_resolve(const again_keys_settings *settings)
+{
+    again_keys_settings given = settings ? *settings : (again_keys_settings){0};
+    again_ns keep_keys = setting_or(given.keep_keys, setting_or(given.retention, 30 * DAY));
+    return (again_keys_settings){
+        .lease = setting_or(given.lease, AGAIN_SECONDS(30)),
+        .retention = setting_or(given.retention, min64(DAY, keep_keys)),
+        .keep_keys = keep_keys,
+        .max_result_size = given.max_result_size ? given.max_result_size : 1 << 20,
+        /* Both databases count it in an int of milliseconds. */
+        .timeout = min64(setting_or(given.timeout, AGAIN_SECONDS(5)), AGAIN_MS(2000000000)),
+        .flags = given.flags,
+    };
+}
+
 int again_keys_private_new(size_t size, const again_backend *backend,
                            const again_keys_settings *settings, again_keys **out)
 {
@@ -70,16 +85,7 @@ int again_keys_private_new(size_t size, const again_backend *backend,
         return keys_fail(NULL, -ENOMEM, "out of memory");
     }
     keys->backend = backend;
-    again_ns keep_keys = setting_or(given.keep_keys, setting_or(given.retention, 30 * DAY));
-    keys->settings = (again_keys_settings){
-        .lease = setting_or(given.lease, AGAIN_SECONDS(30)),
-        .retention = setting_or(given.retention, min64(DAY, keep_keys)),
-        .keep_keys = keep_keys,
-        .max_result_size = given.max_result_size ? given.max_result_size : 1 << 20,
-        /* Both databases count it in an int of milliseconds. */
-        .timeout = min64(setting_or(given.timeout, AGAIN_SECONDS(5)), AGAIN_MS(2000000000)),
-        .flags = given.flags,
-    };
+    keys->settings = again_keys_settings_resolve(&given);
     *out = keys;
     return 0;
 }

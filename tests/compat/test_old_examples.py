@@ -8,48 +8,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from c_examples import LIBRARIES, compile_example, run_example
 from scripted import close, reply, reset
 from servers import free_port
-from support import CC, output_of, run, text_of
+from support import output_of, run, text_of
 
 EXAMPLES = Path(__file__).parent / "examples-0.2"
 # The manual's callbacks leave parameters unused.
-WARNINGS = ["-Wall", "-Wextra", "-Werror", "-Wno-unused-parameter"]
-# For an example that is only a function: what comes before a main, and what must hold in it.
-CALLERS = {
-    "lock_patiently": ("", 'lock_patiently(fileno(fopen("lock", "w"))) == 0'),
-    "call_payments": (
-        "again_outcome pay(const again_call *call, void *arg) { return again_from_errno(0); }",
-        "call_payments(pay, NULL) == AGAIN_SUCCEEDED",
-    ),
-    "call_github": (
-        "again_outcome get(const again_call *call, void *arg) { return again_from_errno(0); }",
-        "call_github(get, NULL) == AGAIN_SUCCEEDED",
-    ),
-    "join_fleet": ("", 'join_fleet("redis://127.0.0.1:1") != NULL'),
-    "consult_guard": (
-        """again_concurrency guard; again_ticket first, second, *begun;
-        void begin_work(again_ticket *ticket) { begun = ticket; }
-        void refuse(again_ticket *ticket) {}
-        void set_timer(again_ns at) {}""",
-        """again_concurrency_init(&guard, &(again_concurrency_settings){.limit = 1}) == 0
-        && again_concurrency_enter(&guard, &first, again_now()) == AGAIN_GO
-        && again_concurrency_enter(&guard, &second, again_now()) == AGAIN_WAIT
-        && (again_concurrency_leave(&guard, &first, true, again_now()), consult_guard(&guard),
-            begun == &second)""",
-    ),
-    "place_order": ("", 'place_order(curl_easy_init(), "{}", "k") == 201'),
-    "handle_charge": (
-        """int charges; again_keys *keys;
-        int charge_card(again_claim *claim, int32_t *code, again_bytes *result, void *arg)
-        { *code = 200 + ++charges; return AGAIN_OK; }
-        int respond(int status, again_bytes body) { return status; }
-        int charge(const char *body)
-        { return handle_charge(keys, "u", "k", (again_bytes){body, 1}); }""",
-        """again_keys_open_sqlite("db", NULL, &keys) == 0
-        && charge("a") == 201 && charge("a") == 201 && charge("b") == 422""",
-    ),
-}
+WARNINGS = ["-Wextra", "-Wno-unused-parameter"]
 PRINTS = {
     "library-1": "succeeded after 1 attempt in ",
     "library-3": "out of attempts",
@@ -59,27 +25,21 @@ FUNCTIONS = [path.stem for path in sorted(EXAMPLES.iterdir()) if " main(" not in
 
 
 @pytest.fixture
-def build(pkg_config):
-    flags = pkg_config("again-curl", "again-fleet", "again-keys-sqlite", "again-keys-postgres")
+def flags(pkg_config):
+    return WARNINGS + pkg_config(*LIBRARIES)
 
-    def compile_example(name, edit=lambda code: code):
-        Path(f"{name}.c").write_text(edit((EXAMPLES / f"{name}.c").read_text()))
-        output_of(*CC, "-std=gnu11", *WARNINGS, f"{name}.c", *flags, "-o", name)
-        return f"./{name}"
 
-    return compile_example
+@pytest.fixture
+def build(flags):
+    def compile_frozen(name, edit=lambda code: code):
+        return compile_example(name, edit((EXAMPLES / f"{name}.c").read_text()), flags)
+
+    return compile_frozen
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_function_from_the_manual_works(build, server, name):
-    url = server.script(reply(503), reply(201))
-
-    def complete(code):
-        before, claim = next(caller for function, caller in CALLERS.items() if function in code)
-        main = f"#include <stdio.h>\n{before}\nint main(void) {{ return !({claim}); }}"
-        return code.replace("https://shop.example", url) + main
-
-    output_of(build(name, complete), env={"ASAN_OPTIONS": "detect_leaks=0"})
+def test_a_function_from_the_manual_works(flags, server, name):
+    run_example((EXAMPLES / f"{name}.c").read_text(), flags, server)
 
 
 @pytest.mark.parametrize("name", PRINTS)

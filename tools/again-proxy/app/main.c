@@ -7,13 +7,12 @@
  * A shutdown has two stages. The first SIGTERM or SIGINT closes the listener and lets running
  * requests finish, which is the drain. A second one, or --drain-timeout, ends those that are left.
  * The loop stops when every worker has ended. */
+#include "app/admin.h"
 #include "app/fleet_link.h"
 #include "config/load.h"
 #include "config/table.h"
 #include "exchange/worker.h"
 #include "net/listener.h"
-#include "observe/admin.h"
-#include "observe/metrics.h"
 #include "secret_arguments.h"
 #include "upstream/prober.h"
 
@@ -43,14 +42,14 @@ struct proxy {
     loop *loop;
     listener *listener, *admin_listener;
     admin admin;
-    prober *prober; /* NULL once the workers have ended */
+    prober *prober;
     worker_slot *workers;
     unsigned next_worker, workers_ended;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
     timer drain_timeout, trim;
-    int64_t untrimmed_peak, reloads;
+    int64_t untrimmed_peak;
     server_stage stage;
-    bool is_listening, blocks_successor, last_reload_failed;
+    bool is_listening, blocks_successor;
 };
 
 /* ---- Shutting down ---- */
@@ -116,7 +115,7 @@ static void on_worker_ended(task *ended)
     if (self->admin_listener)
         listener_close(self->admin_listener, on_admin_listener_closed);
     prober_close(self->prober);
-    self->prober = NULL;
+    self->admin.prober = NULL;
     timer_close(&self->drain_timeout, NULL);
     timer_close(&self->trim, NULL);
     loop_stop(self->loop);
@@ -141,8 +140,8 @@ static void reload(proxy *self)
     const live_settings *current = self->service->current;
     settings *chosen = settings_reread(current->settings, why);
     live_settings *next = chosen ? live_settings_new(chosen, current, why) : NULL;
-    self->reloads++;
-    self->last_reload_failed = !next;
+    self->admin.reloads++;
+    self->admin.last_reload_failed = !next;
     if (!next) {
         say("cannot reload, so nothing has changed: %s", why);
         return;
@@ -219,41 +218,6 @@ static void on_admin_client(void *arg, int socket, const address *peer)
     admin_give_client(&((proxy *)arg)->admin, socket, peer);
 }
 
-/* -1 without a store. */
-static int store_up(const void *arg)
-{
-    const service *running = ((const proxy *)arg)->service;
-    return running->store ? key_store_is_up(running->store) : -1;
-}
-
-static bool is_ready(const void *arg)
-{
-    return prober_is_any_in_service(((const proxy *)arg)->prober);
-}
-
-static void write_metrics(const void *arg, buffer *out)
-{
-    const proxy *self = arg;
-    const service *running = self->service;
-    const live_route *default_route = live_settings_default_route(running->current);
-    again_fleet_status fleet = fleet_link_read(self->fleet);
-    gauges now = {.connections = running->connections,
-                  .buffered_bytes = running->memory.used,
-                  .budget = default_route->budget,
-                  .breaker = default_route->breaker,
-                  .log_lines_lost = running->log ? access_log_lines_lost(running->log) : -1,
-                  .store_up = store_up(self),
-                  .keys_in_doubt = running->store ? key_store_keys_in_doubt(running->store) : -1,
-                  .fleet_hosts = fleet.hosts,
-                  .is_fleet_up = fleet.is_connected,
-                  .reloads = self->reloads,
-                  .last_reload_ok = !self->last_reload_failed};
-    metrics_write(running->metrics, &now, out);
-    live_settings_write_metrics(running->current, out);
-    endpoint_status endpoints[MOST_ENDPOINTS];
-    endpoint_metrics_write(endpoints, self->prober ? prober_read(self->prober, endpoints) : 0, out);
-}
-
 /* ---- Starting ---- */
 
 _Noreturn static void check_and_exit(settings *chosen)
@@ -288,8 +252,7 @@ static void start(proxy *self, settings *chosen)
     }
     self->prober = prober_new(self->loop, self->service->balancer);
     configure_prober(self);
-    admin_open(&self->admin, self->loop,
-               (admin_sources){self->service->metrics, store_up, is_ready, write_metrics, self});
+    admin_open(&self->admin, self->loop, self->service, self->fleet, self->prober);
     if (self->admin_listener)
         listener_start(self->admin_listener, self->loop, self->loop, on_admin_client, self);
     self->is_listening = true;

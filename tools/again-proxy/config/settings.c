@@ -18,12 +18,9 @@ typedef struct owned_block {
     max_align_t data[];
 } owned_block;
 
-#define DAY AGAIN_SECONDS(86400)
-
 static const char default_listen[] = "127.0.0.1:8080";
 static const settings defaults = {
-    .keys = {.lease = AGAIN_SECONDS(30),
-             .max_result_size = LARGEST_BUFFERED_REPLY + 2 * MOST_MAX_HEADERS},
+    .keys = {.max_result_size = LARGEST_BUFFERED_REPLY + 2 * MOST_MAX_HEADERS},
     .trusted_proxies.has_private = true,
     .workers = 1,
     .max_memory = 256 << 20,
@@ -95,21 +92,12 @@ void settings_free(settings *self)
     free(self);
 }
 
-/* The store would do this by itself, but --check shows the values. */
-static void fill_in_retention(again_keys_settings *keys)
-{
-    if (!keys->keep_keys)
-        keys->keep_keys = keys->retention ? keys->retention : 30 * DAY;
-    if (!keys->retention)
-        keys->retention = keys->keep_keys < DAY ? keys->keep_keys : DAY;
-}
-
 bool settings_fill_in(settings *self, char *why)
 {
     if (self->is_filled_in)
         return true;
     self->is_filled_in = true;
-    fill_in_retention(&self->keys);
+    self->keys = again_keys_settings_resolve(&self->keys); /* for --check to show */
     const char *inherited = store_from_environment();
     if (!self->store && inherited) {
         self->store = settings_keep(self, inherited, strlen(inherited));

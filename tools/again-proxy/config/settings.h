@@ -3,7 +3,7 @@
 #define PROXY_SETTINGS_H
 
 #include "config/address.h"
-#include "config/pattern.h"
+#include "route/path.h"
 #include "shared_rate.h"
 
 #include <again/keys.h>

@@ -20,7 +20,6 @@
 
 #include "exchange/judge.h"
 #include "http/message.h"
-#include "keys/effect.h"
 #include "route/admission.h"
 
 #include <assert.h>
@@ -351,7 +350,7 @@ static void add_to_late_reply(call *self, const stream_part *part)
 {
     const call_plan *plan = self->plan;
     reply *late = &self->attempt->reply;
-    key_result effect = plan->is_keyed ? effect_of_reply(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
+    key_result effect = plan->is_keyed ? judge_effect(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
     if (effect == KEY_ANSWERED && !collect_whole(self, part->data))
         effect = KEY_ANSWER_NOT_KEPT;
     fields_move(&late->trailers, part->trailers);
@@ -397,8 +396,7 @@ static key_result effect_of_call(const call *self, bool was_answered)
     if (self->state == CALL_LATE)
         return KEY_TIMED_OUT;
     if (was_answered)
-        return self->plan->is_keyed ? effect_of_reply(&self->reply, self->plan->rules)
-                                    : KEY_ANSWERED;
+        return self->plan->is_keyed ? judge_effect(&self->reply, self->plan->rules) : KEY_ANSWERED;
     return status_of(self)->flags & AGAIN_MAYBE_APPLIED ? KEY_MAYBE_RUN : KEY_NOT_RUN;
 }
 
@@ -820,7 +818,10 @@ static again_hedge *hedge_guard(const call_plan *plan)
 
 void call_begin(call *self)
 {
-    static const attempt_events events = {on_interim, on_received, on_failed, on_tunnel_writable};
+    static const attempt_events events = {.interim = on_interim,
+                                          .received = on_received,
+                                          .failed = on_failed,
+                                          .writable = on_tunnel_writable};
     const call_plan *plan = self->plan;
     const route *rules = plan->rules;
     self->attempt_plan =

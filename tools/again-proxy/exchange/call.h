@@ -5,7 +5,7 @@
 
 #include "exchange/service.h"
 #include "keys/life_cycle.h"
-#include "observe/record.h"
+#include "observe/metrics.h"
 #include "proto/stream.h"
 #include "upstream/upstream.h"
 

@@ -13,7 +13,7 @@
 #include "http/location.h"
 #include "http/message.h"
 #include "keys/keyed.h"
-#include "observe/record.h"
+#include "observe/metrics.h"
 #include "route/path.h"
 
 #include <assert.h>
@@ -115,7 +115,7 @@ static void log_request(exchange *self)
 }
 
 /* It runs when the relay has ended, and again after a key or a late reply that was still pending.
- */
+ * The last time it closes the call, and free_exchange follows from the loop. */
 static void finish(void *owner)
 {
     exchange *self = owner;
@@ -230,6 +230,8 @@ static void settle_key(void *owner, key_result result)
     tell_key(self, result, given, is_done ? NULL : cause.text);
 }
 
+/* A keyed reply goes to the store before the client gets it. One that streams cannot wait, so the
+ * relay records it as it passes, and calls settle_key at its end. */
 static void on_answered(void *owner, call_result result)
 {
     exchange *self = owner;
@@ -294,6 +296,7 @@ static void on_key_needs_permit(void *owner)
         keyed_admit(self->keyed);
 }
 
+/* It ends a claim that gave no leave to run, and it also follows a settlement. */
 static void on_key_answer(void *owner, reply *instead)
 {
     exchange *self = owner;
@@ -314,10 +317,14 @@ static void on_key_done(void *owner, key_state state)
         finish(self);
 }
 
+/* begin_call follows if the store gives this request the key, and otherwise on_key_answer. */
 static void claim_key(exchange *self)
 {
-    static const keyed_events events = {on_key_waits, on_key_needs_permit, begin_call,
-                                        on_key_answer, on_key_done};
+    static const keyed_events events = {.waits = on_key_waits,
+                                        .needs_permit = on_key_needs_permit,
+                                        .run = begin_call,
+                                        .answer = on_key_answer,
+                                        .done = on_key_done};
     const fields *all = &self->request.fields;
     const client *asker = find_client(self);
     identity_end(self->identity, &self->request, client_came_to(asker, fields_get(all, FIELD_HOST)),
@@ -367,10 +374,20 @@ static bool may_begin_early(const exchange *self)
            !self->request.is_upgrade;
 }
 
+static void after_reading(exchange *self)
+{
+    if (self->key_problem)
+        refuse(self, self->key_problem);
+    else if (self->identity)
+        claim_key(self);
+    else
+        begin_call(self);
+}
+
 static void on_client_part(void *owner, const stream_part *part)
 {
     exchange *self = owner;
-    if (!self->request.is_arriving) {
+    if (!self->request.is_arriving) { /* only a tunnel has bytes after the request's end */
         relay_client_sent(self->relay, part);
         return;
     }
@@ -381,14 +398,8 @@ static void on_client_part(void *owner, const stream_part *part)
         abort_exchange(self, found);
     else if (self->state != EXCHANGE_READING)
         call_send_more(self->call);
-    else if (!part->is_last && !may_begin_early(self))
-        return;
-    else if (self->key_problem)
-        refuse(self, self->key_problem);
-    else if (self->identity)
-        claim_key(self);
-    else
-        begin_call(self);
+    else if (part->is_last || may_begin_early(self))
+        after_reading(self);
 }
 
 static void on_client_writable(void *owner)
@@ -434,9 +445,14 @@ static void on_client_closed(void *owner, const stream_failure *why)
 static void make_plans(exchange *self, const client *from, const live_route *matched,
                        const route *rules)
 {
-    static const call_events for_call = {on_admitted,   on_interim,  on_answered,  on_answered_late,
-                                         free_exchange, find_client, become_orphan};
-    static const relay_events for_relay = {settle_key, finish};
+    static const call_events for_call = {.admitted = on_admitted,
+                                         .interim = on_interim,
+                                         .answered = on_answered,
+                                         .answered_late = on_answered_late,
+                                         .closed = free_exchange,
+                                         .find_client = find_client,
+                                         .may_stay_open = become_orphan};
+    static const relay_events for_relay = {.recorded = settle_key, .ended = finish};
     const settings *chosen = self->live->settings;
     again_ns deadline = rules->policy.deadline, timeout = rules->policy.timeout;
     again_ns patience = timeout == AGAIN_UNLIMITED ? chosen->limits.idle_timeout : timeout;
@@ -527,8 +543,10 @@ static bool queues_before_body(exchange *self)
 
 static void on_request(void *arg, client *from, request *head, problem found)
 {
-    static const stream_events events = {on_client_part, on_client_writable, on_client_interrupted,
-                                         on_client_closed};
+    static const stream_events events = {.received = on_client_part,
+                                         .writable = on_client_writable,
+                                         .interrupted = on_client_interrupted,
+                                         .closed = on_client_closed};
     exchanges *home = arg;
     exchange *self = exchange_new(home, from, head);
     if (!self) {
@@ -546,7 +564,7 @@ static void on_request(void *arg, client *from, request *head, problem found)
                                                  ? STATUS_OK
                                                  : STATUS_NOT_IMPLEMENTED});
     else if (!queues_before_body(self))
-        stream_pause(&from->stream, false);
+        stream_pause(&from->stream, false); /* on_client_part follows, even without a body */
 }
 
 /* ---- All exchanges of a loop ---- */

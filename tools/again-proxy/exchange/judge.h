@@ -2,7 +2,8 @@
 #ifndef PROXY_JUDGE_H
 #define PROXY_JUDGE_H
 
-#include "observe/record.h"
+#include "keys/life_cycle.h"
+#include "observe/metrics.h"
 #include "upstream/attempt.h"
 
 /* ---- A request ---- */
@@ -22,6 +23,9 @@ again_outcome judge_outcome(const route *rules, const again_http_request *asked,
 /* Whether a resent write was refused, perhaps only because its first attempt took effect. */
 bool is_doubtful_refusal(again_outcome outcome);
 failure_cause judge_cause(const attempt *failed);
+/* What a reply's head shows about whether its request ran: KEY_NOT_RUN, KEY_MAYBE_RUN or
+ * KEY_ANSWERED. */
+key_result judge_effect(const reply *head, const route *rules);
 
 /* How long after its head a reply that is still open begins to stream, or AGAIN_UNLIMITED. That
  * gives up the chance to retry it. One that is too large to buffer streams in any case. */

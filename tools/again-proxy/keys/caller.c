@@ -272,11 +272,11 @@ scope_sources scope_find_sources(const fields *all, const route *rules, hash *wo
     return found;
 }
 
-scope_text scope_derive(const scope_sources *sources, keyed_hash *work, digest *whole)
+scope_text scope_derive(const scope_sources *sources, hmac *work, digest *whole)
 {
     *whole = (digest){0};
     if (!sources->has_any)
         return shared_scope;
-    *whole = keyed_hash_of(work, "scope", digest_span(&sources->values));
+    *whole = hmac_of(work, "scope", digest_span(&sources->values));
     return write_scope(sources->has_jwt, *whole);
 }

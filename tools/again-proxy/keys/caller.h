@@ -35,7 +35,7 @@ typedef struct scope_sources {
 /* It uses `work` for its hashing, and a failure shows there. Clear the name afterwards. */
 scope_sources scope_find_sources(const fields *all, const route *rules, hash *work);
 /* The scope is made from the first half of *whole. The second half stays a secret. */
-scope_text scope_derive(const scope_sources *sources, keyed_hash *work, digest *whole);
+scope_text scope_derive(const scope_sources *sources, hmac *work, digest *whole);
 
 enum { LARGEST_JWT = 16 << 10 };
 

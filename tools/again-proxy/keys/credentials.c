@@ -168,8 +168,7 @@ static bool is_full(span hint)
     return hint.size > AGAIN_KEY_HINT_MAX - LARGEST_ENTRY;
 }
 
-digest credentials_hash(const fields *all, credential_context context, keyed_hash *work,
-                        buffer *hint)
+digest credentials_hash(const fields *all, credential_context context, hmac *work, buffer *hint)
 {
     buffer list = {0}, text = {0}, hashes = {0};
     if (context.login.size > 0) /* no end-to-end header has this name */
@@ -183,14 +182,14 @@ digest credentials_hash(const fields *all, credential_context context, keyed_has
     for (size_t at = 0; at < count && !text.has_failed;) {
         text.size = 0;
         at += write_header(&sorted[at], count - at, &text);
-        digest of_header = keyed_hash_of(work, "header", buffer_span(&text));
+        digest of_header = hmac_of(work, "header", buffer_span(&text));
         buffer_add(&hashes, of_header.bytes, sizeof of_header.bytes);
         if (text.has_failed || is_full(buffer_span(hint)))
             continue;
         add_part(hint, (span){text.data, strnlen(text.data, LONGEST_HINTED_NAME)});
         buffer_add(hint, of_header.bytes, TAG_SIZE);
     }
-    digest result = keyed_hash_of(work, "credentials", buffer_span(&hashes));
+    digest result = hmac_of(work, "credentials", buffer_span(&hashes));
     hint->has_failed |=
         all->records.has_failed || list.has_failed || text.has_failed || hashes.has_failed;
     buffer_clear(&list);

@@ -20,8 +20,7 @@ typedef struct credential_context {
 
 /* Hashes the credentials among the end-to-end fields `all`. It also writes a hint, from which
  * credentials_compare can later tell the headers that differ. A failure shows in *hint or *work. */
-digest credentials_hash(const fields *all, credential_context context, keyed_hash *work,
-                        buffer *hint);
+digest credentials_hash(const fields *all, credential_context context, hmac *work, buffer *hint);
 /* Adds to *names the name of each header that differs between two hints, with a NUL. */
 void credentials_compare(span one_hint, span other_hint, buffer *names);
 

@@ -70,14 +70,14 @@ void hash_secret_free(hash_secret *self)
     EVP_MAC_CTX_free(self);
 }
 
-keyed_hash keyed_hash_new(const hash_secret *secret)
+hmac hmac_new(const hash_secret *secret)
 {
     EVP_MAC_CTX *copy = EVP_MAC_CTX_dup(secret);
-    return (keyed_hash){copy, !copy};
+    return (hmac){copy, !copy};
 }
 
 /* Given no key, EVP_MAC_init starts over with the one that it has. */
-digest keyed_hash_of(keyed_hash *self, const char *label, span data)
+digest hmac_of(hmac *self, const char *label, span data)
 {
     digest result = {0};
     size_t size;
@@ -89,7 +89,7 @@ digest keyed_hash_of(keyed_hash *self, const char *label, span data)
     return result;
 }
 
-void keyed_hash_clear(keyed_hash *self)
+void hmac_clear(hmac *self)
 {
     EVP_MAC_CTX_free(self->context);
     self->context = NULL;

@@ -26,22 +26,22 @@ void hash_add_text(hash *self, const char *text);
 digest hash_end(hash *self);
 void hash_clear(hash *self);
 
-/* An HMAC with its key, from which any thread may make a `keyed_hash`. */
+/* An HMAC with its key, from which any thread may make a `hmac`. */
 typedef EVP_MAC_CTX hash_secret;
 
 /* NULL if memory runs out. */
 hash_secret *hash_secret_new(span key);
 void hash_secret_free(hash_secret *self);
 
-typedef struct keyed_hash {
+typedef struct hmac {
     EVP_MAC_CTX *context;
     bool has_failed;
-} keyed_hash;
+} hmac;
 
-keyed_hash keyed_hash_new(const hash_secret *secret);
+hmac hmac_new(const hash_secret *secret);
 /* The label keeps hashes for different purposes apart. */
-digest keyed_hash_of(keyed_hash *self, const char *label, span data);
-void keyed_hash_clear(keyed_hash *self);
+digest hmac_of(hmac *self, const char *label, span data);
+void hmac_clear(hmac *self);
 
 static inline span digest_span(const digest *self)
 {

@@ -145,7 +145,7 @@ static void finish_fingerprint(identity *self)
 
 /* To the store, the credentials are the "caller". A JWT that gave the scope is kept apart from
  * them, since a refreshed one is still the same caller, although it may not read the reply. */
-static void hash_credentials(identity *self, keyed_hash *work)
+static void hash_credentials(identity *self, hmac *work)
 {
     const fields *all = &self->asked->fields;
     credential_context context = {
@@ -162,7 +162,7 @@ static void hash_credentials(identity *self, keyed_hash *work)
     if (!self->sources.has_jwt)
         return;
     const char *token = fields_find(all, "authorization", 0);
-    self->jwt = keyed_hash_of(work, "jwt", (span){token, token ? strlen(token) : 0});
+    self->jwt = hmac_of(work, "jwt", (span){token, token ? strlen(token) : 0});
     self->details.credentials = bytes_of(&self->jwt);
 }
 
@@ -185,7 +185,7 @@ static void derive_cookie_key(identity *self, const digest *whole_scope)
 bool identity_finish(identity *self, const hash_secret *secret)
 {
     const scope_sources *sources = &self->sources;
-    keyed_hash work = keyed_hash_new(secret);
+    hmac work = hmac_new(secret);
     digest whole_scope;
     self->scope = scope_derive(sources, &work, &whole_scope);
     self->for_store =
@@ -197,7 +197,7 @@ bool identity_finish(identity *self, const hash_secret *secret)
     hash_credentials(self, &work);
     finish_fingerprint(self);
     derive_cookie_key(self, &whole_scope);
-    keyed_hash_clear(&work);
+    hmac_clear(&work);
     /* If the store's answer to the claim is lost, store_link.c uses the token to find it. */
     return !work.has_failed && !has_failed(self) && make_token(&self->details.token);
 }

@@ -25,8 +25,9 @@ typedef struct keyed_events {
     void (*done)(void *owner, key_state state);
 } keyed_events;
 
-/* After identity_end. The pointers must last until `done`. A duplicate waits no longer than
- * until `deadline`, and only if --max-memory has room for it. NULL if memory runs out. */
+/* After identity_end. The pointers must last until `done`. It counts against --max-memory until it
+ * runs. A duplicate waits no longer than until `deadline`, and only if there is room for it. NULL
+ * if memory runs out. */
 keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, again_ns deadline,
                    const keyed_events *events, void *owner);
 void keyed_admit(keyed *self);

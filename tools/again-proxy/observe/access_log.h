@@ -3,7 +3,7 @@
 #ifndef PROXY_ACCESS_LOG_H
 #define PROXY_ACCESS_LOG_H
 
-#include "observe/record.h"
+#include "observe/metrics.h"
 
 typedef struct access_log access_log;
 

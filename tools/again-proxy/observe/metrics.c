@@ -7,6 +7,7 @@
 
 #include <again/again.h>
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define PREFIX "again_proxy_"
@@ -37,6 +38,47 @@ struct route_metrics {
     request_counts requests;
     counter retries[STATUS_LIMIT]; /* by status or failure_cause */
 };
+
+/* ---- Labels ---- */
+
+static label_text status_label(int status)
+{
+    label_text label;
+    snprintf(label.text, sizeof label.text, "%d", status);
+    return label;
+}
+
+label_text cause_label(int cause)
+{
+    static const label_text names[CAUSES] = {
+        [CAUSE_DNS] = {"dns"},
+        [CAUSE_CONNECT] = {"connect"},
+        [CAUSE_TLS] = {"tls"},
+        [CAUSE_TIMEOUT] = {"timeout"},
+        [CAUSE_RESET] = {"reset"},
+        [CAUSE_BAD_REPLY] = {"bad-reply"},
+        [CAUSE_CANCELLED] = {"cancelled"},
+        [CAUSE_LOCAL] = {"local"},
+    };
+    return cause >= CAUSE_DNS && cause < CAUSES ? names[cause] : status_label(cause);
+}
+
+const char *key_state_name(key_state state)
+{
+    static const char *const names[KEY_STATES] = {
+        [KEY_STATE_COMPLETED] = "completed",
+        [KEY_STATE_RELEASED] = "released",
+        [KEY_STATE_LEFT_IN_DOUBT] = "left-in-doubt",
+        [KEY_STATE_REPLAYED] = "replayed",
+        [KEY_STATE_BUSY] = "busy",
+        [KEY_STATE_MISMATCH] = "mismatch",
+        [KEY_STATE_USED] = "used",
+        [KEY_STATE_IN_DOUBT] = "in-doubt",
+        [KEY_STATE_STORE_DOWN] = "store-down",
+        [KEY_STATE_REFUSED] = "refused",
+    };
+    return names[state];
+}
 
 /* ---- Counting ---- */
 

@@ -3,10 +3,57 @@
 #ifndef PROXY_METRICS_H
 #define PROXY_METRICS_H
 
-#include "observe/record.h"
+#include "http/problem.h"
+#include "keys/life_cycle.h"
 #include "upstream/balancer.h"
 
 #include <again/guards.h>
+
+/* ---- What is counted. The access log writes the same records, in the same words. ---- */
+
+/* Why an attempt failed: the status of its reply, or one of these, which are below any status. */
+typedef enum failure_cause {
+    CAUSE_DNS = 1,
+    CAUSE_CONNECT,
+    CAUSE_TLS,
+    CAUSE_TIMEOUT,
+    CAUSE_RESET,     /* the connection ended before the whole reply was there */
+    CAUSE_BAD_REPLY, /* not valid HTTP, or its head was too large */
+    CAUSE_CANCELLED,
+    CAUSE_LOCAL,
+    CAUSES
+} failure_cause;
+
+enum { MOST_RECORDED_FAILURES = 32 };
+
+/* A request that has ended. A text may be NULL or empty, and is valid only during the call. */
+typedef struct request_record {
+    const char *client, *method, *target;
+    int status;
+    problem problem;
+    again_ns began, answered;
+    const again_status *call; /* NULL if the request did not get as far as a call */
+    const char *scope, *key;
+    key_state key_state;
+    bool lacks_named_scope;
+    span differing_headers; /* for key-used: their names, each with a NUL */
+    const char *route;
+    const char *endpoint; /* the one that replied, or else the last that the request was sent to */
+    const char *request_id, *traceparent; /* the headers' values, as the client sent them */
+    const int16_t *failures;              /* of the first attempts that failed, in order */
+    size_t failure_count;
+} request_record;
+
+typedef struct label_text {
+    char text[16];
+} label_text;
+
+/* `cause` is a status or a failure_cause. */
+label_text cause_label(int cause);
+/* NULL for KEY_STATE_NONE. */
+const char *key_state_name(key_state state);
+
+/* ---- Counting, and the page ---- */
 
 typedef struct metrics metrics;
 

@@ -5,9 +5,31 @@
 
 #include "config/settings.h"
 #include "observe/metrics.h"
-#include "route/live_route.h"
+#include "route/admission.h"
 
 #include <openssl/ssl.h>
+#include <stdatomic.h>
+
+/* A route's counters and guards. A guard that is off is NULL. One may be shared with the default
+ * route, and with this route before or after a reload. */
+typedef struct live_route {
+    const route *configured;
+    again_budget *budget;
+    again_breaker *breaker;
+    again_rate *rate;
+    again_hedge *hedge;
+    admission *admission;
+    route_metrics *metrics;
+
+    /* How many live routes hold each of those. The last one frees it, on any thread. */
+    struct {
+        atomic_int *budget, *breaker, *rate, *hedge, *admission, *metrics;
+    } holders;
+} live_route;
+
+/* The name or path given for the file of the budget or the rate. Empty if it is not in a file. */
+const char *route_budget_file(const route *self);
+const char *route_rate_file(const route *self);
 
 typedef struct live_settings {
     atomic_int holders;

@@ -1,4 +1,4 @@
-#include "observe/admin.h"
+#include "app/admin.h"
 
 #include "http/message.h"
 
@@ -13,17 +13,17 @@ static reply health_page(const admin *self)
     if (self->is_draining)
         return reply_from_problem(SHUTTING_DOWN, NULL);
     buffer text = {0};
-    int store_up = self->sources.store_up(self->sources.arg);
+    const key_store *store = self->service->store;
     buffer_add_text(&text, "{\"status\":\"ok\"");
-    if (store_up >= 0)
-        buffer_printf(&text, ",\"store\":\"%s\"", store_up ? "up" : "down");
+    if (store)
+        buffer_printf(&text, ",\"store\":\"%s\"", key_store_is_up(store) ? "up" : "down");
     buffer_add_text(&text, "}\n");
     return reply_from_text(STATUS_OK, "application/json", &text);
 }
 
 static reply readiness_page(const admin *self)
 {
-    if (!self->is_draining && !self->sources.is_ready(self->sources.arg))
+    if (!self->is_draining && !prober_is_any_in_service(self->prober))
         return reply_from_problem(NO_ENDPOINT, NULL);
     return health_page(self);
 }
@@ -31,7 +31,25 @@ static reply readiness_page(const admin *self)
 static reply metrics_page(const admin *self)
 {
     buffer text = {0};
-    self->sources.write_metrics(self->sources.arg, &text);
+    const service *running = self->service;
+    const live_route *default_route = live_settings_default_route(running->current);
+    again_fleet_status fleet = fleet_link_read(self->fleet);
+    gauges now = {.connections = running->connections,
+                  .buffered_bytes = running->memory.used,
+                  .budget = default_route->budget,
+                  .breaker = default_route->breaker,
+                  .log_lines_lost = running->log ? access_log_lines_lost(running->log) : -1,
+                  .store_up = running->store ? key_store_is_up(running->store) : -1,
+                  .keys_in_doubt = running->store ? key_store_keys_in_doubt(running->store) : -1,
+                  .fleet_hosts = fleet.hosts,
+                  .is_fleet_up = fleet.is_connected,
+                  .reloads = self->reloads,
+                  .last_reload_ok = !self->last_reload_failed};
+    metrics_write(running->metrics, &now, &text);
+    live_settings_write_metrics(running->current, &text);
+    endpoint_status endpoints[MOST_ENDPOINTS];
+    endpoint_metrics_write(endpoints, self->prober ? prober_read(self->prober, endpoints) : 0,
+                           &text);
     return reply_from_text(STATUS_OK, "text/plain; version=0.0.4; charset=utf-8", &text);
 }
 
@@ -55,19 +73,22 @@ static void on_request(void *arg, client *from, request *head, problem found)
     admin *self = arg;
     reply page = found ? reply_from_problem(found, NULL) : page_for(self, head);
     if (page.problem)
-        metrics_count_problem(self->sources.metrics, page.problem);
+        metrics_count_problem(self->service->metrics, page.problem);
     request_clear(head);
     stream_send_whole(&from->stream, &page);
 }
 
-void admin_open(admin *self, loop *on, admin_sources sources)
+void admin_open(admin *self, loop *on, const service *running, again_fleet *fleet,
+                const prober *endpoints)
 {
     *self = (admin){.server = {.loop = on,
                                .limits = &admin_limits,
                                .connections = &self->connections,
                                .on_request = on_request,
                                .arg = self},
-                    .sources = sources};
+                    .service = running,
+                    .fleet = fleet,
+                    .prober = endpoints};
 }
 
 void admin_give_client(admin *self, int socket, const address *peer)

@@ -1,0 +1,31 @@
+/* The admin port's pages. They are served on the main thread, so a busy worker cannot delay them.
+ */
+#ifndef PROXY_ADMIN_H
+#define PROXY_ADMIN_H
+
+#include "app/fleet_link.h"
+#include "exchange/service.h"
+#include "proto/http1_server.h"
+#include "upstream/prober.h"
+
+typedef struct admin {
+    server server;
+    atomic_int connections;
+    const service *service;
+    again_fleet *fleet; /* or NULL */
+
+    /* Its owner keeps these up to date. */
+    const prober *prober; /* NULL once the workers have ended */
+    int64_t reloads;
+    bool last_reload_failed;
+    bool is_draining; /* /healthz and /readyz then fail */
+} admin;
+
+void admin_open(admin *self, loop *on, const service *running, again_fleet *fleet,
+                const prober *endpoints);
+/* Takes over the socket. */
+void admin_give_client(admin *self, int socket, const address *peer);
+/* After the last client was given. */
+void admin_close(admin *self);
+
+#endif
