@@ -32,7 +32,7 @@ EXPIRED_KEYS = """PRAGMA cache_size = -500000;
 def run_cpu(build: Path, folder: Path, upstream: int) -> None:
     with again_proxy(build, upstream) as ours, haproxy(folder, upstream) as theirs:
         cost, peer = medians(ours.cpu_microseconds_each, theirs.cpu_microseconds_each, rounds=15)
-    show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=1.0)
+    show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=0.9)
 
 
 def run_connecting(build: Path, folder: Path, upstream: int) -> None:
@@ -77,7 +77,7 @@ def run_tls(build: Path, folder: Path, upstream: int) -> None:
         for proxy in (ours, theirs):  # so that the handshakes are behind them
             proxy.load()
         cost, peer = medians(ours.cpu_microseconds_each, theirs.cpu_microseconds_each, rounds=15)
-    show_ratio("proxy, CPU a request to a TLS upstream", cost, "HAProxy", peer, "us", at_most=1.3)
+    show_ratio("proxy, CPU a request to a TLS upstream", cost, "HAProxy", peer, "us", at_most=1.0)
 
 
 def run_large(build: Path, folder: Path, upstream: int) -> None:

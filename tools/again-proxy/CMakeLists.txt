@@ -27,7 +27,7 @@ if(AGAIN_TESTS)
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(faulty_proxy PRIVATE proxy-parts)
   foreach(name malloc calloc realloc strdup free accept4 socket connect getsockopt setsockopt recv
-               __recv_chk sendmsg shutdown uv_poll_init mkostemp64 pread64 write)
+               __recv_chk send sendmsg shutdown uv_poll_init mkostemp64 pread64 write)
     target_link_options(faulty_proxy PRIVATE LINKER:--wrap=${name})
   endforeach()
 

@@ -98,6 +98,14 @@ WRAP(int, mkostemp64, EMFILE, (char *path, int flags), path, flags)
 WRAP(ssize_t, pread64, EIO, (int fd, void *data, size_t size, off_t at), fd, data, size, at)
 /* clang-format on */
 
+ssize_t __real_send(int fd, const void *data, size_t size, int flags);
+
+/* A write takes either call, so they count as one kind. */
+ssize_t __wrap_send(int fd, const void *data, size_t size, int flags)
+{
+    return fails("sendmsg", ENOBUFS) ? -1 : __real_send(fd, data, size, flags);
+}
+
 int __real_uv_poll_init(uv_loop_t *loop, uv_poll_t *poll, int fd);
 
 /* libuv returns the error itself. */

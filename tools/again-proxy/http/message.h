@@ -36,7 +36,7 @@ bool head_charge(memory_total *total, size_t *charged, size_t size);
 
 static inline bool request_is(const request *self, const char *method)
 {
-    return self->method && strcmp(self->method, method) == 0;
+    return self->method && *self->method == *method && strcmp(self->method, method) == 0;
 }
 
 /* ---- Statuses ---- */

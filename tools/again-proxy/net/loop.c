@@ -23,6 +23,19 @@ static void run_deferred(uv_idle_t *runner)
         uv_idle_stop(runner);
 }
 
+static void run_postponed(uv_timer_t *reminder)
+{
+    loop *self = CONTAINER_OF(reminder, loop, reminder);
+    uint64_t now = uv_now(&self->uv);
+    task *work;
+    while ((work = TAILQ_FIRST(&self->postponed)) && work->postponed_until <= now) {
+        loop_cancel(self, work);
+        work->run(work);
+    }
+    if (work)
+        uv_timer_start(reminder, run_postponed, work->postponed_until - now, 0);
+}
+
 static void run_messages(uv_async_t *async)
 {
     loop *self = CONTAINER_OF(async, loop, async);
@@ -41,9 +54,11 @@ loop *loop_new(memory_total *memory)
     loop *self = allocated(calloc(1, sizeof *self));
     self->memory = memory;
     TAILQ_INIT(&self->deferred);
+    TAILQ_INIT(&self->postponed);
     TAILQ_INIT(&self->messages);
     must(uv_loop_init(&self->uv));
     must(uv_idle_init(&self->uv, &self->runner));
+    must(uv_timer_init(&self->uv, &self->reminder));
     must(uv_async_init(&self->uv, &self->async, run_messages));
     must(uv_mutex_init(&self->lock));
     return self;
@@ -63,6 +78,7 @@ void loop_free(loop *self)
 {
     uv_close((uv_handle_t *)&self->async, NULL);
     uv_close((uv_handle_t *)&self->runner, NULL);
+    uv_close((uv_handle_t *)&self->reminder, NULL);
     uv_run(&self->uv, UV_RUN_DEFAULT);
     uv_loop_close(&self->uv);
     uv_mutex_destroy(&self->lock);
@@ -79,11 +95,24 @@ void loop_defer(loop *self, task *work)
     uv_idle_start(&self->runner, run_deferred);
 }
 
+void loop_postpone(loop *self, task *work)
+{
+    if (work->postponed_until)
+        return;
+    work->postponed_until = uv_now(&self->uv) + POSTPONE_MS;
+    TAILQ_INSERT_TAIL(&self->postponed, work, link);
+    if (!uv_is_active((uv_handle_t *)&self->reminder))
+        uv_timer_start(&self->reminder, run_postponed, POSTPONE_MS, 0);
+}
+
 void loop_cancel(loop *self, task *work)
 {
     if (work->is_deferred)
         TAILQ_REMOVE(&self->deferred, work, link);
+    else if (work->postponed_until)
+        TAILQ_REMOVE(&self->postponed, work, link);
     work->is_deferred = false;
+    work->postponed_until = 0;
 }
 
 void loop_post(loop *self, task *message)
@@ -103,11 +132,9 @@ buffer *loop_head_buffer(loop *self)
     return &self->head;
 }
 
-void timer_init(timer *self, loop *owner, void (*on_due)(timer *))
+static loop *loop_of(const timer *self)
 {
-    uv_timer_init(&owner->uv, &self->uv);
-    self->due = self->armed_for = AGAIN_UNLIMITED;
-    self->on_due = on_due;
+    return CONTAINER_OF(self->uv.loop, loop, uv);
 }
 
 static void on_timer(uv_timer_t *uv)
@@ -122,17 +149,42 @@ static void on_timer(uv_timer_t *uv)
     self->on_due(self);
 }
 
+static int64_t milliseconds_left(const timer *self)
+{
+    return self->due / AGAIN_MS(1) + 1 - (int64_t)uv_now(self->uv.loop);
+}
+
 /* libuv's timer is only ever moved to an earlier time. If it fires too soon, it is set again. It
  * waits for a millisecond at least, since libuv 1.44 would run a timer that keeps setting itself to
  * zero without ever polling. */
+static void arm_timer(task *arm)
+{
+    timer *self = CONTAINER_OF(arm, timer, arm);
+    if (self->due >= self->armed_for)
+        return;
+    self->armed_for = self->due;
+    int64_t wait = milliseconds_left(self);
+    uv_timer_start(&self->uv, on_timer, wait > 1 ? (uint64_t)wait : 1, 0);
+}
+
+void timer_init(timer *self, loop *owner, void (*on_due)(timer *))
+{
+    uv_timer_init(&owner->uv, &self->uv);
+    self->arm = (task){.run = arm_timer};
+    self->due = self->armed_for = AGAIN_UNLIMITED;
+    self->on_due = on_due;
+}
+
+/* Most timers are closed within moments, so a distant one stays out of libuv's heap at first. */
 void timer_set(timer *self, again_ns due)
 {
     self->due = due;
     if (due >= self->armed_for)
         return;
-    self->armed_for = due;
-    int64_t wait = due / AGAIN_MS(1) + 1 - (int64_t)uv_now(self->uv.loop);
-    uv_timer_start(&self->uv, on_timer, wait > 1 ? (uint64_t)wait : 1, 0);
+    if (milliseconds_left(self) > POSTPONE_MS)
+        loop_postpone(loop_of(self), &self->arm);
+    else
+        arm_timer(&self->arm);
 }
 
 static void on_timer_closed(uv_handle_t *uv)
@@ -145,5 +197,6 @@ static void on_timer_closed(uv_handle_t *uv)
 void timer_close(timer *self, void (*on_closed)(timer *))
 {
     self->on_closed = on_closed;
+    loop_cancel(loop_of(self), &self->arm);
     uv_close((uv_handle_t *)&self->uv, on_timer_closed);
 }

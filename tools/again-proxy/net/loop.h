@@ -16,12 +16,15 @@
 #define CONTAINER_OF(pointer, type, member)                                                        \
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
+enum { POSTPONE_MS = 10 };
+
 /* A piece of work for a loop. Embed it in the object that it concerns, set `run`, and zero the
  * rest. */
 typedef struct task {
     void (*run)(struct task *self);
     TAILQ_ENTRY(task) link;
     bool is_deferred;
+    uint64_t postponed_until; /* in libuv's milliseconds, or 0 */
 } task;
 typedef TAILQ_HEAD(task_queue, task) task_queue;
 
@@ -29,6 +32,8 @@ typedef struct loop {
     uv_loop_t uv;
     uv_idle_t runner; /* active while there are deferred tasks */
     task_queue deferred;
+    uv_timer_t reminder; /* for the first of the postponed tasks */
+    task_queue postponed;
     uv_async_t async;
     uv_mutex_t lock; /* for `messages` */
     task_queue messages;
@@ -50,15 +55,19 @@ void loop_free(loop *self);
 
 /* Runs the task on the loop's next round. Deferring it twice runs it once. */
 void loop_defer(loop *self, task *work);
+/* Runs the task in about POSTPONE_MS. It is for work that a quick request never needs, since
+ * cancelling it costs next to nothing. A task is either deferred or postponed, never both. */
+void loop_postpone(loop *self, task *work);
 void loop_cancel(loop *self, task *work);
 /* From any thread. The task runs on the loop's thread, and must not be touched until then. */
 void loop_post(loop *self, task *message);
 /* The loop's `head`, emptied. */
 buffer *loop_head_buffer(loop *self);
 
-/* A timer that is cheap to move later or to stop, as most requests do both. */
+/* A timer that is cheap to set, to move later and to stop, as most requests do all three. */
 typedef struct timer {
     uv_timer_t uv;
+    task arm;
     again_ns due, armed_for;
     void (*on_due)(struct timer *self);
     void (*on_closed)(struct timer *self);

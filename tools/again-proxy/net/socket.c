@@ -2,6 +2,12 @@
  * scratch buffer serve all connections, and shows exactly whether a byte was written.
  *
  * The socket stays watched for input between requests, because changing that costs system calls.
+ * For the same reason a client's socket is read before it is watched, and one that carries a single
+ * quick request is never watched at all.
+ *
+ * A short message may wait in `unsent` for the end of the loop's round. Sending wakes the peer and
+ * runs much of the kernel, so it costs less when a round's messages go out one after another.
+ *
  * Events that arise inside a call from the owner are saved in `to_report` for a deferred task. */
 #include "net/socket.h"
 
@@ -11,21 +17,47 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { TLS_RECORD_SIZE = 16 << 10, MOST_PARTS = 4 };
+enum { TLS_RECORD_SIZE = 16 << 10, MOST_PARTS = 4, LARGEST_BATCHED = 4 << 10 };
 
 static void on_poll(uv_poll_t *poll, int status, int ready);
 
+static int begin_polling(net_socket *self)
+{
+    loop_cancel(self->loop, &self->watch);
+    int error = self->is_polled ? 0 : uv_poll_init(&self->loop->uv, &self->poll, self->socket);
+    self->is_polled = !error;
+    return error;
+}
+
 static void update_watch(net_socket *self)
 {
-    bool needs_to_write = !backlog_is_empty(&self->unsent) || self->is_connecting ||
+    bool needs_to_write = socket_is_stalled(self) || self->is_connecting ||
                           self->tls_needs_to_write || self->output == OUTPUT_ENDING;
     bool needs_to_read = self->is_reading && !self->is_connecting && !self->tls_needs_to_write;
     int wanted = (needs_to_read ? UV_READABLE : 0) | (needs_to_write ? UV_WRITABLE : 0) |
                  (self->has_hung_up ? 0 : UV_DISCONNECT);
-    if (wanted == self->watched || self->is_closed)
+    if (wanted == self->watched || self->is_closed || !(self->is_polled || needs_to_write))
         return;
+    int error = begin_polling(self);
+    if (error) {
+        socket_fail(self, error);
+        return;
+    }
     self->watched = wanted;
     uv_poll_start(&self->poll, wanted, on_poll); /* no events stop it */
+}
+
+void socket_watch(net_socket *self)
+{
+    int error = self->is_polled || self->is_closed ? 0 : begin_polling(self);
+    if (error)
+        socket_fail(self, error);
+    update_watch(self);
+}
+
+static void run_watch(task *watch)
+{
+    socket_watch(CONTAINER_OF(watch, net_socket, watch));
 }
 
 static void report_later(net_socket *self, int events)
@@ -83,8 +115,10 @@ static int send_plain(net_socket *self, span *parts, size_t count)
     struct iovec vector[MOST_PARTS];
     for (size_t i = 0; i < count; i++)
         vector[i] = (struct iovec){(void *)parts[i].data, parts[i].size};
-    ssize_t sent = system_result(sendmsg(
-        self->socket, &(struct msghdr){.msg_iov = vector, .msg_iovlen = count}, MSG_NOSIGNAL));
+    struct msghdr message = {.msg_iov = vector, .msg_iovlen = count};
+    ssize_t sent = system_result(count == 1 /* which send takes for less */
+                                     ? send(self->socket, parts->data, parts->size, MSG_NOSIGNAL)
+                                     : sendmsg(self->socket, &message, MSG_NOSIGNAL));
     if (sent < 0)
         return (int)sent;
     self->has_written |= sent > 0;
@@ -130,7 +164,7 @@ void socket_write(net_socket *self, const span *parts, size_t count)
     assert(count <= MOST_PARTS && !self->is_closed);
     span rest[MOST_PARTS];
     memcpy(rest, parts, count * sizeof *parts);
-    if (!socket_is_full(self))
+    if (!socket_is_full(self) && !self->batch.is_deferred)
         send_parts(self, rest, count);
     for (size_t i = 0; i < count && !self->error; i++)
         if (!backlog_add(&self->unsent, self->loop->memory, rest[i]))
@@ -146,6 +180,29 @@ static int flush(net_socket *self)
         return 0;
     backlog_take(&self->unsent, self->loop->memory, whole.size - rest.size);
     return SOCKET_WROTE;
+}
+
+void socket_batch(net_socket *self, size_t size)
+{
+    if (size <= LARGEST_BATCHED && !socket_is_full(self))
+        loop_defer(self->loop, &self->batch);
+}
+
+static void run_batch(task *batch)
+{
+    net_socket *self = CONTAINER_OF(batch, net_socket, batch);
+    if (backlog_is_empty(&self->unsent))
+        return;
+    flush(self);
+    if (!self->error)
+        self->handler(self, SOCKET_WROTE);
+    update_watch(self);
+}
+
+void socket_send_batched(net_socket *self)
+{
+    if (self->batch.is_deferred && !backlog_is_empty(&self->unsent))
+        flush(self);
 }
 
 /* False if it has to be called again when there is room. OpenSSL forbids a shutdown during the
@@ -317,16 +374,21 @@ static void on_deadline(timer *deadline)
     self->handler(self, SOCKET_TIMED_OUT);
 }
 
-int socket_open(net_socket *self, loop *on, int socket, SSL *tls, socket_handler *handler)
+int socket_open(net_socket *self, loop *on, int socket, socket_origin origin, SSL *tls,
+                socket_handler *handler)
 {
     *self = (net_socket){.report.run = run_report,
+                         .watch.run = run_watch,
+                         .batch.run = run_batch,
                          .loop = on,
                          .handler = handler,
                          .socket = socket,
                          .tls = tls,
+                         .is_connecting = origin == SOCKET_OUTGOING,
                          .is_reading = true};
-    int error =
-        tls && !SSL_set_fd(tls, socket) ? -ENOMEM : uv_poll_init(&on->uv, &self->poll, socket);
+    int error = tls && !SSL_set_fd(tls, socket) ? -ENOMEM
+                : origin == SOCKET_OUTGOING     ? begin_polling(self)
+                                                : 0;
     if (error) {
         SSL_free(tls);
         ERR_clear_error();
@@ -334,14 +396,12 @@ int socket_open(net_socket *self, loop *on, int socket, SSL *tls, socket_handler
         return error;
     }
     timer_init(&self->deadline, on, on_deadline);
+    if (origin == SOCKET_ACCEPTED) {
+        socket_wake(self);
+        loop_postpone(on, &self->watch);
+    }
     update_watch(self);
     return 0;
-}
-
-void socket_await_connection(net_socket *self)
-{
-    self->is_connecting = true;
-    update_watch(self);
 }
 
 static void on_timer_closed(timer *deadline)
@@ -361,9 +421,14 @@ void socket_close(net_socket *self, void (*on_closed)(net_socket *))
     self->is_closed = true;
     self->on_closed = on_closed;
     loop_cancel(self->loop, &self->report);
+    loop_cancel(self->loop, &self->watch);
+    loop_cancel(self->loop, &self->batch);
     timer_set(&self->deadline, AGAIN_UNLIMITED);
     backlog_clear(&self->unsent, self->loop->memory);
-    uv_close((uv_handle_t *)&self->poll, on_poll_closed);
+    if (self->is_polled)
+        uv_close((uv_handle_t *)&self->poll, on_poll_closed);
+    else
+        timer_close(&self->deadline, on_timer_closed);
     if (self->tls) /* or OpenSSL would refuse to resume its session */
         SSL_set_shutdown(self->tls, SSL_SENT_SHUTDOWN);
     SSL_free(self->tls);

@@ -22,6 +22,11 @@ typedef enum output_state {
     OUTPUT_ENDED
 } output_state;
 
+typedef enum socket_origin {
+    SOCKET_OUTGOING, /* connect has just been called, and the first event is SOCKET_CONNECTED */
+    SOCKET_ACCEPTED  /* the first event is SOCKET_READABLE, in case input has come already */
+} socket_origin;
+
 typedef struct net_socket net_socket;
 typedef void socket_handler(net_socket *self, int events);
 
@@ -29,7 +34,7 @@ typedef void socket_handler(net_socket *self, int events);
 struct net_socket {
     uv_poll_t poll;
     timer deadline;
-    task report;
+    task report, watch, batch;
     loop *loop;
     socket_handler *handler;
     void (*on_closed)(net_socket *self);
@@ -42,13 +47,15 @@ struct net_socket {
     output_state output;
     int watched, to_report;
     bool is_connecting, is_shaking_hands, tls_needs_to_write;
-    bool is_reading, has_hung_up, is_closed;
+    bool is_polled, is_reading, has_hung_up, is_closed;
 };
 
 /* Takes over the socket and `tls`, which may be NULL, even if it fails. It begins by reading. */
-int socket_open(net_socket *self, loop *on, int socket, SSL *tls, socket_handler *handler);
-/* For a socket on which connect has just been called. The next event is SOCKET_CONNECTED. */
-void socket_await_connection(net_socket *self);
+int socket_open(net_socket *self, loop *on, int socket, socket_origin origin, SSL *tls,
+                socket_handler *handler);
+/* Call this before waiting for input. Without it, an accepted socket shows new input or a hang-up
+ * only after its first POSTPONE_MS. */
+void socket_watch(net_socket *self);
 
 /* Reads into the loop's `input`. Returns the count, 0 at the end, -EAGAIN or another error. */
 ssize_t socket_read(net_socket *self, size_t most);
@@ -62,6 +69,11 @@ bool socket_lacks_close_notify(const net_socket *self);
 
 /* Writes what it can, and keeps the rest. A failure is reported as SOCKET_BROKEN. */
 void socket_write(net_socket *self, const span *parts, size_t count);
+/* Lets the next write, of that size, wait for the end of the loop's round. To the owner it is then
+ * like a write that found no room, and SOCKET_WROTE follows. */
+void socket_batch(net_socket *self, size_t size);
+/* Before a close, which would drop it: sends such a write now. */
+void socket_send_batched(net_socket *self);
 /* Acts as if a write had failed with that negative errno. */
 void socket_fail(net_socket *self, int error);
 /* Tells the peer that no more is coming. Nothing may be unsent. */
@@ -78,6 +90,12 @@ void socket_close(net_socket *self, void (*on_closed)(net_socket *self));
 static inline bool socket_is_full(const net_socket *self)
 {
     return !backlog_is_empty(&self->unsent) || self->error;
+}
+
+/* Whether some output waits for the peer to take it. */
+static inline bool socket_is_stalled(const net_socket *self)
+{
+    return !backlog_is_empty(&self->unsent) && !self->batch.is_deferred;
 }
 
 #endif

@@ -47,8 +47,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method, char *why, size_t why_size
     /* Many peers close without a close_notify. That does no harm to a message with a length or
      * chunks. For a reply with neither, socket_lacks_close_notify tells. */
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-                                  SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_read_ahead(context, 1);
     return context;
 }
@@ -109,6 +108,8 @@ SSL_CTX *tls_context_for_clients(const char *certificate, const char *key, char 
         return discard_context(context);
     }
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    /* Clients may be many and idle. The upstream's connections are busy, and keep their buffers. */
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     /* Clients resume with tickets, for which the proxy keeps nothing. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     ERR_clear_error();

@@ -17,7 +17,7 @@ struct http1_client {
     size_t head_limit;
     const request *asked;
     reply_stage stage;
-    bool is_chunked, has_sent_all, has_received, is_out_of_memory;
+    bool is_chunked, has_sent_all, has_received;
     reply reply; /* its head until that is passed on, and then its trailers */
     parser parser;
 };
@@ -147,7 +147,7 @@ static void use_input(http1_client *self, span input)
 static void on_input_end(http1_client *self, int error)
 {
     bool ends_body = !error && self->stage == IN_BODY && parser_ends_at_close(&self->parser);
-    if (self->is_out_of_memory) {
+    if (self->socket->error == -ENOMEM) {
         fail_with(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory");
     } else if (!error && self->stage == IN_TUNNEL) {
         self->stage = TUNNEL_HALF_CLOSED;
@@ -205,12 +205,15 @@ static void send_part(http_stream *stream, const stream_part *part)
         self->is_chunked = http1_needs_chunks(self->asked);
         http1_write_request_head(head, before);
         await_head(self);
+        /* A write goes at once, while the check that its connection is open still holds. */
+        if (part->is_last && again_http_is_safe(self->asked->method))
+            socket_batch(self->socket, before->size + part->data.size);
     }
     self->has_sent_all |= part->is_last;
     if (part->is_half_close)
         socket_end_output(self->socket);
-    else if (!http1_send(self->socket, before, part, self->is_chunked && self->stage < IN_TUNNEL))
-        self->is_out_of_memory = true;
+    else
+        http1_send(self->socket, before, part, self->is_chunked && self->stage < IN_TUNNEL);
     stream->has_sent = self->socket->has_written;
 }
 

@@ -1,4 +1,4 @@
-/* llhttp checks a request's fields and a reply's status line, and finds where a body ends. It is
+/* llhttp checks a request's fields and a reply's status line, and decodes chunks. It is
  * given a head one whole line at a time, always ending in CRLF, so that its versions cannot differ
  * on bare line feeds or on where the input was cut.
  *
@@ -6,10 +6,10 @@
  * another way. message.c reads its first line, because llhttp accepts only the methods in its own
  * table, and llhttp gets a fixed line instead.
  *
- * A reply is repaired where that is safe. This file reads its fields, and gives llhttp only the one
- * header that says how the body ends.
+ * A reply is repaired where that is safe. This file reads its fields, and tells llhttp only if
+ * the body comes in chunks.
  *
- * llhttp decodes the chunks of both, and gets their framing by whole lines too. Real servers pad a
+ * llhttp gets the framing of chunks by whole lines too. Real servers pad a
  * chunk's size with blanks, or end a line with a bare line feed, so a reply's lines are tidied
  * first. That is safe, since the client gets frames of our own. */
 #include "proto/http1_parser.h"
@@ -80,17 +80,11 @@ static buffer pile_join(pile *self, span end)
 
 /* ---- llhttp ---- */
 
-static int on_head_end(llhttp_t *llhttp)
-{
-    enum { HAS_BODY, HAS_NO_BODY };
-    return ((parser *)llhttp->data)->has_body ? HAS_BODY : HAS_NO_BODY;
-}
-
 static int on_chunk_header(llhttp_t *llhttp)
 {
     parser *self = llhttp->data;
-    self->chunk_left = llhttp->content_length;
-    self->is_in_trailers = self->chunk_left == 0;
+    self->data_left = llhttp->content_length;
+    self->is_in_trailers = self->data_left == 0;
     return 0;
 }
 
@@ -117,8 +111,7 @@ static int on_message_end(llhttp_t *llhttp)
 
 static void begin(parser *self, llhttp_type_t type)
 {
-    static const llhttp_settings_t callbacks = {.on_headers_complete = on_head_end,
-                                                .on_chunk_header = on_chunk_header,
+    static const llhttp_settings_t callbacks = {.on_chunk_header = on_chunk_header,
                                                 .on_body = on_body,
                                                 .on_message_complete = on_message_end};
     llhttp_init(&self->llhttp, type, &callbacks);
@@ -127,7 +120,7 @@ static void begin(parser *self, llhttp_type_t type)
 
 void parser_begin_request(parser *self, request *into, size_t head_limit)
 {
-    *self = (parser){.request = into, .limit = head_limit, .has_body = true};
+    *self = (parser){.request = into, .limit = head_limit};
     begin(self, HTTP_REQUEST);
 }
 
@@ -261,7 +254,7 @@ static problem end_request_head(parser *self)
     problem found = all->records.has_failed ? OUT_OF_MEMORY : feed_line(self, (span){0});
     if (found)
         return found;
-    uint64_t length = self->llhttp.content_length;
+    uint64_t length = self->data_left = self->llhttp.content_length;
     asked->length = is_chunked ? UNKNOWN_LENGTH : length > INT64_MAX ? INT64_MAX : (int64_t)length;
     if ((all->repeated & framing) ||
         (is_chunked && (asked->is_http_1_0 || framing != FIELD_TRANSFER_ENCODING)) ||
@@ -323,22 +316,6 @@ static bool read_agreed_length(const fields *all, int64_t *length)
     return true;
 }
 
-static problem feed_reply_framing(parser *self, bool is_chunked)
-{
-    static const char chunked[] = "Transfer-Encoding: chunked\r\n\r\n";
-    char room[64];
-    buffer lines = {.data = room, .room = sizeof room};
-    if (is_chunked)
-        return feed(self, chunked, strlen(chunked));
-    if (self->reply->length != UNKNOWN_LENGTH) {
-        buffer_add_text(&lines, "Content-Length: ");
-        buffer_add_number(&lines, (uint64_t)self->reply->length);
-        buffer_add_text(&lines, "\r\n");
-    }
-    buffer_add_text(&lines, "\r\n");
-    return feed(self, lines.data, lines.size);
-}
-
 /* A server behind another proxy may say "chunked" twice and mean it once. */
 static bool has_mixed_codings(const fields *all, const char *first)
 {
@@ -350,6 +327,7 @@ static bool has_mixed_codings(const fields *all, const char *first)
 
 static problem end_reply_head(parser *self)
 {
+    static const char in_chunks[] = "Transfer-Encoding: chunked\r\n\r\n";
     reply *answer = self->reply;
     const fields *all = &answer->fields;
     const char *coding = fields_get(all, FIELD_TRANSFER_ENCODING);
@@ -364,9 +342,12 @@ static problem end_reply_head(parser *self)
     self->has_body &= status_allows_body(answer->status);
     self->keeps_alive = asks_to_keep_alive(all, self->llhttp.http_minor == 0) &&
                         !(is_chunked && (all->present & FIELD_CONTENT_LENGTH));
-    problem found = feed_reply_framing(self, is_chunked && self->has_body);
+    self->is_complete = !self->has_body || answer->length == 0;
+    if (is_chunked && self->has_body)
+        return feed(self, in_chunks, strlen(in_chunks));
+    self->data_left = answer->length == UNKNOWN_LENGTH ? UINT64_MAX : (uint64_t)answer->length;
     self->keeps_alive &= !parser_ends_at_close(self);
-    return found;
+    return NO_PROBLEM;
 }
 
 /* ---- Lines ---- */
@@ -477,6 +458,11 @@ parse_result parser_read_head(parser *self, span *input)
 
 /* ---- A body ---- */
 
+static bool is_in_chunks(const parser *self)
+{
+    return self->llhttp.flags & F_CHUNKED;
+}
+
 static problem read_trailer(parser *self, span line)
 {
     fields *all = self->request ? &self->request->trailers : &self->reply->trailers;
@@ -503,15 +489,20 @@ static problem read_chunk_line(parser *self, span line)
     return feed_line(self, line) ? BAD_FRAMING : NO_PROBLEM;
 }
 
+static span take_data(parser *self, span *input)
+{
+    size_t size = self->data_left < input->size ? (size_t)self->data_left : input->size;
+    self->data_left -= size;
+    return span_take(input, size);
+}
+
 static problem read_chunks(parser *self, span *input)
 {
     problem found = NO_PROBLEM;
     while (!found && input->size > 0 && !self->is_complete) {
         span piece;
-        if (self->chunk_left > 0) {
-            piece = span_take(input, self->chunk_left < input->size ? (size_t)self->chunk_left
-                                                                    : input->size);
-            self->chunk_left -= piece.size;
+        if (self->data_left > 0) {
+            piece = take_data(self, input);
             found = feed(self, piece.data, piece.size);
         } else if (take_line(self, input, &piece) == PARSE_DONE) {
             found = read_chunk_line(self, piece);
@@ -523,11 +514,10 @@ static problem read_chunks(parser *self, span *input)
     return found;
 }
 
-static problem read_plain_body(parser *self, span *input)
+static void read_plain_body(parser *self, span *input)
 {
-    problem found = feed(self, input->data, input->size);
-    span_take(input, self->body.size);
-    return found;
+    self->body = take_data(self, input);
+    self->is_complete = self->data_left == 0;
 }
 
 parse_result parser_read_body(parser *self, span *input, span *data)
@@ -535,8 +525,11 @@ parse_result parser_read_body(parser *self, span *input, span *data)
     *data = self->body = (span){0};
     if (self->is_complete || input->size == 0)
         return self->is_complete ? PARSE_DONE : PARSE_MORE;
-    problem found =
-        self->llhttp.flags & F_CHUNKED ? read_chunks(self, input) : read_plain_body(self, input);
+    problem found = NO_PROBLEM;
+    if (is_in_chunks(self))
+        found = read_chunks(self, input);
+    else
+        read_plain_body(self, input);
     if (!found)
         *data = self->body;
     return result_of(self, found, self->is_complete ? PARSE_DONE : PARSE_MORE);
@@ -544,5 +537,5 @@ parse_result parser_read_body(parser *self, span *input, span *data)
 
 bool parser_ends_at_close(const parser *self)
 {
-    return !self->is_complete && llhttp_message_needs_eof(&self->llhttp);
+    return !self->is_complete && !is_in_chunks(self) && self->reply->length == UNKNOWN_LENGTH;
 }

@@ -32,8 +32,8 @@ typedef struct parser {
     size_t connection_size;
     bool has_first_line, can_fold;
     bool is_in_trailers;
-    uint64_t chunk_left; /* how much of a chunk's data is still to come */
-    span body;           /* decoded so far in this call */
+    uint64_t data_left; /* of the current chunk, or of a body without chunks */
+    span body;          /* decoded so far in this call */
 } parser;
 
 /* The parser must be zeroed or cleared, and *into empty. It is filled as the head is read. */

@@ -100,6 +100,8 @@ static void update_reading(http1_server *self)
 {
     bool has_unread = !backlog_is_empty(&self->unread);
     socket_set_reading(&self->socket, !has_unread && !self->has_no_more_input && !self->is_paused);
+    if (wants_input(self) && self->read_at) /* the first read comes without watching */
+        socket_watch(&self->socket);
 }
 
 /* Call this when the state has changed outside an event. Input that was read earlier causes no new
@@ -136,6 +138,7 @@ static void close_client(http1_server *self)
 {
     void *owner = self->client.stream.owner;
     self->client.stream.owner = NULL;
+    socket_send_batched(&self->socket);
     if (self->state == CLIENT_IDLE) /* otherwise a reply may be cut, and must not look whole */
         socket_notify_close(&self->socket);
     affinity_clear(&self->affinity);
@@ -151,7 +154,8 @@ static void close_client(http1_server *self)
 /* Closes after a whole reply. It lingers first if the client may still be sending. */
 static void close_gracefully(http1_server *self)
 {
-    bool has_sent_all = self->parser.is_complete && backlog_is_empty(&self->unread);
+    bool has_sent_all = self->parser.is_complete && backlog_is_empty(&self->unread) &&
+                        (self->socket.is_polled || socket_has_no_input(&self->socket));
     bool asked_to_close = has_sent_all && !self->parser.keeps_alive;
     if (self->framing == FRAMING_CLOSE)
         socket_reset_on_close(&self->socket, false);
@@ -214,7 +218,7 @@ static void end_request(http1_server *self)
 
 static void note_output(http1_server *self)
 {
-    bool is_stalled = !backlog_is_empty(&self->socket.unsent);
+    bool is_stalled = socket_is_stalled(&self->socket);
     if (is_stalled == (self->write_by != AGAIN_UNLIMITED))
         return;
     self->write_by =
@@ -464,6 +468,8 @@ static void send_part(http_stream *stream, const stream_part *part)
     buffer *before = loop_head_buffer(self->socket.loop);
     if (part->head)
         write_head(self, part->head, before);
+    if (part->head && part->is_last && self->server->stage == SERVING)
+        socket_batch(&self->socket, before->size + part->data.size);
     http1_send(&self->socket, before, self->framing == FRAMING_NO_BODY ? &(stream_part){0} : part,
                self->framing == FRAMING_CHUNKS);
     note_output(self);
@@ -567,7 +573,7 @@ void server_accept(server *home, int socket, const address *peer, SSL_CTX *conte
     }
     if (tls)
         SSL_set_accept_state(tls);
-    if (socket_open(&self->socket, home->loop, socket, tls, on_socket) != 0) {
+    if (socket_open(&self->socket, home->loop, socket, SOCKET_ACCEPTED, tls, on_socket) != 0) {
         free(self);
         return;
     }

@@ -69,7 +69,7 @@ void http1_write_reply_head(const reply *answer, buffer *out)
         buffer_add_text(out, "Connection: Upgrade\r\n");
 }
 
-bool http1_send(net_socket *to, buffer *before, const stream_part *part, bool is_chunked)
+void http1_send(net_socket *to, buffer *before, const stream_part *part, bool is_chunked)
 {
     buffer after = {0};
     span ending = {"\r\n", is_chunked && part->data.size > 0 ? 2 : 0};
@@ -81,13 +81,11 @@ bool http1_send(net_socket *to, buffer *before, const stream_part *part, bool is
             add_field(&after, (span){one.name, one.name_size}, (span){one.value, one.value_size});
         buffer_add_text(&after, "\r\n");
     }
-    bool is_made = !before->has_failed && !after.has_failed;
     span pieces[] = {buffer_span(before), part->data, ending, buffer_span(&after)};
-    if (!is_made)
+    if (before->has_failed || after.has_failed)
         socket_fail(to, -ENOMEM);
     else if (before->size + part->data.size + after.size > 0)
         socket_write(to, pieces, is_chunked ? COUNT_OF(pieces) : 2);
     if (is_chunked)
         buffer_clear(&after);
-    return is_made;
 }

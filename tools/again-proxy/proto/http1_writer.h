@@ -12,7 +12,7 @@ void http1_write_reply_head(const reply *answer, buffer *out);
 void http1_write_length(uint64_t length, buffer *out);
 
 /* Sends `before`, which may have a head, and then the part's data and its end. If memory runs out
- * it fails the socket and returns false. */
-bool http1_send(net_socket *to, buffer *before, const stream_part *part, bool is_chunked);
+ * it fails the socket. */
+void http1_send(net_socket *to, buffer *before, const stream_part *part, bool is_chunked);
 
 #endif

@@ -197,7 +197,8 @@ static void skip_endpoint(attempt *self)
 /* Sends the request, begins to connect, or fails. False if another endpoint should be tried. */
 static bool use_endpoint(attempt *self, again_ns now)
 {
-    self->connection = endpoint_reuse(self->endpoint, self->search.is_write, on_connecting, self);
+    self->connection =
+        endpoint_reuse(self->endpoint, self->search.is_write, now, on_connecting, self);
     self->is_reused = self->connection != NULL;
     if (self->is_reused) {
         send_request(self);

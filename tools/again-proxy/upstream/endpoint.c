@@ -169,9 +169,9 @@ void connection_release(connection *self)
 /* If all are too old, the caller makes a new connection. One of them is closed in its place, or the
  * pool would grow with each burst of writes. The oldest stays, because when the server closes it
  * shows the idle limit. */
-connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handler, void *user)
+connection *endpoint_reuse(endpoint *self, bool is_write, again_ns now, socket_handler *handler,
+                           void *user)
 {
-    again_ns now = again_now();
     for (connection *one; (one = TAILQ_FIRST(&self->pool));) {
         if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
             const connection *oldest = TAILQ_LAST(&self->pool, connection_list);
@@ -265,7 +265,8 @@ int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connec
     int fd = !http1 || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
     if (fd < 0)
         SSL_free(tls);
-    int error = fd < 0 ? fd : socket_open(&made->socket, self->loop, fd, tls, handler);
+    int error =
+        fd < 0 ? fd : socket_open(&made->socket, self->loop, fd, SOCKET_OUTGOING, tls, handler);
     if (error) {
         http1_client_free(http1);
         free(made);
@@ -275,7 +276,6 @@ int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connec
     made->http1 = http1;
     made->user = user;
     self->references++;
-    socket_await_connection(&made->socket);
     *out = made;
     return 0;
 }

@@ -53,7 +53,8 @@ void endpoint_retire(endpoint *self);
 void endpoint_hold(endpoint **holder, endpoint *next);
 
 /* A pooled connection that is fresh enough for such a request, or NULL. */
-connection *endpoint_reuse(endpoint *self, bool is_write, socket_handler *handler, void *user);
+connection *endpoint_reuse(endpoint *self, bool is_write, again_ns now, socket_handler *handler,
+                           void *user);
 /* Begins a new connection, whose first event is SOCKET_CONNECTED. Returns 0 or a negative errno. */
 int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out);
 
