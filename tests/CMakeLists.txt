@@ -51,6 +51,7 @@ if(TARGET again-keys-sqlite AND TARGET again-keys-postgres)
   endforeach()
   if(TARGET cmocka)
     again_test(unit/keys/test_key_header.c again again-keys)
+    again_test(unit/keys/test_key_settings.c again again-keys)
   endif()
 endif()
 

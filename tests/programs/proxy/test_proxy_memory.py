@@ -82,6 +82,7 @@ def test_requests_that_await_their_claim_count_against_the_limit(server, proxy, 
         wait_until(lambda: front.metrics()["buffered_bytes"] >= 20 * 8000)
         large = [front.begin("POST", "/large", padding, b"", "l") for _ in range(60)]
         wait_until(lambda: sum(not is_silent(one, 0) for one in large) >= 60 - MIB // 30_000)
+        front.await_idle()
         assert front.metrics()["buffered_bytes"] < 1.1 * MIB
     problems = [one.problem for one in map(answer_on, small + large) if one.status != 200]
     assert problems.count("out-of-memory") >= 60 - MIB // 30_000

@@ -183,7 +183,7 @@ static bool read_ignored_header(const assignment *given, char *word)
 {
     to_lower_case(word);
     const char *star = strchr(word, '*');
-    if (!is_token((span){word, strlen(word)}) || (star && (star == word || star[1])))
+    if (!is_token(span_of(word)) || (star && (star == word || star[1])))
         return refuse_value(given->why,
                             "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
                             given->row->name);

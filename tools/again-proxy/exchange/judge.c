@@ -36,7 +36,7 @@ again_http_request judge_describe_request(const route *rules, const request *ask
 
 /* A conditional write is not hedged, because the attempt that applied it would make the other one
  * fail with 412. */
-static bool is_conditional(const request *asked)
+static bool has_any_condition(const request *asked)
 {
     static const char *const conditions[] = {"If-Match", "If-None-Match", "If-Unmodified-Since"};
     for (size_t i = 0; i < COUNT_OF(conditions); i++)
@@ -53,7 +53,7 @@ bool judge_may_race(const route *rules, const request *asked)
         return false;
     return again_http_is_safe(asked->method) ||
            (rules->is_idempotent && !fields_find(&asked->fields, rules->key_header, 0) &&
-            !is_conditional(asked));
+            !has_any_condition(asked));
 }
 
 /* ---- An attempt ---- */

@@ -124,7 +124,7 @@ void fields_extend_last(fields *self, span more)
 
 void fields_add(fields *self, const char *name, const char *value)
 {
-    fields_add_spans(self, (span){name, strlen(name)}, (span){value, strlen(value)});
+    fields_add_spans(self, span_of(name), span_of(value));
 }
 
 bool fields_next(const fields *self, field *at)
@@ -218,7 +218,7 @@ bool list_has_word(const char *list, span word)
 bool fields_have_word(const fields *self, field_id id, const char *word)
 {
     for (field one = {0}; (self->present & id) && fields_next(self, &one);)
-        if (one.id == id && list_has_word(one.value, (span){word, strlen(word)}))
+        if (one.id == id && list_has_word(one.value, span_of(word)))
             return true;
     return false;
 }

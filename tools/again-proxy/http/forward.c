@@ -135,7 +135,7 @@ void forward_prepare_reply(reply *answer)
 
 static inline void write_field(field_writer out, const char *name, const char *value)
 {
-    out.add(out.to, (span){name, strlen(name)}, (span){value, strlen(value)});
+    out.add(out.to, span_of(name), span_of(value));
 }
 
 static bool write_fields(const fields *all, unsigned left_out, field_writer out)

@@ -28,11 +28,6 @@ typedef struct rewriting {
 
 /* ---- Sites ---- */
 
-static span span_of(const char *text)
-{
-    return (span){text, strlen(text)};
-}
-
 static bool is_same_name(span one, span other)
 {
     return one.size > 0 && one.size == other.size &&

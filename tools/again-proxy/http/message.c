@@ -108,8 +108,11 @@ bool head_charge(memory_total *total, size_t *charged, size_t size)
         return true;
     memory_release(total, *charged);
     memory_charge(total, size);
-    *charged = size;
-    return size == 0 || total->used <= total->limit;
+    bool fits = size == 0 || total->used <= total->limit;
+    *charged = fits ? size : 0;
+    if (!fits) /* it is about to be freed, and must not get the rest of its burst refused too */
+        memory_release(total, size);
+    return fits;
 }
 
 void request_clear(request *self)

@@ -30,8 +30,9 @@ int request_read_line(request *self, span line);
 bool request_settle_host(request *self);
 void request_clear(request *self);
 
-/* Makes *charged, which is what one head counts against --max-memory, follow its size. False if the
- * total is used up. A head of a usual size always fits, and is part of its connection's cost. */
+/* Makes *charged, which is what one head counts against --max-memory, follow its size. False, with
+ * nothing charged, if the total is used up. A head of a usual size always fits, and is part of its
+ * connection's cost. */
 bool head_charge(memory_total *total, size_t *charged, size_t size);
 
 static inline bool request_is(const request *self, const char *method)

@@ -152,7 +152,7 @@ static void add_part(buffer *text, span part)
  */
 static size_t write_header(const credential *first, size_t most, buffer *text)
 {
-    add_part(text, (span){first->header, strlen(first->header)});
+    add_part(text, span_of(first->header));
     for (size_t i = 0; i < text->size; i++)
         text->data[i] = (char)tolower((unsigned char)text->data[i]);
     size_t count = 0;
@@ -220,7 +220,7 @@ void credentials_compare(span one_hint, span other_hint, buffer *names)
         int order = !one_size ? 1 : !other_size ? -1 : strcmp(one.data, other.data);
         const char *name = order <= 0 ? one.data : other.data;
         if (order != 0 || memcmp(one.data, other.data, one_size) != 0)
-            add_part(names, (span){name, strlen(name)});
+            add_part(names, span_of(name));
         span_take(&one, order <= 0 ? one_size : 0);
         span_take(&other, order >= 0 ? other_size : 0);
     }

@@ -34,7 +34,7 @@ static void write_note(buffer *note, const request *asked, span scope_name)
 {
     enum { LONGEST_METHOD = 32, LONGEST_PATH = 512, LONGEST_ID = 128, LONGEST_NAME = 256 };
     const char *id = fields_find(&asked->fields, "X-Request-Id", 0);
-    add_to_note(note, "", (span){asked->method, strlen(asked->method)}, LONGEST_METHOD, "");
+    add_to_note(note, "", span_of(asked->method), LONGEST_METHOD, "");
     add_to_note(note, " ", (span){asked->target, strcspn(asked->target, "?#")}, LONGEST_PATH, "");
     add_to_note(note, " ", (span){id, id ? strlen(id) : 0}, LONGEST_ID, in_free_text);
     add_to_note(note, " trace=", trace_id_of(fields_find(&asked->fields, "traceparent", 0)),
@@ -49,7 +49,7 @@ void identity_announce_doubt(const identity *self, const char *cause)
     if (!warning_is_due(&next))
         return;
     buffer key = {0};
-    add_to_note(&key, "", (span){self->key, strlen(self->key)}, AGAIN_KEY_MAX, "%");
+    add_to_note(&key, "", span_of(self->key), AGAIN_KEY_MAX, "%");
     say("the key %.*s is in doubt (%s), so its repeats are refused until it is settled: %s",
         (int)key.size, key.size ? key.data : "", cause, self->note.data);
     buffer_clear(&key);

@@ -61,7 +61,7 @@ static bool decrypt_cookies(again_bytes stored, const digest *key, fields *to)
     for (size_t at = NONCE_SIZE; outcome == 1 && at < text.size - TAG_SIZE;) {
         span value = {text.data + at, strnlen(text.data + at, text.size - TAG_SIZE - at)};
         if (!memchr(value.data, '\r', value.size) && !memchr(value.data, '\n', value.size))
-            fields_add_spans(to, (span){"Set-Cookie", strlen("Set-Cookie")}, value);
+            fields_add_spans(to, span_of("Set-Cookie"), value);
         at += value.size + 1;
     }
     buffer_clear(&text);

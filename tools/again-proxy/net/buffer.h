@@ -16,6 +16,11 @@ typedef struct span {
     size_t size;
 } span;
 
+static inline span span_of(const char *text)
+{
+    return (span){text, strlen(text)};
+}
+
 /* Zeroed, it is empty. When memory runs out, it keeps what it has, ignores further additions and
  * sets `has_failed`. So a writer needs to check only once, at the end. */
 typedef struct buffer {

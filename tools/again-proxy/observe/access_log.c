@@ -95,7 +95,7 @@ static void add_span(buffer *out, const char *name, span text)
 static void add_text_if_any(buffer *out, const char *name, const char *text)
 {
     if (text && *text)
-        add_span(out, name, (span){text, strlen(text)});
+        add_span(out, name, span_of(text));
 }
 
 static void add_number(buffer *out, const char *name, int64_t number)
