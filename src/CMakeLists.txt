@@ -6,7 +6,9 @@ again_library(again
           core/guards/breaker.c core/guards/budget.c core/guards/budget_settings.c
           core/guards/auto_limit.c core/guards/concurrency.c core/guards/hedge.c
           core/guards/hold.c
-          core/guards/patience.c
+          core/guards/fair_queue.c
+          core/guards/latency_trend.c
+          core/guards/outage.c
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
           core/guards/rate_settings.c
           core/http/judge.c core/http/quota.c core/http/repeat.c core/http/retry_after.c

@@ -235,29 +235,47 @@ void again_drop_attempt(again_call *call, int64_t attempt);
 
 /** @} */
 
-/** @defgroup again-concurrency Protects a server from more work than it can finish in time
+/** @defgroup again-concurrency One queue in front of a service, for outages and overload
  *
- * Each request takes a ticket before its work begins. At most `limit` are at work, and the
- * others wait in order of arrival. The guard links the tickets, so keep it and them in place,
- * and hold a mutex of your own around these functions if several threads share it. It needs no
- * cleanup.
+ * Each request takes a ticket before its work begins. While the service is well, none waits. In an
+ * outage they wait while one at a time probes the service. Under overload at most `limit` are at
+ * work. The next is then the most urgent, and among those from the caller with the fewest at work.
+ *
+ * The guard links the tickets, so keep it and them in place, and hold a mutex of your own around
+ * these functions if several threads share it. It needs no cleanup.
  *
  * Include `<again/guards.h>`, and link with `pkg-config --libs again`.
  * @see libagain(3)
  * @{ */
 
 typedef struct again_concurrency {
-    AGAIN_ALIGNED unsigned char opaque[4096];
+    AGAIN_ALIGNED unsigned char opaque[16384];
 } again_concurrency;
 
 typedef struct again_concurrency_settings {
-    int64_t limit; /**< by default there is none until callers give up, and then it adapts */
+    int64_t limit;          /**< by default there is none until the service is overloaded */
     again_ns queue_timeout; /**< the longest wait. Default 30 s; AGAIN_ZERO for no queue */
+    int64_t max_queued; /**< beyond it, the caller with the most waiting loses one. Default none */
 } again_concurrency_settings;
+
+/** Priorities go from 0, the most urgent, to 7, as in RFC 9218. */
+enum again_priority { AGAIN_USUAL_PRIORITY = 3, AGAIN_LEAST_URGENT = 7 };
+
+/** What the guard should know about a request. Every field may be left zero. */
+typedef struct again_work {
+    uint64_t caller;   /**< any number or hash that tells callers apart */
+    uint64_t kind;     /**< likewise for operations, such as a method and a path without its ids */
+    int64_t priority;  /**< default 3, so write AGAIN_ZERO for 0 */
+    again_ns deadline; /**< the instant after which an answer is useless. Default none */
+    /** The longest wait in an outage. Default 15 s. With AGAIN_ZERO it is sent regardless. */
+    again_ns hold;
+    bool is_read;    /**< it can be repeated, so it is a good probe */
+    bool has_failed; /**< it is the retry of a call whose failure was reported already */
+} again_work;
 
 /** One request. Zeroed, or after again_concurrency_leave, it is free for use. */
 typedef struct again_ticket {
-    AGAIN_ALIGNED unsigned char opaque[96];
+    AGAIN_ALIGNED unsigned char opaque[160];
 } again_ticket;
 
 /** Gives `guard` its `settings`, which are copied. NULL selects the defaults, which zeroed
@@ -289,18 +307,30 @@ int again_concurrency_configure(again_concurrency *guard,
  * @retval AGAIN_STOP Refuse it. The ticket is free. */
 again_action again_concurrency_enter(again_concurrency *guard, again_ticket *ticket, again_ns now);
 
+/** Is again_concurrency_enter() for a request that `work` describes. That is copied, and NULL
+ * selects the defaults.
+ * @return AGAIN_GO, AGAIN_WAIT or AGAIN_STOP. */
+again_action again_concurrency_request(again_concurrency *guard, again_ticket *ticket,
+                                       const again_work *work, again_ns now);
+
+/** Takes a place for `work` only if one is free, nobody waits and the service is up. It suits work
+ * that you can do without, such as a hedge.
+ * @return Whether `ticket` is at work. If not, it is free. */
+bool again_concurrency_try(again_concurrency *guard, again_ticket *ticket, const again_work *work,
+                           again_ns now);
+
 /** Gives the next ticket that needs your attention. Call it after any other function of the
  * guard and at `*until`, and repeat it until it returns AGAIN_WAIT.
  * @retval AGAIN_GO `*ticket` has left the queue, so begin its work.
- * @retval AGAIN_STOP `*ticket` is free again. Either it waited too long, so refuse it; or its
+ * @retval AGAIN_STOP `*ticket` is free again. Either it can wait no longer, so refuse it; or its
  *     caller gave up and later work has been answered, so stop waiting for its end.
  * @retval AGAIN_WAIT There is no ticket, and nothing is due before `*until`, which may be
  *     AGAIN_UNLIMITED. */
 again_action again_concurrency_next(again_concurrency *guard, again_ns now, again_ticket **ticket,
                                     again_ns *until);
 
-/** Reports that the caller of `ticket` has hung up or run out of time. This is how the guard
- * learns of overload. A ticket in the queue is free again. One at work keeps its place until it
+/** Reports that the caller of `ticket` has hung up or run out of time. A
+ * ticket in the queue is free again. One at work keeps its place until it
  * leaves, since the work goes on. */
 void again_concurrency_give_up(again_concurrency *guard, again_ticket *ticket, again_ns now);
 
@@ -310,13 +340,26 @@ void again_concurrency_give_up(again_concurrency *guard, again_ticket *ticket, a
 void again_concurrency_leave(again_concurrency *guard, again_ticket *ticket, bool was_answered,
                              again_ns now);
 
+/** Frees `ticket` like again_concurrency_leave(), when you know the `outcome` of its work. This is
+ * how the guard learns of an outage. An outcome with AGAIN_THROTTLED counts for nothing. */
+void again_concurrency_report(again_concurrency *guard, again_ticket *ticket, again_outcome outcome,
+                              again_ns now);
+
+typedef enum again_service_state {
+    AGAIN_SERVICE_WELL,
+    AGAIN_SERVICE_OVERLOADED, /**< the automatic limit applies */
+    AGAIN_SERVICE_DOWN,       /**< requests wait while one probes */
+    AGAIN_SERVICE_RECOVERING  /**< those that waited are let in gradually */
+} again_service_state;
+
 typedef struct again_concurrency_status {
     again_concurrency_settings settings;
     int64_t limit;     /**< AGAIN_UNLIMITED while there is none */
     int64_t in_flight; /**< tickets at work */
     int64_t queued;
     int64_t refused;   /**< so far */
-    again_ns patience; /**< the median time after which callers gave up lately, or 0 */
+    again_ns patience; /**< about the median time after which callers gave up lately, or 0 */
+    again_service_state state;
 } again_concurrency_status;
 
 /** Fills `*out` with the state of `guard`. */

@@ -44,6 +44,10 @@ static const char help[] =
     "      --fault-time TIME     the same, during the fault\n"
     "      --spread KIND         none, narrow, uniform, exponential, lognormal or mixed\n"
     "      --fault-rate N        calls a second during the fault, for a surge\n"
+    "      --shape KIND          how the fault sets in: step, rising, falling or pause\n"
+    "      --clump N             calls arrive so many at a time\n"
+    "      --cancels PERCENT     the share of callers who leave early\n"
+    "      --cancel-time TIME    when they do, up to 1m\n"
     "      --tail PERCENT        the share of requests in the fault that are very slow\n"
     "      --tail-time TIME      the time that those take, up to 1m\n"
     "\n"
@@ -182,6 +186,29 @@ static void take_fault_rate(void *into, const char *name, const char *value)
         (int64_t)flag_number(name, value, 1, HIGHEST_RATE);
 }
 
+static void take_shape(void *into, const char *name, const char *value)
+{
+    ((parsed_options *)into)->wanted.given.shape =
+        (fault_shape)(SHAPE_STEP + flag_choice(name, value, SHAPE_NAMES));
+}
+
+static void take_clump(void *into, const char *name, const char *value)
+{
+    ((parsed_options *)into)->wanted.given.clump =
+        (int64_t)flag_number(name, value, 1, HIGHEST_RATE);
+}
+
+static void take_cancels(void *into, const char *name, const char *value)
+{
+    ((parsed_options *)into)->wanted.given.cancels = decimal_flag(name, value, 0, 100, "%") / 100;
+}
+
+static void take_cancel_time(void *into, const char *name, const char *value)
+{
+    ((parsed_options *)into)->wanted.given.cancel_time =
+        flag_duration(name, value, AGAIN_MS(1), LONGEST_REQUEST);
+}
+
 static void take_tail(void *into, const char *name, const char *value)
 {
     sizes *wanted = &((parsed_options *)into)->wanted;
@@ -278,6 +305,10 @@ static const flag flags[] = {
     {"fault-time", 0, true, take_fault_time},
     {"spread", 0, true, take_spread},
     {"fault-rate", 0, true, take_fault_rate},
+    {"shape", 0, true, take_shape},
+    {"clump", 0, true, take_clump},
+    {"cancels", 0, true, take_cancels},
+    {"cancel-time", 0, true, take_cancel_time},
     {"tail", 0, true, take_tail},
     {"tail-time", 0, true, take_tail_time},
     {"hedge", 0, true, take_hedge},

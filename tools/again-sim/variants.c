@@ -71,11 +71,13 @@ static void add_policies(study *work, const comparison *asked)
     if (contention)
         base = (again_policy){
             .attempts = AGAIN_UNLIMITED, .delay = AGAIN_MS(10), .max_delay = AGAIN_SECONDS(2)};
+    if (work->scene.is_proxied)
+        base.timeout = work->scene.patience;
     bool budgets = !asked->budget.off && (!contention || asked->budget.has_settings);
     const preset *presets = contention ? contention_presets : usual_presets;
     if (is_service(&work->scene))
         presets = service_presets;
-    if (work->compares_rates)
+    if (work->compares_rates || work->scene.is_proxied)
         presets = default_preset;
     preset own[MOST_VARIANTS + 1] = {0};
     for (size_t i = 0; i < asked->policy_count; i++)
@@ -92,6 +94,8 @@ static void add_policies(study *work, const comparison *asked)
                            .has_budget = one->has_budget && budgets};
         if (again_policy_parse(&added->policy, one->policy, why, sizeof why) != 0)
             die("--policy: %s", why);
+        if (!asked->policy_count && work->scene.attempts)
+            added->policy.attempts = work->scene.attempts;
     }
 }
 
@@ -136,7 +140,9 @@ static void add_limits(study *work, const comparison *asked)
 {
     const int64_t usual[] = {AGAIN_UNLIMITED, 0, suggested_limit(&work->scene)};
     const int64_t *limits = asked->limit_count ? asked->limits : usual;
-    size_t count = asked->limit_count ? asked->limit_count : COUNT_OF(usual);
+    /* A fixed limit treats an outage as `auto` does. */
+    size_t count =
+        asked->limit_count ? asked->limit_count : COUNT_OF(usual) - work->scene.is_proxied;
     repeat_variants(work, count);
     for (size_t i = 0; i < work->count; i++) {
         variant *one = &work->variants[i];
@@ -206,8 +212,10 @@ void choose_variants(study *work, const comparison *asked)
 {
     const scenario *scene = &work->scene;
     work->compares_rates = is_batch(scene) || asked->rate_count > 0;
-    work->compares_hedges = scene->tail_time > 0 || asked->hedge_count > 0;
+    work->compares_hedges = scene->is_about_hedges || asked->hedge_count > 0;
     work->queue_timeout = asked->queue_timeout;
+    if (scene->is_proxied && !asked->budget.has_settings)
+        work->budget.reserve_time = PROXY_RESERVE_TIME;
     bool compares_limits = asked->limit_count > 0 || (is_service(scene) && !work->compares_hedges);
     check_flag(scene, "concurrency", asked->limit_count > 0, is_service(scene));
     check_flag(scene, "hedge", asked->hedge_count > 0, is_service(scene));

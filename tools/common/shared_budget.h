@@ -6,6 +6,8 @@
 #include <limits.h>
 
 #define BUDGET_ENDING ".budget" /* of the file for a name */
+/* The default reserve of again-proxy, which again-sim also models. */
+#define PROXY_RESERVE_TIME AGAIN_SECONDS(10)
 
 typedef struct budget_choice {
     const char *place; /* a name, a path with a '/', or NULL */

@@ -1,76 +1,166 @@
-/* Finds the concurrency limit. By Little's law, the number of requests at work is throughput
- * times latency. So it measures the throughput in rounds of about `limit` answers, and after
- * each sets the limit that would give a target latency. The target is a sixth of the way from
- * the latency without load to the time after which callers give up. */
+/* Once all of a service's workers are busy, more requests only add latency, in proportion. So the
+ * limit is steered to where latency is 1.5 times what it is without a queue. It works in rounds.
+ * Each measures the next requests that take the last free place, and then scales the limit.
+ *
+ * The first round is a test. Rising latency may be the work's own, and then a limit only does harm.
+ * So the test lets in as many requests as would halve the latency of a queue. If latency does not
+ * fall, the limit ends.
+ *
+ * The latency without a queue changes with the work. So now and then a round dips to half the
+ * limit, and measures it anew. */
 #include "auto_limit.h"
 
 #include "../arithmetic.h"
 
-enum { LEAST_LIMIT = 4, LARGEST_LIMIT = 1000000, LEAST_ROUND = 24 };
+enum { LEAST_LIMIT = 4, FIRST_DRAIN_LIMIT = 8, LARGEST_LIMIT = 1000000 };
+enum { SMALLEST_ROUND = 16, LARGEST_ROUND = 64, ROUNDS_BETWEEN_DIPS = 12 };
+enum { TEST_WITNESSES = 4, FLAT_ROUNDS_TO_TRIPLE = 2, HORIZON_IN_LATENCIES = 4 };
 
-static double larger(double a, double b)
+#define TARGET 1.5
+#define FLAT 1.2    /* latency within this of the unloaded one has not risen */
+#define FALLEN 0.85 /* latency below this share of the earlier one has fallen */
+#define LEAST_HORIZON AGAIN_MS(50)
+
+static double within(double value, double least, double most)
 {
-    return a > b ? a : b;
+    if (value < least)
+        return least;
+    return value > most ? most : value;
 }
 
-static int64_t as_limit(double wanted)
+static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
 {
-    if (wanted > (double)LARGEST_LIMIT)
-        return LARGEST_LIMIT;
-    return max64((int64_t)(wanted + 0.5), LEAST_LIMIT);
+    self->stage = stage;
+    self->limit = within(limit, LEAST_LIMIT, LARGEST_LIMIT);
+    self->round.number = self->round.number % UINT32_MAX + 1;
+    self->round.begun = self->round.ended = self->round.answers = 0;
+    self->round.total = 0;
 }
 
-/* It starts low, so that the backlog drains and the first round sees the unloaded latency. */
-void again_auto_limit_start(again_auto_limit *self, double throughput, again_ns patience,
-                            again_ns now)
+void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double mean,
+                            double throughput, again_ns now)
 {
-    *self =
-        (again_auto_limit){.started = now, .limit = as_limit(throughput * (double)patience / 8)};
+    *self = (again_auto_limit){.latency = mean,
+                               .began = now,
+                               .quickest_before = quickest,
+                               .verdict_at = AGAIN_UNLIMITED,
+                               .round.number = self->round.number};
+    begin_round(self, LIMIT_TESTING, throughput * mean / 2);
 }
 
-void again_auto_limit_advance(again_auto_limit *self, again_ns from, again_ns to, int64_t in_flight,
-                              bool has_queue)
+void again_limit_begin_drain(again_auto_limit *self, double load, double latency)
 {
-    if (!self->is_measuring && self->has_drained && in_flight <= self->limit) {
-        self->is_measuring = true;
-        self->had_queue = false;
-        self->began = from;
-        self->work = 0;
-        self->answers = 0;
-    }
-    self->work += (double)in_flight * (double)time_between(from, to);
-    self->had_queue |= has_queue;
+    *self = (again_auto_limit){.latency = latency,
+                               .flat_rounds = FLAT_ROUNDS_TO_TRIPLE,
+                               .round.number = self->round.number};
+    begin_round(self, LIMIT_DRAINING, within(load, FIRST_DRAIN_LIMIT, LARGEST_LIMIT));
 }
 
-static void end_round(again_auto_limit *self, double patience, double duration)
+int64_t again_limit_value(const again_auto_limit *self)
 {
-    double latency = self->work / (double)self->answers, limit = (double)self->limit;
-    /* The work itself may have become slower, so at the lowest limit the latency without load is
-     * measured anew. */
-    bool starts_over = self->unloaded == 0 || self->limit == LEAST_LIMIT;
-    if (starts_over || latency < self->unloaded)
+    if (self->stage == LIMIT_OFF)
+        return AGAIN_UNLIMITED;
+    return (int64_t)((self->stage == LIMIT_DIPPING ? self->limit / 2 : self->limit) + 0.5);
+}
+
+again_ns again_limit_horizon(const again_auto_limit *self)
+{
+    return (again_ns)within(HORIZON_IN_LATENCIES * self->latency, (double)LEAST_HORIZON, 0x1p62);
+}
+
+again_ns again_limit_verdict_time(const again_auto_limit *self)
+{
+    bool is_open = self->stage == LIMIT_TESTING && !self->has_quicker_answer;
+    return is_open ? self->verdict_at : AGAIN_UNLIMITED;
+}
+
+static int64_t round_size(const again_auto_limit *self)
+{
+    double least = self->stage == LIMIT_DRAINING ? FIRST_DRAIN_LIMIT : SMALLEST_ROUND;
+    return (int64_t)within(self->limit, least, LARGEST_ROUND);
+}
+
+void again_limit_measure(again_auto_limit *self, ticket_state *ticket, again_ns now)
+{
+    if (self->round.begun == round_size(self))
+        return;
+    ticket->round = self->round.number;
+    if (++self->round.begun == TEST_WITNESSES)
+        self->verdict_at = saturating_add(now, (again_ns)(FALLEN * (double)self->quickest_before));
+}
+
+static void end_test(again_auto_limit *self, double latency)
+{
+    self->unloaded = latency;
+    begin_round(self, latency < self->latency ? LIMIT_STEADY : LIMIT_OFF, TARGET * self->limit);
+    self->latency = latency;
+}
+
+/* If the latency is far from the old one even at half the limit, the work itself has changed, and
+ * the service may have room for much more. Smaller differences are mostly chance. */
+static void end_dip(again_auto_limit *self, double latency)
+{
+    bool has_changed = latency > 2 * self->unloaded;
+    bool had_no_queue = latency > FALLEN * self->latency;
+    self->unloaded = has_changed ? latency : (self->unloaded + latency) / 2;
+    self->flat_rounds = has_changed && had_no_queue ? FLAT_ROUNDS_TO_TRIPLE : 0;
+    self->rounds = 0;
+    begin_round(self, LIMIT_STEADY,
+                self->limit * within(TARGET * self->unloaded / self->latency, 0.5, TARGET));
+}
+
+/* One round is a small sample, so the limit moves only half way to what a slow one suggests. */
+static void end_round(again_auto_limit *self, double latency)
+{
+    if (self->unloaded == 0)
         self->unloaded = latency;
-    double target = larger(self->unloaded + (patience - self->unloaded) / 6, 1.2 * self->unloaded);
-    double wanted = (double)self->answers / duration * target;
-    /* The limit doubles until latency first passes the target. After that a fast round is mostly
-     * chance, so the limit grows by only half of what the round suggests. */
-    self->has_overshot = !starts_over && (self->has_overshot || latency > target);
-    if (!self->has_overshot && latency < 1.1 * self->unloaded)
-        wanted = larger(wanted, 2 * limit);
-    if (self->has_overshot && wanted > limit)
-        wanted = (wanted + limit) / 2;
-    if (latency <= target)
-        wanted = self->had_queue ? larger(wanted, limit) : limit;
-    self->limit = as_limit(wanted < 4 * limit ? wanted : 4 * limit);
-    self->is_measuring = false;
+    bool was_tripled = self->flat_rounds > FLAT_ROUNDS_TO_TRIPLE;
+    bool is_flat = latency < FLAT * self->unloaded;
+    double factor = within(TARGET * self->unloaded / latency, 1.0 / 3, TARGET);
+    self->latency = latency;
+    self->flat_rounds = is_flat ? (int)min64(self->flat_rounds, FLAT_ROUNDS_TO_TRIPLE) + 1 : 0;
+    if (self->flat_rounds > FLAT_ROUNDS_TO_TRIPLE)
+        begin_round(self, self->stage, 3 * self->limit);
+    else if (was_tripled)
+        begin_round(self, LIMIT_STEADY, self->limit * factor);
+    else if (factor < 0.5 || ++self->rounds >= ROUNDS_BETWEEN_DIPS)
+        begin_round(self, LIMIT_DIPPING, self->limit);
+    else
+        begin_round(self, LIMIT_STEADY, self->limit * (1 + factor) / 2);
 }
 
-bool again_auto_limit_note_answer(again_auto_limit *self, again_ns began, again_ns patience,
-                                  again_ns now)
+/* A request from before the test that is answered so quickly met no queue. */
+static bool shows_false_alarm(const again_auto_limit *self, const ticket_state *answered,
+                              again_ns latency)
 {
-    self->has_drained |= began >= self->started;
-    if (self->is_measuring && ++self->answers >= max64(self->limit, LEAST_ROUND) &&
-        now > self->began)
-        end_round(self, (double)patience, (double)time_between(self->began, now));
-    return self->unloaded < (double)patience;
+    return self->stage == LIMIT_TESTING && answered->began < self->began &&
+           latency < self->quickest_before / 2;
+}
+
+void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was_answered,
+                          again_ns now)
+{
+    again_ns latency = max64(time_between(ticket->began, now), 1);
+    bool is_measured = ticket->round == self->round.number;
+    ticket->round = 0;
+    if (was_answered && shows_false_alarm(self, ticket, latency))
+        self->stage = LIMIT_OFF;
+    if (self->stage == LIMIT_OFF || !is_measured)
+        return;
+    if (was_answered) {
+        self->round.answers++;
+        self->round.total += (double)latency;
+        self->has_quicker_answer |= (double)latency < FALLEN * (double)self->quickest_before;
+    }
+    if (++self->round.ended < round_size(self))
+        return;
+    double mean = self->round.total / (double)max64(self->round.answers, 1);
+    if (self->round.answers == 0)
+        begin_round(self, self->stage, self->limit);
+    else if (self->stage == LIMIT_TESTING)
+        end_test(self, mean);
+    else if (self->stage == LIMIT_DIPPING)
+        end_dip(self, mean);
+    else
+        end_round(self, mean);
 }

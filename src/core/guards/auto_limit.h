@@ -1,32 +1,54 @@
-/* Finds a limit that keeps the server busy, and its answers well within the callers' patience. */
+/* Finds how many requests a service should have at work. Zeroed, it is off. */
 #ifndef AGAIN_AUTO_LIMIT_H
 #define AGAIN_AUTO_LIMIT_H
 
-#include <again/core.h>
+#include "ticket.h"
+
+typedef enum limit_stage {
+    LIMIT_OFF,
+    LIMIT_TESTING,  /* whether there is a queue at all */
+    LIMIT_DRAINING, /* after an outage, until latency first rises */
+    LIMIT_STEADY,
+    LIMIT_DIPPING /* a round at half the limit */
+} limit_stage;
 
 typedef struct again_auto_limit {
-    int64_t limit;
-    again_ns started;
-    bool has_drained;  /* work that began under the limit has been answered */
-    bool has_overshot; /* a round's latency has been above the target */
-    double unloaded;   /* the latency without a queue, in nanoseconds, or 0 until it is known */
+    limit_stage stage;
+    double limit;
+    double unloaded; /* the latency without a queue, or 0 */
+    double latency;  /* in the last round, or before the first */
+    int flat_rounds; /* in a row, in which latency did not rise */
+    int rounds;      /* since the last dip */
 
-    /* The current round. It begins once no more than `limit` are at work. */
-    bool is_measuring;
-    bool had_queue;
-    again_ns began;
-    double work; /* the sum of the time that each ticket was at work */
-    int64_t answers;
+    /* Only while testing. */
+    again_ns began, quickest_before;
+    again_ns verdict_at; /* without a quicker answer by then, there was no queue */
+    bool has_quicker_answer;
+
+    struct {
+        uint32_t number;
+        int64_t begun, ended, answers;
+        double total;
+    } round;
 } again_auto_limit;
 
-/* `throughput` is that of the overloaded server, in answers a nanosecond. */
-void again_auto_limit_start(again_auto_limit *self, double throughput, again_ns patience,
-                            again_ns now);
-/* Accounts for the time from `from` to `to`, during which the last two arguments held. */
-void again_auto_limit_advance(again_auto_limit *self, again_ns from, again_ns to, int64_t in_flight,
-                              bool has_queue);
-/* False if the work is too slow for the callers even without a queue, so that no limit can help. */
-bool again_auto_limit_note_answer(again_auto_limit *self, again_ns began, again_ns patience,
-                                  again_ns now);
+/* `quickest` and `mean` are the latest latencies, and `throughput` is in answers a nanosecond. */
+void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double mean,
+                            double throughput, again_ns now);
+/* `load` and `latency` are the usual ones from before the outage, or 0. */
+void again_limit_begin_drain(again_auto_limit *self, double load, double latency);
+
+/* AGAIN_UNLIMITED while it is off. */
+int64_t again_limit_value(const again_auto_limit *self);
+/* A request that has taken this long is far slower than the others. */
+again_ns again_limit_horizon(const again_auto_limit *self);
+/* When a test will have shown that there was no queue, or AGAIN_UNLIMITED. */
+again_ns again_limit_verdict_time(const again_auto_limit *self);
+
+/* For a ticket that takes the last free place. */
+void again_limit_measure(again_auto_limit *self, ticket_state *ticket, again_ns now);
+/* For each ticket that stops counting against the limit. It may turn the limit off. */
+void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was_answered,
+                          again_ns now);
 
 #endif

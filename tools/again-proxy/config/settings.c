@@ -263,7 +263,7 @@ static bool finish_route(settings *self, route *rules, char *why)
     /* The proxy carries many clients' traffic, so a fixed reserve would cover little of a short
      * outage. By default its reserve grows with the traffic. */
     if (!rules->budget.has_reserve)
-        rules->budget.settings.reserve_time = AGAIN_SECONDS(10);
+        rules->budget.settings.reserve_time = PROXY_RESERVE_TIME;
     if (!rules->has_release_on)
         release_on_default_statuses(rules);
     /* A status that did no work, so that a write may be sent again, frees its key too. */

@@ -3,9 +3,17 @@
 #include <math.h>
 
 #define SLOWED_SHARE 0.3
-#define SERVICE(fault_seconds)                                                                     \
-    SERVER_SERVICE, .clients = 100, .fault = AGAIN_SECONDS(fault_seconds),                         \
+#define SERVICE_FOR(callers, fault_seconds)                                                        \
+    SERVER_SERVICE, .clients = (callers), .fault = AGAIN_SECONDS(fault_seconds),                   \
                     .aftermath = AGAIN_SECONDS(35), .runs = 1
+#define SERVICE(fault_seconds) SERVICE_FOR(100, fault_seconds)
+#define NO_QUEUE(before, after)                                                                    \
+    .workers = AGAIN_UNLIMITED, .time = AGAIN_MS(before), .fault_time = AGAIN_MS(after)
+#define PROXIED(fault_seconds)                                                                     \
+    SERVICE_FOR(1, fault_seconds), .is_proxied = true, .spread = SPREAD_UNIFORM, NO_QUEUE(20, 20)
+#define EIGHTY_A_SECOND                                                                            \
+    .workers = 8, .time = AGAIN_MS(100), .fault_time = AGAIN_MS(100), .spread = SPREAD_NARROW,     \
+    .patience = AGAIN_SECONDS(1)
 #define BATCH(count) .calls = (count), .clients = 50, .runs = 1
 
 const scenario scenarios[] = {
@@ -46,6 +54,22 @@ const scenario scenarios[] = {
     {"threads", "a thread for each request shares one processor, which slows down", SERVICE(60),
      .rate = 200, .patience = AGAIN_SECONDS(1), .workers = 1, .time = AGAIN_MS(4),
      .fault_time = AGAIN_MS(124) / 10, .spread = SPREAD_UNIFORM, .shares_workers = true},
+    {"tenants", "a busy caller overloads the service that a quiet one needs", SERVICE_FOR(1, 60),
+     EIGHTY_A_SECOND, .rate = 10, .attempts = 1, .neighbour = {.rate = 200}},
+    {"patient", "a batch that never hangs up crowds out quiet callers", SERVICE_FOR(20, 60),
+     EIGHTY_A_SECOND, .rate = 20, .neighbour = {.workers = 500}},
+    {"priority", "the same within one caller, whose batch is the least urgent", SERVICE_FOR(1, 60),
+     EIGHTY_A_SECOND, .rate = 20,
+     .neighbour = {.workers = 500, .priority = AGAIN_LEAST_URGENT, .is_same_caller = true}},
+    {"read-blip", "a service behind the proxy says 503 for 5 s", PROXIED(5), .rate = 400,
+     .errors = 1},
+    {"write-blip", "the same for writes, which cannot be retried", PROXIED(5), .rate = 400,
+     .errors = 1, .has_writes = true},
+    {"down", "a service behind the proxy says 503 for a minute", PROXIED(60), .rate = 200,
+     .errors = 1},
+    {"bad-path", "the path with 98% of the traffic fails, and the other works", PROXIED(60),
+     .rate = 4, .errors = 1,
+     .neighbour = {.rate = 196, .is_same_caller = true, .has_own_path = true}},
     {"slower", "answers get slower, but nothing queues", SERVICE(60), .rate = 200,
      .patience = AGAIN_SECONDS(1), .workers = AGAIN_UNLIMITED, .time = AGAIN_MS(20),
      .fault_time = AGAIN_MS(600), .spread = SPREAD_NONE},
@@ -58,13 +82,33 @@ const scenario scenarios[] = {
     {"hanging", "60% of requests are never answered, and the rest are quick", SERVICE(60),
      .rate = 200, .patience = AGAIN_SECONDS(1), .workers = AGAIN_UNLIMITED, .time = AGAIN_MS(20),
      .fault_time = AGAIN_MS(20), .spread = SPREAD_NONE, .lost = 0.6},
+    {"cancels", "answers take 1 s, and a tenth of the callers cancel", SERVICE(60), .rate = 200,
+     .patience = AGAIN_SECONDS(2), NO_QUEUE(1000, 1000), .spread = SPREAD_NONE, .cancels = 0.1,
+     .cancel_time = AGAIN_MS(500)},
+    {"polls", "long polls, which a fifth of the callers leave", SERVICE(60), .rate = 200,
+     .patience = AGAIN_SECONDS(10), NO_QUEUE(5000, 5000), .spread = SPREAD_UNIFORM, .cancels = 0.2,
+     .cancel_time = AGAIN_SECONDS(1)},
+    {"slow-fifth", "answers only just come in time, and a fifth do not", SERVICE(60), .rate = 200,
+     .patience = AGAIN_SECONDS(1), NO_QUEUE(20, 800), .spread = SPREAD_NONE, .tail = 0.2,
+     .tail_time = AGAIN_SECONDS(3), .attempts = 1},
+    {"hung-fifth", "answers take 1.2 s, and a fifth never come", SERVICE(60), .rate = 200,
+     .patience = AGAIN_SECONDS(2), NO_QUEUE(20, 1200), .spread = SPREAD_NONE, .lost = 0.2},
+    {"pause", "the service stands still for 2 s", SERVICE(2), .rate = 200,
+     .patience = AGAIN_SECONDS(1), NO_QUEUE(20, 20), .spread = SPREAD_UNIFORM,
+     .shape = SHAPE_PAUSE},
+    {"cold-start", "answers are slow after a restart, and then get quicker", SERVICE(10),
+     .rate = 200, .patience = AGAIN_SECONDS(1), NO_QUEUE(20, 900), .spread = SPREAD_NARROW,
+     .shape = SHAPE_FALLING},
+    {"surge", "the traffic grows tenfold, and the service copes", SERVICE(10), .rate = 200,
+     .fault_rate = 2000, .patience = AGAIN_SECONDS(1), NO_QUEUE(100, 100),
+     .spread = SPREAD_EXPONENTIAL},
     {"lost", "nothing that is sent in the fault is ever answered", SERVICE(10), .rate = 200,
      .patience = AGAIN_SECONDS(1), .workers = AGAIN_UNLIMITED, .time = AGAIN_MS(20),
      .fault_time = AGAIN_MS(20), .spread = SPREAD_NONE, .lost = 1},
     {"tail", "a few requests are very slow: does a hedge help?", SERVICE(60), .rate = 200,
      .patience = AGAIN_SECONDS(1), .workers = AGAIN_UNLIMITED, .time = AGAIN_MS(20),
-     .fault_time = AGAIN_MS(20), .spread = SPREAD_UNIFORM, .tail = 0.02,
-     .tail_time = AGAIN_MS(600)},
+     .fault_time = AGAIN_MS(20), .spread = SPREAD_UNIFORM, .tail = 0.02, .tail_time = AGAIN_MS(600),
+     .is_about_hedges = true},
     {"batch", "workers send a batch of calls through a rate limit", SERVER_THROTTLING, BATCH(400),
      .capacity = 20, .burst = 5, .retry_after = AGAIN_SECONDS(1)},
     {"long-batch", "the same, with five times the calls", SERVER_THROTTLING, BATCH(2000),
@@ -107,7 +151,13 @@ period counted_period(const scenario *scene)
 
 again_ns request_time_at(const scenario *scene, again_ns time)
 {
-    return is_within(fault_period(scene), time) ? scene->fault_time : scene->time;
+    if (!is_within(fault_period(scene), time) || scene->shape == SHAPE_PAUSE)
+        return scene->time;
+    if (scene->shape != SHAPE_RISING && scene->shape != SHAPE_FALLING)
+        return scene->fault_time;
+    double passed = (double)(time - FAULT_BEGINS) / (double)scene->fault;
+    double share = scene->shape == SHAPE_RISING ? passed : 1 - passed;
+    return scene->time + llround(share * (double)(scene->fault_time - scene->time));
 }
 
 static double mean_request_seconds(const scenario *scene, again_ns time)

@@ -2,7 +2,7 @@
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
 
-#include <again/core.h>
+#include <again/guards.h>
 
 typedef enum server_kind {
     SERVER_DOWN,       /* fails attempts during the fault */
@@ -25,6 +25,24 @@ typedef enum time_spread {
     SPREAD_MIXED
 } time_spread;
 #define SPREAD_NAMES "none|narrow|uniform|exponential|lognormal|mixed"
+
+/* How the time for a request goes from `time` to `fault_time`. */
+typedef enum fault_shape {
+    SHAPE_STEP = 1,
+    SHAPE_RISING,  /* steadily, so that it arrives at the fault's end */
+    SHAPE_FALLING, /* at once, and steadily back, as after a cold start */
+    SHAPE_PAUSE    /* it does not, but all work stands still */
+} fault_shape;
+#define SHAPE_NAMES "step|rising|falling|pause"
+
+/* One more source of calls during the fault. They are not among the counted calls. */
+typedef struct neighbour {
+    int64_t rate;        /* calls a second, or 0 */
+    int64_t workers;     /* or so many callers in a loop, who never hang up */
+    int64_t priority;    /* as in again_work */
+    bool is_same_caller; /* as the first client */
+    bool has_own_path;   /* the errors are on that path only */
+} neighbour;
 
 typedef struct scenario {
     const char *name;
@@ -57,6 +75,15 @@ typedef struct scenario {
     double tail;               /* the share of requests in the fault that take `tail_time` */
     again_ns tail_time;
     int64_t fault_rate; /* calls a second in the fault; 0 for `rate` */
+    fault_shape shape;  /* 0 is a step too */
+    int64_t clump;      /* calls arrive so many at a time; 0 for one */
+    double cancels; /* the share of callers who leave after `cancel_time`, and are not counted */
+    again_ns cancel_time;
+    neighbour neighbour;
+    int64_t attempts; /* of the callers; 0 for three */
+    bool is_about_hedges;
+    bool is_proxied; /* the callers are again-proxy with its defaults, and the guard is its own */
+    bool has_writes; /* no call is safe to repeat */
 } scenario;
 
 #define FAULT_BEGINS AGAIN_SECONDS(5)
@@ -87,6 +114,11 @@ static inline bool is_service(const scenario *scene)
 static inline bool has_workers(const scenario *scene)
 {
     return is_service(scene) && scene->workers != AGAIN_UNLIMITED;
+}
+
+static inline bool has_neighbour(const scenario *scene)
+{
+    return scene->neighbour.rate > 0 || scene->neighbour.workers > 0;
 }
 
 static inline bool is_batch(const scenario *scene)

@@ -20,6 +20,7 @@ typedef struct request {
     again_ticket ticket; /* first, so that a ticket's address is its request's */
     reply reply;         /* its verdict is 0 until it is made */
     again_ns work;
+    bool fails;
     int references; /* one each for the hang-up timer, the server and the untaken reply */
 } request;
 
@@ -75,9 +76,17 @@ static double slowdown(const service *self)
     return fmax((double)self->running.count / (double)self->scene->workers, 1);
 }
 
+/* The part of the time from now until `end` in which all work stands still. */
+static again_ns paused_until(const service *self, again_ns end)
+{
+    period pause = fault_period(self->scene);
+    again_ns from = self->now > pause.from ? self->now : pause.from, to = earlier(end, pause.to);
+    return self->scene->shape == SHAPE_PAUSE && to > from ? to - from : 0;
+}
+
 static void move_clock(service *self, again_ns now)
 {
-    self->progress += llround((double)(now - self->now) / slowdown(self));
+    self->progress += llround((double)(now - self->now - paused_until(self, now)) / slowdown(self));
     self->now = now;
 }
 
@@ -110,6 +119,9 @@ static void start_backlog(service *self)
 static void admit(service *self, request *one)
 {
     one->references++;
+    one->fails = one->reply.to.meets_errors && happens_in_fault(self, self->scene->errors);
+    if (self->load)
+        tally_attempt(self->load, self->now, one->reply.to.attempt > 1);
     if (happens_in_fault(self, self->scene->lost))
         event_heap_push(&self->lost, (event){self->now + LOST_TIMEOUT, one});
     else
@@ -122,8 +134,12 @@ static void apply_guard_action(service *self, request *one, again_action action)
 {
     if (action == AGAIN_GO)
         admit(self, one);
-    if (action == AGAIN_STOP)
-        reply_once(self, one, again_from_http(UNAVAILABLE, 0));
+    if (action != AGAIN_STOP)
+        return;
+    again_outcome refusal = again_from_http(UNAVAILABLE, 0);
+    if (self->scene->is_proxied)
+        refusal.flags |= AGAIN_NO_RETRY | AGAIN_HEALTH_UNKNOWN;
+    reply_once(self, one, refusal);
 }
 
 static void consult_guard(service *self)
@@ -143,7 +159,10 @@ void service_send(service *self, sender from, again_ns hangs_up_at, again_ns now
     one->references = 1;
     self->requests++;
     event_heap_push(&self->hang_ups, (event){hangs_up_at, one});
-    apply_guard_action(self, one, again_concurrency_enter(&self->guard, &one->ticket, now));
+    apply_guard_action(self, one,
+                       self->has_guard
+                           ? again_concurrency_request(&self->guard, &one->ticket, &from.work, now)
+                           : AGAIN_GO);
     consult_guard(self);
 }
 
@@ -160,9 +179,9 @@ static void finish(service *self, request *one)
         self->fault_answers++;
         self->fault_work += in_seconds(one->work);
     }
-    bool has_failed = happens_in_fault(self, self->scene->errors);
-    again_concurrency_leave(&self->guard, &one->ticket, true, self->now);
-    reply_once(self, one, again_from_http(has_failed ? UNAVAILABLE : SERVED, 0));
+    again_outcome outcome = again_from_http(one->fails ? UNAVAILABLE : SERVED, 0);
+    again_concurrency_report(&self->guard, &one->ticket, outcome, self->now);
+    reply_once(self, one, outcome);
     release(self, one);
     start_backlog(self);
 }
@@ -174,10 +193,16 @@ static void drop_lost(service *self, request *one)
     release(self, one);
 }
 
+/* Without a limit the proxy passes a hang-up on, so its guard never sees how that work ends. */
 static void hang_up(service *self, request *one)
 {
-    if (self->has_limit) /* without one the guard has nothing to learn, and learning takes time */
+    if (!one->reply.outcome.verdict) {
+        again_concurrency_status status;
         again_concurrency_give_up(&self->guard, &one->ticket, self->now);
+        again_concurrency_read(&self->guard, &status);
+        if (status.limit == AGAIN_UNLIMITED)
+            again_concurrency_leave(&self->guard, &one->ticket, false, self->now);
+    }
     reply_once(self, one, again_from_errno(ETIMEDOUT));
     release(self, one);
 }
@@ -187,7 +212,8 @@ static again_ns next_finish(const service *self)
     if (self->running.count == 0)
         return AGAIN_UNLIMITED;
     double left = fmax((double)(event_heap_first(&self->running) - self->progress), 0);
-    return self->now + (again_ns)(left * slowdown(self));
+    again_ns end = self->now + (again_ns)(left * slowdown(self));
+    return paused_until(self, end) > 0 ? end + paused_until(self, AGAIN_UNLIMITED) : end;
 }
 
 again_ns service_due(const service *self)

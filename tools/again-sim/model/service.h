@@ -4,14 +4,16 @@
 
 #include "event_heap.h"
 #include "random.h"
-#include "scenario.h"
+#include "tally.h"
 
 #include <again/guards.h>
 
-/* Says whose attempt a reply is for. The service only hands it back. */
+/* Describes an attempt. The service hands it back with the reply. */
 typedef struct sender {
     void *caller;
     int64_t call, attempt;
+    again_work work;
+    bool meets_errors;
 } sender;
 
 typedef struct reply {
@@ -22,7 +24,8 @@ typedef struct reply {
 typedef struct service {
     const scenario *scene;
     random_source random;
-    bool has_limit;
+    bool has_guard;
+    tally *load; /* counts the requests that pass the guard; may be NULL */
 
     /* Set up the guard with again_concurrency_init, and leave the rest zero. */
     again_concurrency guard;

@@ -1,6 +1,6 @@
 /* The clients, and the event loop. Every decision to retry, wait or stop is the library's own.
  *
- * The clock jumps from one event to the next. An event is one of four things: a new call arrives, a
+ * The clock jumps from one event to the next. An event is one of four things: new calls arrive, a
  * call's wait or attempt ends, a hedge is due, or the service has something to do.
  *
  * There are two models of a server. server.c says at once when an attempt's next step is, so the
@@ -20,6 +20,8 @@
  * last arrival, and has made more than this many attempts. */
 #define CUT_OFF_TIME AGAIN_SECONDS(600)
 enum { CUT_OFF_ATTEMPTS = 20 };
+/* The client of the neighbour's calls. */
+enum { NEIGHBOUR = -1 };
 enum { EVENTS_PER_CHECK = 1 << 14, CACHE_LINE = 64 };
 
 typedef struct caller {
@@ -29,6 +31,7 @@ typedef struct caller {
     again_ns began;
     again_ns hedge_at; /* a timer for any other instant is out of date */
     bool attempting;
+    bool cancels;
     exchange attempt;
     again_call call;
 } caller;
@@ -37,9 +40,10 @@ typedef struct simulation {
     const scenario *scene;
     const variant *tried;
     server server;
-    service service;        /* takes the place of `server` in the scenarios of a service */
-    random_source arrivals; /* not the server's, so that all policies meet the same calls */
-    again_ns next_arrival;  /* or AGAIN_UNLIMITED */
+    service service;         /* takes the place of `server` in the scenarios of a service */
+    random_source arrivals;  /* not the server's, so that all policies meet the same calls */
+    again_ns next_arrival;   /* or AGAIN_UNLIMITED */
+    again_ns next_neighbour; /* the arrival of its next call or its workers, or AGAIN_UNLIMITED */
     event_heap heap, hedge_timers;
     again_budget *budgets;
     again_rate rate;
@@ -71,14 +75,31 @@ static void set_hedge_timer(simulation *run, caller *one)
         event_heap_push(&run->hedge_timers, (event){one->hedge_at, one});
 }
 
+static sender sender_of(const scenario *scene, caller *one)
+{
+    int64_t attempt = again_status_of(&one->call)->attempts;
+    sender from = {one, one->number, attempt,
+                   .work = {.caller = (uint64_t)one->client,
+                            .is_read = !scene->has_writes,
+                            .has_failed = attempt > 1},
+                   .meets_errors = !scene->neighbour.has_own_path || one->client == NEIGHBOUR};
+    if (one->client != NEIGHBOUR)
+        return from;
+    from.work.kind = scene->neighbour.has_own_path;
+    from.work.priority = scene->neighbour.priority;
+    if (scene->neighbour.is_same_caller)
+        from.work.caller = 0;
+    return from;
+}
+
 static void send_attempt(simulation *run, caller *one)
 {
     const again_status *status = again_status_of(&one->call);
     run->attempts++;
-    tally_attempt(run->tried->sums, run->now, status->attempts > 1);
+    if (!run->service.load)
+        tally_attempt(run->tried->sums, run->now, status->attempts > 1);
     if (is_service(run->scene)) {
-        service_send(&run->service, (sender){one, one->number, status->attempts}, status->finish_by,
-                     run->now);
+        service_send(&run->service, sender_of(run->scene, one), status->finish_by, run->now);
         set_hedge_timer(run, one);
     } else {
         one->attempt = (exchange){0};
@@ -100,8 +121,12 @@ static void consider_hedge(simulation *run, caller *one)
 static void end_call(simulation *run, caller *one)
 {
     const again_status *status = again_status_of(&one->call);
-    tally_call(run->tried->sums, one->began, status);
-    if (is_service(run->scene) && status->reason != AGAIN_SUCCEEDED &&
+    bool is_counted = one->client != NEIGHBOUR && !one->cancels;
+    if (is_counted)
+        tally_call(run->tried->sums, one->began, status);
+    else if (one->client == NEIGHBOUR)
+        tally_neighbour_call(run->tried->sums, one->began, status);
+    if (is_service(run->scene) && is_counted && status->reason != AGAIN_SUCCEEDED &&
         one->began > run->last_affected)
         run->last_affected = one->began;
     one->next_free = run->free_list;
@@ -129,19 +154,26 @@ static bool take_step(simulation *run, caller *one)
 /* False if the call has ended at once. */
 static bool begin_call(simulation *run, int64_t client)
 {
+    const scenario *scene = run->scene;
     caller *one = run->free_list ? run->free_list : allocated(calloc(1, sizeof *one));
     run->free_list = one->next_free;
     one->client = client;
     one->began = run->now;
     one->number = ++run->calls;
-    again_context context = {.flags = AGAIN_IDEMPOTENT,
-                             .seed = random_bits(&run->arrivals) | 1,
-                             .budget = run->budgets ? &run->budgets[client] : NULL,
-                             .rate = run->tried->has_rate ? &run->rate : NULL,
-                             .queue_timeout = run->queue_timeout,
-                             .hedge =
-                                 run->tried->hedge_delay != AGAIN_UNLIMITED ? &run->hedge : NULL};
-    again_init(&one->call, &run->tried->policy, &context, run->now);
+    one->cancels = scene->cancels > 0 && random_uniform(&run->arrivals) < scene->cancels;
+    again_policy policy = run->tried->policy;
+    if (one->cancels)
+        policy.deadline = scene->cancel_time;
+    if (client == NEIGHBOUR && scene->neighbour.workers > 0)
+        policy.timeout = AGAIN_UNLIMITED;
+    again_context context = {
+        .flags = scene->has_writes ? 0 : AGAIN_IDEMPOTENT,
+        .seed = random_bits(&run->arrivals) | 1,
+        .budget = run->budgets ? &run->budgets[client == NEIGHBOUR ? 0 : client] : NULL,
+        .rate = run->tried->has_rate ? &run->rate : NULL,
+        .queue_timeout = run->queue_timeout,
+        .hedge = run->tried->hedge_delay != AGAIN_UNLIMITED ? &run->hedge : NULL};
+    again_init(&one->call, &policy, &context, run->now);
     return take_step(run, one);
 }
 
@@ -160,8 +192,12 @@ static void continue_call(simulation *run, caller *one)
         again_status_of(&one->call)->attempts > CUT_OFF_ATTEMPTS &&
         run->now > arrivals_end(run->scene) + CUT_OFF_TIME)
         again_abandon(&one->call, AGAIN_STOP_CANCELLED, run->now);
-    if (!take_step(run, one))
+    if (take_step(run, one))
+        return;
+    if (one->client != NEIGHBOUR)
         continue_batch(run, one->client);
+    else if (run->scene->neighbour.workers > 0 && is_within(fault_period(run->scene), run->now))
+        begin_call(run, NEIGHBOUR);
 }
 
 static void resume_call(simulation *run, caller *one)
@@ -196,8 +232,29 @@ static void schedule_arrival(simulation *run)
     bool is_surging = scene->fault_rate && is_within(fault_period(scene), run->now);
     double gap = random_exponential(&run->arrivals,
                                     1e9 / (double)(is_surging ? scene->fault_rate : scene->rate));
-    again_ns at = run->now + (again_ns)gap;
+    again_ns at = run->now + (again_ns)(gap * fmax((double)scene->clump, 1));
     run->next_arrival = at < arrivals_end(scene) ? at : AGAIN_UNLIMITED;
+}
+
+static void let_calls_arrive(simulation *run)
+{
+    for (int64_t i = 0; i == 0 || i < run->scene->clump; i++)
+        begin_call(run, (int64_t)(random_bits(&run->arrivals) % (uint64_t)run->scene->clients));
+    schedule_arrival(run);
+}
+
+static void let_neighbour_call(simulation *run)
+{
+    const neighbour *other = &run->scene->neighbour;
+    for (int64_t i = 0; i == 0 || i < other->workers; i++)
+        begin_call(run, NEIGHBOUR);
+    run->next_neighbour = AGAIN_UNLIMITED;
+    if (other->rate == 0)
+        return;
+    again_ns at =
+        run->now + (again_ns)random_exponential(&run->arrivals, 1e9 / (double)other->rate);
+    if (is_within(fault_period(run->scene), at))
+        run->next_neighbour = at;
 }
 
 /* Tens of thousands of calls wait in an overload, too many for the processor's cache. So the next
@@ -215,7 +272,8 @@ static bool handle_next_event(simulation *run)
 {
     again_ns call_due = event_heap_first(&run->heap);
     again_ns hedge_due = event_heap_first(&run->hedge_timers);
-    again_ns due = earlier(earlier(call_due, hedge_due), run->next_arrival);
+    again_ns due =
+        earlier(earlier(call_due, hedge_due), earlier(run->next_arrival, run->next_neighbour));
     again_ns server_due = is_service(run->scene) ? service_due(&run->service) : AGAIN_UNLIMITED;
     if (earlier(server_due, due) == AGAIN_UNLIMITED)
         return false;
@@ -232,9 +290,10 @@ static bool handle_next_event(simulation *run)
         resume_call(run, pop_caller(run));
     } else if (due == hedge_due) {
         consider_hedge(run, event_heap_pop(&run->hedge_timers).subject);
+    } else if (due == run->next_neighbour) {
+        let_neighbour_call(run);
     } else {
-        begin_call(run, (int64_t)(random_bits(&run->arrivals) % (uint64_t)run->scene->clients));
-        schedule_arrival(run);
+        let_calls_arrive(run);
     }
     return true;
 }
@@ -246,10 +305,13 @@ static void open_simulation(simulation *run, const study *work, const variant *t
     *run = (simulation){.scene = scene,
                         .tried = tried,
                         .arrivals = {random_bits(seeds)},
-                        .next_arrival = AGAIN_UNLIMITED};
+                        .next_arrival = AGAIN_UNLIMITED,
+                        .next_neighbour = has_neighbour(scene) ? FAULT_BEGINS : AGAIN_UNLIMITED};
     run->server = (server){.scene = scene, .random = {random_bits(seeds)}, .tokens = INFINITY};
-    run->service = (service){
-        .scene = scene, .random = run->server.random, .has_limit = tried->limit != AGAIN_UNLIMITED};
+    run->service = (service){.scene = scene,
+                             .random = run->server.random,
+                             .has_guard = tried->limit != AGAIN_UNLIMITED,
+                             .load = scene->is_proxied ? tried->sums : NULL};
     again_concurrency_init(
         &run->service.guard,
         &(again_concurrency_settings){.limit = tried->limit, .queue_timeout = work->queue_timeout});

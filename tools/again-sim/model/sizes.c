@@ -37,12 +37,24 @@ static void adjust_service(scenario *scene, const scenario *given)
         scene->spread = given->spread;
     if (check_flag(scene, "fault-rate", given->fault_rate != 0, is_service(scene)))
         scene->fault_rate = given->fault_rate;
+    if (check_flag(scene, "shape", given->shape != 0, is_service(scene)))
+        scene->shape = given->shape;
+    if (check_flag(scene, "clump", given->clump != 0, is_service(scene)))
+        scene->clump = given->clump;
+    if (check_flag(scene, "cancels", given->cancels > 0, is_service(scene)))
+        scene->cancels = given->cancels;
+    if (check_flag(scene, "cancel-time", given->cancel_time != 0, is_service(scene)))
+        scene->cancel_time = given->cancel_time;
+    if ((scene->cancels > 0) != (scene->cancel_time > 0))
+        die("--cancels and --cancel-time need each other: the share of callers who leave, and "
+            "when");
 }
 
 static void adjust_tail(scenario *scene, const sizes *wanted)
 {
     if (check_flag(scene, "tail", wanted->has_tail, is_service(scene)))
         scene->tail = wanted->given.tail;
+    scene->is_about_hedges |= wanted->has_tail;
     if (check_flag(scene, "tail-time", wanted->given.tail_time != 0, is_service(scene))) {
         if (!scene->tail_time && !wanted->has_tail)
             die("--tail-time needs --tail, the share of requests that take so long");
@@ -70,6 +82,8 @@ static void scale_scenario(scenario *scene, double scale)
     scale_size("the calls", &scene->calls, scale, MOST_CALLS);
     scale_size("the rate", &scene->rate, scale, HIGHEST_RATE);
     scale_size("the rate in the fault", &scene->fault_rate, scale, HIGHEST_RATE);
+    scale_size("the neighbour's rate", &scene->neighbour.rate, scale, HIGHEST_RATE);
+    scale_size("the neighbour's workers", &scene->neighbour.workers, scale, MOST_CLIENTS);
     scale_size("the capacity", &scene->capacity, scale, MOST_CALLS);
     if (scene->burst > 0)
         scene->burst = fmax(scene->burst * scale, 1);
@@ -86,7 +100,8 @@ static void scale_scenario(scenario *scene, double scale)
 static void refuse_if_too_large(const scenario *scene)
 {
     double calls = scene->rate ? (double)scene->rate * in_seconds(arrivals_end(scene)) +
-                                     (double)scene->fault_rate * in_seconds(scene->fault)
+                                     (double)(scene->fault_rate + scene->neighbour.rate) *
+                                         in_seconds(scene->fault)
                                : (double)(is_batch(scene) ? scene->calls : scene->clients);
     if (scene->server == SERVER_VERSIONED) /* without backoff, about n * n / 4 writes */
         calls *= calls / 4;

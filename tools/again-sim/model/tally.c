@@ -19,15 +19,28 @@ void tally_attempt(tally *sums, again_ns now, bool is_retry)
         sums->load[slot]++;
 }
 
-void tally_call(tally *sums, again_ns began, const again_status *status)
+static void tally_goodput(tally *sums, again_ns began, const again_status *status)
 {
     sums->fault_successes += status->reason == AGAIN_SUCCEEDED &&
                              is_within(fault_period(sums->scene), began + status->elapsed);
+}
+
+void tally_neighbour_call(tally *sums, again_ns began, const again_status *status)
+{
+    tally_goodput(sums, began, status);
+    sums->neighbour_calls++;
+    sums->neighbour_successes += status->reason == AGAIN_SUCCEEDED;
+}
+
+void tally_call(tally *sums, again_ns began, const again_status *status)
+{
+    tally_goodput(sums, began, status);
     if (!is_within(counted_period(sums->scene), began))
         return;
     sums->calls++;
     sums->successes += status->reason == AGAIN_SUCCEEDED;
-    sums->attempts += status->attempts;
+    bool was_never_sent = sums->scene->is_proxied && (status->last.flags & AGAIN_NO_RETRY);
+    sums->attempts += status->attempts - was_never_sent;
     size_t bucket = (size_t)(log1p((double)status->elapsed / 1e6) * BUCKETS_PER_LOG_UNIT);
     sums->durations[bucket].calls++;
     if (status->elapsed > sums->durations[bucket].longest)
@@ -70,6 +83,11 @@ double peak_load(const tally *sums)
 double success_percent(const tally *sums)
 {
     return 100 * per_call(sums, sums->successes);
+}
+
+double neighbour_percent(const tally *sums)
+{
+    return 100 * (double)sums->neighbour_successes / fmax((double)sums->neighbour_calls, 1);
 }
 
 double goodput_percent(const tally *sums)

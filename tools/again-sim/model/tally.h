@@ -9,10 +9,11 @@ enum { LOAD_SLOTS = 6000, DURATION_BUCKETS = 6000 };
 typedef struct tally {
     const scenario *scene;
     int64_t calls, successes, attempts; /* of the counted calls */
-    int64_t fault_successes;            /* calls that succeeded during the fault */
-    double possible_answers;            /* what the workers could have answered during the fault */
-    int64_t refusals;                   /* by the concurrency guard */
-    int64_t load[LOAD_SLOTS];           /* attempts in each slot_length of time */
+    int64_t neighbour_calls, neighbour_successes;
+    int64_t fault_successes;  /* calls that succeeded during the fault */
+    double possible_answers;  /* what the workers could have answered during the fault */
+    int64_t refusals;         /* by the concurrency guard */
+    int64_t load[LOAD_SLOTS]; /* attempts in each slot_length of time */
     struct {
         int64_t calls;
         again_ns longest;
@@ -29,6 +30,7 @@ static inline bool charts_retries_only(const scenario *scene)
 
 void tally_attempt(tally *sums, again_ns now, bool is_retry);
 void tally_call(tally *sums, again_ns began, const again_status *status);
+void tally_neighbour_call(tally *sums, again_ns began, const again_status *status);
 /* `last_affected` is the start of the last call that the fault affected. That is a call whose first
  * attempt timed out or, for a service, a call that failed. */
 void tally_run(tally *sums, again_ns last_affected, again_ns finish);
@@ -37,7 +39,8 @@ void tally_run(tally *sums, again_ns last_affected, again_ns finish);
 double load_in_slot(const tally *sums, size_t slot);
 double peak_load(const tally *sums);
 double success_percent(const tally *sums);
-double goodput_percent(const tally *sums); /* of the capacity during the fault */
+double neighbour_percent(const tally *sums); /* of its calls that succeed */
+double goodput_percent(const tally *sums);   /* of the capacity during the fault */
 double refusals_per_run(const tally *sums);
 double attempts_per_call(const tally *sums);
 double attempts_per_success(const tally *sums);

@@ -58,6 +58,14 @@ static const column service_columns[] = {
     {NULL, NULL, 0, NULL},
 };
 
+static const column neighbour_columns[] = {
+    {"success_percent", "success %", 1, success_percent},
+    {"neighbour_percent", "neighbour %", 1, neighbour_percent},
+    {"refused", "refused", 0, refusals_per_run},
+    {"p99_s", "p99 s", 2, p99_seconds},
+    {NULL, NULL, 0, NULL},
+};
+
 const column *columns_for(const study *work)
 {
     const scenario *scene = &work->scene;
@@ -65,6 +73,8 @@ const column *columns_for(const study *work)
         return is_batch(scene) ? batch_columns : rate_columns;
     if (work->compares_hedges)
         return hedge_columns;
+    if (has_neighbour(scene))
+        return neighbour_columns;
     if (is_service(scene))
         return has_workers(scene) ? service_columns : service_columns + 1;
     return scene->server == SERVER_VERSIONED ? contention_columns : usual_columns;
