@@ -19,6 +19,7 @@ enum { TEST_WITNESSES = 4, FLAT_ROUNDS_TO_TRIPLE = 2, HORIZON_IN_LATENCIES = 4 }
 #define TARGET 1.5
 #define FLAT 1.2    /* latency within this of the unloaded one has not risen */
 #define FALLEN 0.85 /* latency below this share of the earlier one has fallen */
+#define FAR_FALLEN 0.6
 #define LEAST_HORIZON AGAIN_MS(50)
 
 static double within(double value, double least, double most)
@@ -35,6 +36,7 @@ static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
     self->round.number = self->round.number % UINT32_MAX + 1;
     self->round.begun = self->round.ended = self->round.answers = 0;
     self->round.total = 0;
+    self->round.has_slow_end = false;
 }
 
 void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double mean,
@@ -45,7 +47,7 @@ void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double me
                                .quickest_before = quickest,
                                .verdict_at = AGAIN_UNLIMITED,
                                .round.number = self->round.number};
-    begin_round(self, LIMIT_TESTING, throughput * mean / 2);
+    begin_round(self, LIMIT_TESTING, throughput * mean / 3);
 }
 
 void again_limit_begin_drain(again_auto_limit *self, double load, double latency)
@@ -91,15 +93,23 @@ void again_limit_measure(again_auto_limit *self, ticket_state *ticket, again_ns 
 
 static void end_test(again_auto_limit *self, double latency)
 {
-    self->unloaded = latency;
-    begin_round(self, latency < self->latency ? LIMIT_STEADY : LIMIT_OFF, TARGET * self->limit);
-    self->latency = latency;
+    if (latency >= self->latency) {
+        self->stage = LIMIT_OFF;
+        return;
+    }
+    self->unloaded = self->latency = latency;
+    begin_round(self, self->limit > 2 * LEAST_LIMIT ? LIMIT_DIPPING : LIMIT_STEADY, self->limit);
 }
 
 /* If the latency is far from the old one even at half the limit, the work itself has changed, and
  * the service may have room for much more. Smaller differences are mostly chance. */
 static void end_dip(again_auto_limit *self, double latency)
 {
+    if (latency < FAR_FALLEN * self->unloaded && self->limit > 4 * LEAST_LIMIT) {
+        self->unloaded = self->latency = latency;
+        begin_round(self, LIMIT_DIPPING, self->limit / 2);
+        return;
+    }
     bool has_changed = latency > 2 * self->unloaded;
     bool had_no_queue = latency > FALLEN * self->latency;
     self->unloaded = has_changed ? latency : (self->unloaded + latency) / 2;
@@ -129,6 +139,14 @@ static void end_round(again_auto_limit *self, double latency)
         begin_round(self, LIMIT_STEADY, self->limit * (1 + factor) / 2);
 }
 
+/* Quick failures show no queue, and must not keep waiting those requests that would succeed. If
+ * all of them fail, another outage begins. */
+static void end_round_without_answer(again_auto_limit *self)
+{
+    bool may_grow = self->stage == LIMIT_DRAINING && !self->round.has_slow_end;
+    begin_round(self, self->stage, may_grow ? 3 * self->limit : self->limit);
+}
+
 /* A request from before the test that is answered so quickly met no queue. */
 static bool shows_false_alarm(const again_auto_limit *self, const ticket_state *answered,
                               again_ns latency)
@@ -152,11 +170,13 @@ void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was
         self->round.total += (double)latency;
         self->has_quicker_answer |= (double)latency < FALLEN * (double)self->quickest_before;
     }
+    self->round.has_slow_end |=
+        ticket->phase == TICKET_GIVEN_UP || latency > again_limit_horizon(self);
     if (++self->round.ended < round_size(self))
         return;
     double mean = self->round.total / (double)max64(self->round.answers, 1);
     if (self->round.answers == 0)
-        begin_round(self, self->stage, self->limit);
+        end_round_without_answer(self);
     else if (self->stage == LIMIT_TESTING)
         end_test(self, mean);
     else if (self->stage == LIMIT_DIPPING)

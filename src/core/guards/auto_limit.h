@@ -29,6 +29,7 @@ typedef struct again_auto_limit {
         uint32_t number;
         int64_t begun, ended, answers;
         double total;
+        bool has_slow_end;
     } round;
 } again_auto_limit;
 

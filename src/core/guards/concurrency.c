@@ -148,6 +148,13 @@ static bool has_room(const concurrency_state *guard)
     return guard->counted.count < limit_of(guard) || guard->now >= escape_time(guard);
 }
 
+/* The latency that the limit knew becomes the usual one, so only a further rise brings it back. */
+static void end_limit(concurrency_state *guard)
+{
+    guard->automatic.stage = LIMIT_OFF;
+    again_trend_accept(&guard->trend, guard->automatic.latency);
+}
+
 static void stop_counting(concurrency_state *guard, ticket_state *ticket, bool was_answered)
 {
     if (!ticket->is_counted)
@@ -158,14 +165,14 @@ static void stop_counting(concurrency_state *guard, ticket_state *ticket, bool w
         return;
     again_limit_end_work(&guard->automatic, ticket, was_answered, guard->now);
     if (!is_engaged(guard))
-        again_trend_accept(&guard->trend);
+        end_limit(guard);
 }
 
 /* What has waited is let in gradually, so that it does not knock the service over again. */
 static void after_outage(concurrency_state *guard)
 {
     guard->next_review = guard->now;
-    again_trend_accept(&guard->trend);
+    again_trend_accept(&guard->trend, guard->trend.usual);
     if (guard->settings.limit == 0 && !is_engaged(guard))
         again_limit_begin_drain(&guard->automatic, 2 * guard->trend.usual_load, guard->trend.usual);
 }
@@ -190,10 +197,8 @@ static void advance_limit(concurrency_state *guard)
             break;
         stop_counting(guard, oldest, false);
     }
-    if (is_limit_needless(guard)) {
-        guard->automatic.stage = LIMIT_OFF;
-        again_trend_accept(&guard->trend);
-    }
+    if (is_limit_needless(guard))
+        end_limit(guard);
 }
 
 /* Brings the guard up to `now`. */
@@ -512,8 +517,8 @@ static void note_answer(concurrency_state *guard, ticket_state *ticket)
     again_ns latency = time_between(ticket->began, guard->now);
     if (again_trend_note_answer(trend, latency, guard->in_flight, guard->now) &&
         guard->settings.limit == 0 && !is_engaged(guard)) {
-        again_limit_begin_test(&guard->automatic, trend->quickest, trend->mean,
-                               again_trend_throughput(trend, guard->now), guard->now);
+        again_limit_begin_test(&guard->automatic, trend->quickest, trend->mean, trend->throughput,
+                               guard->now);
         guard->last_waiting = guard->now;
     }
 }

@@ -24,9 +24,9 @@ void again_trend_note_begin(again_latency_trend *self, again_ns now)
         self->rise.witnesses_began = now;
 }
 
-void again_trend_accept(again_latency_trend *self)
+void again_trend_accept(again_latency_trend *self, double latency)
 {
-    self->usual = self->mean;
+    self->usual = latency;
     self->rise.steps = 0;
 }
 
@@ -50,10 +50,13 @@ static void follow_usual(again_latency_trend *self, int64_t load, again_ns now)
 static void step_up(again_latency_trend *self, again_ns now)
 {
     if (self->rise.steps == 0) {
-        self->rise.began = now;
         self->rise.first_mean = self->mean;
-        self->rise.answers = self->rise.begun = 0;
+        self->rise.begun = 0;
+    } else {
+        self->throughput =
+            (double)self->rise.answers / (double)max64(time_between(self->rise.last_step, now), 1);
     }
+    self->rise.answers = 0;
     self->rise.steps += self->rise.steps < STEPS_OF_A_QUEUE;
     self->rise.last_step = now;
     self->rise.step_quickest = self->quickest;
@@ -79,7 +82,7 @@ static void end_window(again_latency_trend *self, int64_t load, again_ns now)
     self->mean = self->window.total / (double)self->window.answers;
     double level = self->rise.steps > 0 ? self->rise.step_mean : self->usual;
     if (self->usual == 0 || (self->rise.steps > 0 && has_stopped_rising(self, now)))
-        again_trend_accept(self);
+        again_trend_accept(self, self->mean);
     else if ((double)self->quickest > STEP_UP * level)
         step_up(self, now);
     else if (self->rise.steps == 0)
@@ -101,9 +104,4 @@ bool again_trend_note_answer(again_latency_trend *self, again_ns latency, int64_
         return false;
     end_window(self, load, now);
     return sees_queue(self, now);
-}
-
-double again_trend_throughput(const again_latency_trend *self, again_ns now)
-{
-    return (double)self->rise.answers / (double)max64(time_between(self->rise.began, now), 1);
 }
