@@ -7,7 +7,7 @@ again_library(again
           core/guards/auto_limit.c core/guards/concurrency.c core/guards/hedge.c
           core/guards/hold.c
           core/guards/fair_queue.c
-          core/guards/latency_trend.c
+          core/guards/latency_trend.c core/guards/queue_test.c
           core/guards/outage.c
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
           core/guards/rate_settings.c

@@ -37,4 +37,11 @@ static inline again_ns time_between(again_ns from, again_ns to)
     return distance > INT64_MAX ? INT64_MAX : (again_ns)distance;
 }
 
+static inline double within(double value, double least, double most)
+{
+    if (value < least)
+        return least;
+    return value > most ? most : value;
+}
+
 #endif

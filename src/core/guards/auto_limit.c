@@ -2,9 +2,9 @@
  * limit is steered to where latency is 1.5 times what it is without a queue. It works in rounds.
  * Each measures the next requests that take the last free place, and then scales the limit.
  *
- * The first round is a test. Rising latency may be the work's own, and then a limit only does harm.
- * So the test lets in as many requests as would halve the latency of a queue. If latency does not
- * fall, the limit ends.
+ * The first round is a test, since rising latency may be the work's own, and then a limit only does
+ * harm. It lets in as many requests as would cut the latency of a queue to a third, and
+ * queue_test.c judges the result.
  *
  * The latency without a queue changes with the work. So now and then a round dips to half the
  * limit, and measures it anew. */
@@ -14,20 +14,13 @@
 
 enum { LEAST_LIMIT = 4, FIRST_DRAIN_LIMIT = 8, LARGEST_LIMIT = 1000000 };
 enum { SMALLEST_ROUND = 16, LARGEST_ROUND = 64, ROUNDS_BETWEEN_DIPS = 12 };
-enum { TEST_WITNESSES = 4, FLAT_ROUNDS_TO_TRIPLE = 2, HORIZON_IN_LATENCIES = 4 };
+enum { FLAT_ROUNDS_TO_TRIPLE = 2, HORIZON_IN_LATENCIES = 4 };
 
 #define TARGET 1.5
 #define FLAT 1.2    /* latency within this of the unloaded one has not risen */
 #define FALLEN 0.85 /* latency below this share of the earlier one has fallen */
 #define FAR_FALLEN 0.6
 #define LEAST_HORIZON AGAIN_MS(50)
-
-static double within(double value, double least, double most)
-{
-    if (value < least)
-        return least;
-    return value > most ? most : value;
-}
 
 static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
 {
@@ -39,15 +32,12 @@ static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
     self->round.has_slow_end = false;
 }
 
-void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double mean,
-                            double throughput, again_ns now)
+void again_limit_begin_test(again_auto_limit *self, const again_latency_trend *seen,
+                            uint64_t last_ticket, again_ns now)
 {
-    *self = (again_auto_limit){.latency = mean,
-                               .began = now,
-                               .quickest_before = quickest,
-                               .verdict_at = AGAIN_UNLIMITED,
-                               .round.number = self->round.number};
-    begin_round(self, LIMIT_TESTING, throughput * mean / 3);
+    *self = (again_auto_limit){.latency = seen->mean, .round.number = self->round.number};
+    again_test_begin(&self->test, last_ticket, seen->quickest, seen->throughput, now);
+    begin_round(self, LIMIT_TESTING, seen->throughput * seen->mean / 3);
 }
 
 void again_limit_begin_drain(again_auto_limit *self, double load, double latency)
@@ -72,8 +62,7 @@ again_ns again_limit_horizon(const again_auto_limit *self)
 
 again_ns again_limit_verdict_time(const again_auto_limit *self)
 {
-    bool is_open = self->stage == LIMIT_TESTING && !self->has_quicker_answer;
-    return is_open ? self->verdict_at : AGAIN_UNLIMITED;
+    return self->stage == LIMIT_TESTING ? again_test_failure_time(&self->test) : AGAIN_UNLIMITED;
 }
 
 static int64_t round_size(const again_auto_limit *self)
@@ -87,13 +76,14 @@ void again_limit_measure(again_auto_limit *self, ticket_state *ticket, again_ns 
     if (self->round.begun == round_size(self))
         return;
     ticket->round = self->round.number;
-    if (++self->round.begun == TEST_WITNESSES)
-        self->verdict_at = saturating_add(now, (again_ns)(FALLEN * (double)self->quickest_before));
+    self->round.begun++;
+    if (self->stage == LIMIT_TESTING)
+        again_test_note_trial(&self->test, now);
 }
 
 static void end_test(again_auto_limit *self, double latency)
 {
-    if (latency >= self->latency) {
+    if (!again_test_confirms(&self->test, latency)) {
         self->stage = LIMIT_OFF;
         return;
     }
@@ -147,28 +137,19 @@ static void end_round_without_answer(again_auto_limit *self)
     begin_round(self, self->stage, may_grow ? 3 * self->limit : self->limit);
 }
 
-/* A request from before the test that is answered so quickly met no queue. */
-static bool shows_false_alarm(const again_auto_limit *self, const ticket_state *answered,
-                              again_ns latency)
-{
-    return self->stage == LIMIT_TESTING && answered->began < self->began &&
-           latency < self->quickest_before / 2;
-}
-
 void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was_answered,
                           again_ns now)
 {
     again_ns latency = max64(time_between(ticket->began, now), 1);
     bool is_measured = ticket->round == self->round.number;
     ticket->round = 0;
-    if (was_answered && shows_false_alarm(self, ticket, latency))
-        self->stage = LIMIT_OFF;
-    if (self->stage == LIMIT_OFF || !is_measured)
+    if (was_answered && self->stage == LIMIT_TESTING)
+        again_test_note_answer(&self->test, ticket, is_measured, now);
+    if (!is_measured)
         return;
     if (was_answered) {
         self->round.answers++;
         self->round.total += (double)latency;
-        self->has_quicker_answer |= (double)latency < FALLEN * (double)self->quickest_before;
     }
     self->round.has_slow_end |=
         ticket->phase == TICKET_GIVEN_UP || latency > again_limit_horizon(self);

@@ -2,7 +2,8 @@
 #ifndef AGAIN_AUTO_LIMIT_H
 #define AGAIN_AUTO_LIMIT_H
 
-#include "ticket.h"
+#include "latency_trend.h"
+#include "queue_test.h"
 
 typedef enum limit_stage {
     LIMIT_OFF,
@@ -19,11 +20,7 @@ typedef struct again_auto_limit {
     double latency;  /* in the last round, or before the first */
     int flat_rounds; /* in a row, in which latency did not rise */
     int rounds;      /* since the last dip */
-
-    /* Only while testing. */
-    again_ns began, quickest_before;
-    again_ns verdict_at; /* without a quicker answer by then, there was no queue */
-    bool has_quicker_answer;
+    again_queue_test test;
 
     struct {
         uint32_t number;
@@ -33,9 +30,9 @@ typedef struct again_auto_limit {
     } round;
 } again_auto_limit;
 
-/* `quickest` and `mean` are the latest latencies, and `throughput` is in answers a nanosecond. */
-void again_limit_begin_test(again_auto_limit *self, again_ns quickest, double mean,
-                            double throughput, again_ns now);
+/* `last_ticket` is the number of the ticket that began last. */
+void again_limit_begin_test(again_auto_limit *self, const again_latency_trend *seen,
+                            uint64_t last_ticket, again_ns now);
 /* `load` and `latency` are the usual ones from before the outage, or 0. */
 void again_limit_begin_drain(again_auto_limit *self, double load, double latency);
 

@@ -189,14 +189,19 @@ static bool is_limit_needless(const concurrency_state *guard)
            time_between(guard->last_waiting, guard->now) >= CALM_PERIOD;
 }
 
-static void advance_limit(concurrency_state *guard)
+static void release_slow_tickets(concurrency_state *guard, again_ns longest)
 {
     for (ticket_state *oldest; (oldest = guard->counted.first);) {
         if (oldest->began >= guard->last_answered ||
-            time_between(oldest->began, guard->now) <= again_limit_horizon(&guard->automatic))
+            time_between(oldest->began, guard->now) <= longest)
             break;
         stop_counting(guard, oldest, false);
     }
+}
+
+static void advance_limit(concurrency_state *guard)
+{
+    release_slow_tickets(guard, again_limit_horizon(&guard->automatic));
     if (is_limit_needless(guard))
         end_limit(guard);
 }
@@ -517,8 +522,8 @@ static void note_answer(concurrency_state *guard, ticket_state *ticket)
     again_ns latency = time_between(ticket->began, guard->now);
     if (again_trend_note_answer(trend, latency, guard->in_flight, guard->now) &&
         guard->settings.limit == 0 && !is_engaged(guard)) {
-        again_limit_begin_test(&guard->automatic, trend->quickest, trend->mean, trend->throughput,
-                               guard->now);
+        release_slow_tickets(guard, (again_ns)(2 * trend->mean));
+        again_limit_begin_test(&guard->automatic, trend, guard->begun, guard->now);
         guard->last_waiting = guard->now;
     }
 }

@@ -49,15 +49,15 @@ void again_outage_forget(again_outage *self, uint64_t newest)
 
 void again_outage_note_answer(again_outage *self, uint64_t newest)
 {
-    self->usual_run += (self->run.failures * RUN_PARTS - self->usual_run - 15) / 16;
+    self->usual_run += (self->run.length * RUN_PARTS - self->usual_run - 15) / 16;
     again_outage_forget(self, newest);
 }
 
 /* Where calls fail at random, runs of failures are normal. If a run is m long on average, chance
  * makes one of 5 + 12m less than once in 100,000 calls. */
-static bool is_beyond_chance(const again_outage *self)
+static bool is_beyond_chance(const again_outage *self, int64_t run, int64_t least)
 {
-    return self->run.failures >= LEAST_RUN + 12 * max64(self->usual_run, 0) / RUN_PARTS;
+    return run >= least + 12 * max64(self->usual_run, 0) / RUN_PARTS;
 }
 
 static void note_trouble(again_outage *self, const ticket_state *ticket, bool is_enough,
@@ -78,8 +78,9 @@ static void note_trouble(again_outage *self, const ticket_state *ticket, bool is
 
 void again_outage_note_failure(again_outage *self, const ticket_state *ticket, again_ns now)
 {
-    self->run.failures += !self->run.is_outage && !ticket->work.has_failed;
-    note_trouble(self, ticket, is_beyond_chance(self), now);
+    self->run.failures += !ticket->work.has_failed;
+    self->run.length += !self->run.is_outage && !ticket->work.has_failed;
+    note_trouble(self, ticket, is_beyond_chance(self, self->run.failures, LEAST_RUN), now);
 }
 
 /* Some callers cancel on a healthy service too. So three in four of the requests that began since
@@ -92,7 +93,10 @@ void again_outage_note_hang_up(again_outage *self, const ticket_state *ticket, a
         self->run.newest_hung_up = ticket->number;
     int64_t begun = (int64_t)(self->run.newest_hung_up - self->answered_at);
     int64_t hang_ups = ++self->run.hang_ups;
-    note_trouble(self, ticket, hang_ups >= LEAST_HANG_UPS && 4 * hang_ups >= 3 * begun, now);
+    self->run.length += !self->run.is_outage;
+    note_trouble(self, ticket,
+                 is_beyond_chance(self, hang_ups, LEAST_HANG_UPS) && 4 * hang_ups >= 3 * begun,
+                 now);
 }
 
 /* A service that takes long to answer should not stay shut for all that time. So a probe that

@@ -28,6 +28,7 @@ typedef struct again_outage {
     struct {
         bool exists, is_outage;
         int64_t failures, hang_ups;
+        int64_t length;          /* both together, until an outage begins */
         uint64_t newest_hung_up; /* a ticket's number */
         again_ns last_failure, slowest_failure;
         failed_set kinds, callers;
