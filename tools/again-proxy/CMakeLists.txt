@@ -15,6 +15,9 @@ if(TARGET again-fleet)
   target_link_libraries(proxy-parts PUBLIC again-fleet-static)
   target_compile_definitions(proxy-parts PRIVATE HAS_FLEET)
 endif()
+if(AGAIN_SANITIZE MATCHES address)
+  target_compile_definitions(proxy-parts PUBLIC CHECKS_ADDRESSES)
+endif()
 # The asserts state invariants on which a write's safety rests, so every kind of build keeps them.
 target_compile_options(proxy-parts PUBLIC -UNDEBUG)
 again_program(again-proxy SOURCES app/main.c LINK proxy-parts)
@@ -27,7 +30,8 @@ if(AGAIN_TESTS)
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(faulty_proxy PRIVATE proxy-parts)
   foreach(name malloc calloc realloc strdup free accept4 socket connect getsockopt setsockopt recv
-               __recv_chk send sendmsg shutdown uv_poll_init mkostemp64 pread64 write)
+               __recv_chk send sendmsg shutdown uv_poll_init mkostemp64 pread64 write
+               block_cache_open)
     target_link_options(faulty_proxy PRIVATE LINKER:--wrap=${name})
   endforeach()
 

@@ -75,6 +75,11 @@ void __wrap_free(void *memory)
     __real_free(memory);
 }
 
+/* With no cache of freed blocks, every allocation comes here, and so can fail and is counted. */
+void __wrap_block_cache_open(void)
+{
+}
+
 /* ---- Sockets and spool files ---- */
 
 #define WRAP(type, name, error, parameters, ...)                                                   \

@@ -20,6 +20,7 @@
 
 #include "exchange/judge.h"
 #include "http/message.h"
+#include "net/block.h"
 #include "route/admission.h"
 
 #include <assert.h>
@@ -775,9 +776,10 @@ static void on_permit(permit *own, permit_decision decision)
 
 call *call_new(const call_plan *plan)
 {
-    call *self = calloc(1, sizeof *self);
+    call *self = block_new(sizeof *self);
     if (!self)
         return NULL;
+    memset(self, 0, sizeof *self);
     self->plan = plan;
     self->attempt = &self->first;
     self->permit.admission = plan->route->admission;
@@ -793,7 +795,7 @@ static void free_call(timer *closed)
     const call_plan *plan = self->plan;
     endpoint_hold(&self->endpoint, NULL);
     free(self->hedge);
-    free(self);
+    block_free(self, sizeof *self);
     plan->events->closed(plan->owner);
 }
 

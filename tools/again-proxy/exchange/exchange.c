@@ -13,6 +13,7 @@
 #include "http/location.h"
 #include "http/message.h"
 #include "keys/keyed.h"
+#include "net/block.h"
 #include "observe/metrics.h"
 #include "route/path.h"
 
@@ -151,7 +152,7 @@ static void free_exchange(void *owner)
     request_clear(&self->request);
     if (self->identity)
         identity_free(self->identity);
-    free(self);
+    block_free(self, sizeof *self);
 }
 
 /* ---- Answering ---- */
@@ -485,7 +486,7 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
     const route *rules = matched->configured;
     if (head->method)
         matched = live_settings_find_route(home->live, head->method, head->target, &rules);
-    exchange *self = matched ? malloc(sizeof *self) : NULL;
+    exchange *self = matched ? block_new(sizeof *self) : NULL;
     if (!self)
         return NULL;
     *self = (exchange){.home = home,

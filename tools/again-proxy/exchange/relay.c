@@ -11,6 +11,7 @@
 #include "exchange/judge.h"
 #include "http/location.h"
 #include "http/message.h"
+#include "net/block.h"
 
 #include <stdlib.h>
 
@@ -293,7 +294,7 @@ static void on_upstream_closed(void *owner, const stream_failure *why)
 
 relay *relay_new(const relay_plan *plan, client *to)
 {
-    relay *self = malloc(sizeof *self);
+    relay *self = block_new(sizeof *self);
     if (self)
         *self = (relay){.plan = plan, .client = to};
     return self;
@@ -311,7 +312,7 @@ void relay_free(relay *self)
     if (self->cutoff)
         timer_close(self->cutoff, free_cutoff);
     reply_clear(&self->reply);
-    free(self);
+    block_free(self, sizeof *self);
 }
 
 bool relay_load(relay *self, reply *given, http_stream *rest)

@@ -1,7 +1,8 @@
 #include "http/message.h"
 
+#include "net/block.h"
+
 #include <errno.h>
-#include <stdlib.h>
 #include <strings.h>
 
 /* ---- Requests ---- */
@@ -51,7 +52,8 @@ int request_read_line(request *self, span line)
         return -EINVAL;
     span authority = take_authority(&target);
     bool needs_slash = authority.data && (target.size == 0 || *target.data != '/');
-    char *at = self->method = malloc(method.size + authority.size + target.size + 4);
+    self->line_size = method.size + authority.size + target.size + 4;
+    char *at = self->method = block_new(self->line_size);
     if (!at)
         return -ENOMEM;
     at = mempcpy(at, method.data, method.size);
@@ -117,7 +119,7 @@ bool head_charge(memory_total *total, size_t *charged, size_t size)
 
 void request_clear(request *self)
 {
-    free(self->method);
+    block_free(self->method, self->line_size);
     fields_clear(&self->fields);
     fields_clear(&self->trailers);
     body_clear(&self->body);

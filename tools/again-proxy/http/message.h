@@ -14,6 +14,7 @@ typedef struct request {
     char *method; /* NULL if the first line could not be read */
     /* These share the method's allocation. A target that was a whole URL is cut into both. */
     const char *target, *authority;
+    size_t line_size; /* of that allocation */
     bool is_http_1_0;
     bool has_body;   /* perhaps an empty one */
     bool is_upgrade; /* it offers to switch to the protocols in its Upgrade field */

@@ -1,16 +1,17 @@
 #include "net/buffer.h"
 
+#include "net/block.h"
+
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { FIRST_ROOM = 512 };
 
 bool buffer_resize(buffer *self, size_t room)
 {
     assert(room >= self->size && room > 0);
-    char *data = realloc(self->data, room);
+    char *data = block_resize(self->data, room);
     if (!data)
         return false;
     self->data = data;
@@ -51,6 +52,6 @@ void buffer_printf(buffer *self, const char *format, ...)
 
 void buffer_clear(buffer *self)
 {
-    free(self->data);
+    block_free(self->data, self->room);
     *self = (buffer){0};
 }

@@ -1,5 +1,7 @@
 #include "net/loop.h"
 
+#include "net/block.h"
+
 #include <stdlib.h>
 
 void must(int uv_result)
@@ -66,7 +68,9 @@ loop *loop_new(memory_total *memory)
 
 void loop_run(loop *self)
 {
+    block_cache_open();
     uv_run(&self->uv, UV_RUN_DEFAULT);
+    block_cache_close();
 }
 
 void loop_stop(loop *self)
