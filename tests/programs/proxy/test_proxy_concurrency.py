@@ -221,18 +221,15 @@ def test_a_route_has_its_own_limit_or_none(server, proxy, occupy):
     assert front.ask().problem == "overloaded"
 
 
-def test_auto_engages_once_when_clients_give_up_behind_a_queue(server, proxy, sockets, go_on):
-    server.script(after(go_on, reply()))
-    front = proxy("--concurrency", "auto")
-    for _ in range(20):
-        wave = [sockets(front.begin()) for _ in range(10)]
-        assert is_silent(wave[0], 0.1) or gauge(front, "limit")
-        for one in wave:
-            one.close()
-    assert gauge(front, "limit") == 4
-    assert front.said().count("concurrency is now limited") == 1
+def test_a_route_that_shares_the_queue_may_wait_less(server, proxy, occupy, enqueue, go_on):
+    Path("routes.yaml").write_text("routes: [{name: brief, match: /brief, queue-timeout: 20ms}]")
+    front = proxy(*ONE, "--config", "routes.yaml")
+    occupy(front)
+    waiting = enqueue(front)
+    assert front.ask("GET", "/brief").problem == "overloaded"
+    assert gauge(front, "refused_total") == 1
     go_on.set()
-    wait_until(lambda: front.ask().status == 200)
+    assert answer_on(waiting).status == 200
 
 
 def test_a_drain_serves_the_queue(server, proxy, occupy, enqueue, go_on):
@@ -286,10 +283,9 @@ def test_a_budget_file_keeps_its_reserve_for_whoever_names_none(server, proxy):
         ("concurrency: 0", "needs auto, off or a number from 1"),
         ("budget-policy: reserve=1M", "could be millions or minutes"),
         ("concurrency: -3", "needs auto, off or a number from 1"),
-        (
-            "concurrency: 2\nroutes: [{name: a, match: /a, queue-timeout: 1s}]",
-            "a concurrency of its own",
-        ),
+        ("priority: 8", "priority needs a whole number from 0 to 7"),
+        ("priority: high", "priority needs a whole number from 0 to 7"),
+        ("caller-header: X-A, X-B", "caller-header needs one header's name, or none"),
         ("budget-policy: reserve=2d", "from 1s to 1h"),
     ],
 )

@@ -54,6 +54,13 @@ static bool parse_key_header(const assignment *given)
 
 const value_kind key_header_kind = {parse_key_header, show_text, SINGLE};
 
+static bool parse_caller_header(const assignment *given)
+{
+    return set_name(given, is_token(trimmed_value(given)), "header", NULL);
+}
+
+const value_kind caller_header_kind = {parse_caller_header, show_text, SINGLE};
+
 static bool parse_scope_cookie(const assignment *given)
 {
     return set_name(given, is_token(trimmed_value(given)), "cookie", NULL);

@@ -6,6 +6,7 @@
 
 /* Each is listed with the type of its field. */
 extern const value_kind key_header_kind;     /* const char * */
+extern const value_kind caller_header_kind;  /* const char * */
 extern const value_kind scope_cookie_kind;   /* const char * */
 extern const value_kind scope_claim_kind;    /* const char * */
 extern const value_kind scope_header_kind;   /* the array scope_headers */

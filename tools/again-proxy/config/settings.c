@@ -33,6 +33,8 @@ static const settings defaults = {
                       .policy.timeout = AGAIN_SECONDS(60),
                       /* One request's retries must not be enough to refuse everyone else. */
                       .breaker.flags = AGAIN_BREAKER_ONCE_PER_CALL,
+                      .has_concurrency = true,
+                      .priority = AGAIN_USUAL_PRIORITY,
                       .queue_timeout = AGAIN_SECONDS(30),
                       .stream = SWITCH_AUTO,
                       .key_header = "Idempotency-Key",
@@ -226,11 +228,6 @@ static bool check_route(settings *self, const route *rules, char *why)
                             "--upstream-dedupes");
     if (again_policy_check(&rules->policy, note_fault(self, "policy", why), WHY_SIZE) != 0)
         return false;
-    if (rules->has_concurrency && rules->line && !rules->has_own_concurrency &&
-        rules->queue_timeout != self->default_route.queue_timeout)
-        return refuse_value(note_fault(self, "queue-timeout", why),
-                            "a route that shares the top level's concurrency shares its queue too; "
-                            "for another queue-timeout, give the route a concurrency of its own");
     const route *conflicting = find_budget_conflict(self, rules);
     if (conflicting)
         return refuse_value(note_fault(self, "budget", why),
@@ -238,6 +235,32 @@ static bool check_route(settings *self, const route *rules, char *why)
                             rules->budget.place, conflicting->name);
     const char *mistake = budget_mistake(&rules->budget);
     return !mistake || refuse_value(note_fault(self, "budget", why), "%s", mistake);
+}
+
+/* The longest that all of a policy's backoffs can take. */
+static again_ns sum_of_backoffs(const again_policy *policy)
+{
+    enum { MOST_SUMMED = 100 }; /* later windows are taken to be as long as that one */
+    int64_t retries = again_policy_resolve(policy).attempts - 1;
+    double sum = 0;
+    for (int64_t retry = 1; retry <= retries && retry <= MOST_SUMMED; retry++)
+        sum += (double)again_policy_window(policy, retry) *
+               (retry < MOST_SUMMED ? 1 : (double)(retries - retry + 1));
+    return sum < (double)AGAIN_UNLIMITED ? (again_ns)sum : AGAIN_UNLIMITED;
+}
+
+/* The automatic limit moves a wait from the upstream's queue into ours, so by default it allows as
+ * long as the attempt could have waited there. In an outage a request waits as long as its retries
+ * could have. A breaker is a wish to fail fast, so with one it does not wait. */
+static void finish_waits(route *rules)
+{
+    rules->longest_wait = rules->queue_timeout;
+    if (!rules->has_queue_timeout && rules->concurrency == 0 &&
+        rules->policy.timeout > rules->longest_wait)
+        rules->longest_wait = rules->policy.timeout;
+    rules->hold = rules->has_breaker ? 0 : sum_of_backoffs(&rules->policy);
+    if (rules->hold > rules->longest_wait)
+        rules->hold = rules->longest_wait;
 }
 
 static bool add_cautious_rules(settings *self, route *rules, char *why)
@@ -253,6 +276,8 @@ static bool add_cautious_rules(settings *self, route *rules, char *why)
         cautious->resend_on.bits[i] &= top->resend_on.bits[i];
         cautious->release_on.bits[i] &= top->release_on.bits[i];
     }
+    if (cautious->priority < top->priority)
+        cautious->priority = top->priority;
     cautious->cautious = NULL;
     rules->cautious = cautious;
     return true;
@@ -270,7 +295,10 @@ static bool finish_route(settings *self, route *rules, char *why)
     for (size_t i = 0; i < COUNT_OF(rules->release_on.bits); i++)
         rules->release_on.bits[i] |= rules->resend_on.bits[i];
     self->at_fault.rules = rules;
-    return check_route(self, rules, why) && add_cautious_rules(self, rules, why);
+    if (!check_route(self, rules, why))
+        return false;
+    finish_waits(rules);
+    return add_cautious_rules(self, rules, why);
 }
 
 bool settings_finish(settings *self, char *why)

@@ -64,6 +64,11 @@ typedef struct route {
     bool has_own_budget, has_own_breaker, has_own_concurrency, has_own_rate, has_own_hedge;
     bool has_concurrency, has_hedge;
 
+    unsigned priority;
+    const char *caller_header; /* or NULL */
+    /* How long a request may wait for a permit: at all, and in an outage. See finish_waits. */
+    again_ns longest_wait, hold;
+
     bool upstream_dedupes;
     bool require_key;
     const char *key_header;                        /* empty if keys are off */

@@ -13,9 +13,9 @@
  * So nothing has reached the client by then, and everything else deals with one attempt.
  *
  * An attempt may stay open after the call has its answer. A keyed one that times out is answered
- * 504, but the upstream is often just slow, and its late reply settles the key. And under a
- * concurrency limit, one whose client has left still occupies the upstream, so it keeps its permit
- * until it is answered. */
+ * 504, but the upstream is often just slow, and its late reply settles the key. And while there is
+ * a concurrency limit, one whose client has left still occupies the upstream, so it keeps its
+ * permit until it is answered. */
 #include "exchange/call.h"
 
 #include "exchange/judge.h"
@@ -28,6 +28,8 @@
 #include <stdlib.h>
 
 #define SHORTEST_LATE_WAIT AGAIN_SECONDS(30)
+/* An attempt that is still waiting for the client's body after this long is a slow upload. */
+#define SLOW_UPLOAD AGAIN_MS(50)
 enum { IMMEDIATELY = 0 }; /* a time that has always passed */
 
 typedef enum call_state {
@@ -56,8 +58,6 @@ struct call {
     problem abort_reason;
 
     permit permit;
-    bool has_permit;
-    again_ns queued_at;
 
     bool has_begun;
     bool awaits_retry; /* it is counted in the service's waiting_retries */
@@ -99,33 +99,12 @@ static void enter(call *self, call_state state, again_ns due)
 
 /* ---- Permits ---- */
 
-static void release_permit(call *self, bool was_answered)
-{
-    self->has_permit = false;
-    permit_leave(&self->permit, was_answered);
-}
-
-/* Each arrival and each answer moves the queue, so the timer matters only when there are none. The
- * longer a request has waited, the less often it checks. Otherwise every request in a long queue
- * would wake whenever the first one timed out. The check for its own queue timeout is never
- * delayed. */
-static void check_queue_later(call *self, again_ns now, again_ns due)
-{
-    again_ns soonest = now + (now - self->queued_at) / 4;
-    again_ns own_timeout = self->queued_at + self->plan->rules->queue_timeout;
-    if (now < own_timeout)
-        soonest = earlier(soonest, own_timeout);
-    enter(self, CALL_QUEUED, earlier(due > soonest ? due : soonest, self->plan->deadline));
-}
-
 bool call_queue(call *self)
 {
-    again_ns due = AGAIN_UNLIMITED;
-    self->has_permit = self->has_permit || permit_request(&self->permit, &due);
-    if (self->has_permit)
+    again_ns due;
+    if (permit_request(&self->permit, again_now(), &due))
         return true;
-    self->queued_at = again_now();
-    check_queue_later(self, self->queued_at, due);
+    enter(self, CALL_QUEUED, due);
     return false;
 }
 
@@ -133,14 +112,41 @@ void call_release_permit(call *self)
 {
     assert(!self->has_begun);
     enter(self, CALL_NEW, AGAIN_UNLIMITED);
-    release_permit(self, false);
+    permit_leave(&self->permit);
 }
 
+/* While there is no limit the permit is taken later, so that a slow store does not pass for a slow
+ * service. */
 bool call_take_free_permit(call *self)
 {
-    if (!call_queue(self))
-        call_release_permit(self);
-    return self->has_permit;
+    return admission_is_open(self->permit.admission) ||
+           permit_take_if_free(&self->permit, again_now());
+}
+
+problem call_refusal(const call *self)
+{
+    return self->permit.cause == WAIT_FOR_OUTAGE ? UPSTREAM_DOWN : OVERLOADED;
+}
+
+/* Gives back the current attempt's permit. A failure counts towards an outage only if no other
+ * replica is doing well. The guard learns of a client that left from permit_give_up. */
+static void report_to_guard(call *self, again_outcome outcome, again_ns now)
+{
+    const attempt *ended = self->attempt;
+    bool is_answer = !(outcome.flags & AGAIN_UNHEALTHY) &&
+                     (outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT ||
+                      (outcome.flags & AGAIN_HEALTHY));
+    if (ended->failure.kind == AGAIN_HTTP_CANCELLED || ended->failure.is_local ||
+        (!is_answer && upstream_has_other_healthy(self->plan->upstream, ended->endpoint, now)))
+        outcome.flags |= AGAIN_HEALTH_UNKNOWN;
+    permit_report(&self->permit, outcome, now);
+}
+
+/* The automatic limit goes by the time to an answer, which the transfer of a body must not stretch.
+ * A fixed limit stands for the upstream's workers, and a transfer occupies one. */
+static bool transfer_keeps_permit(const call *self)
+{
+    return self->plan->rules->concurrency > 0;
 }
 
 /* ---- What an attempt has shown ---- */
@@ -248,12 +254,13 @@ static again_ns begin_hedge_if_due(call *self, again_ns now)
     if (now < due)
         return due;
     if (!self->hedge && (self->hedge = calloc(1, sizeof *self->hedge)))
-        self->hedge->permit =
-            (permit){.admission = self->permit.admission, .loop = self->plan->loop};
-    if (!self->hedge || !permit_take_if_free(&self->hedge->permit))
+        self->hedge->permit = (permit){.admission = self->permit.admission,
+                                       .loop = self->plan->loop,
+                                       .work = self->permit.work};
+    if (!self->hedge || !permit_take_if_free(&self->hedge->permit, now))
         return AGAIN_UNLIMITED;
     if (again_hedge_begin(&self->retries, now) == 0) {
-        permit_leave(&self->hedge->permit, false);
+        permit_leave(&self->hedge->permit);
         return AGAIN_UNLIMITED;
     }
     self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
@@ -280,7 +287,7 @@ static void end_other(call *self)
 {
     attempt_clear(self->other);
     self->other = NULL;
-    permit_leave(&self->hedge->permit, false);
+    permit_leave(&self->hedge->permit);
 }
 
 /* The cancelled attempt does not count against its endpoint even after a timeout, since a hedge may
@@ -327,7 +334,8 @@ static void await_late_reply_if_wanted(call *self, again_ns now)
 {
     const call_plan *plan = self->plan;
     bool is_wanted = plan->is_keyed ? self->attempt->failure.kind == AGAIN_HTTP_TIMED_OUT
-                                    : self->permit.admission && self->abort_reason == CLIENT_LEFT;
+                                    : self->abort_reason == CLIENT_LEFT && self->permit.is_held &&
+                                          admission_is_limiting(self->permit.admission);
     if (!is_wanted || !attempt_awaits_reply(self->attempt) ||
         !plan->events->may_stay_open(plan->owner))
         return;
@@ -342,7 +350,9 @@ static void end_late_reply(call *self, key_result effect)
 {
     enter(self, CALL_OVER, AGAIN_UNLIMITED);
     attempt_close(self->attempt);
-    release_permit(self, effect != KEY_MAYBE_RUN);
+    if (self->attempt->reply.status)
+        permit_report(&self->permit, outcome_of(self, &self->attempt->reply, 0), again_now());
+    permit_leave(&self->permit);
     self->plan->events->answered_late(self->plan->owner, effect, &self->attempt->reply);
     reply_clear(&self->attempt->reply);
 }
@@ -406,16 +416,20 @@ static void conclude(call *self)
 {
     const attempt_failure *failure = &self->attempt->failure;
     bool was_aborted = status_of(self)->reason == AGAIN_STOP_CANCELLED;
+    bool was_refused =
+        status_of(self)->reason == AGAIN_STOP_OVERLOADED && status_of(self)->attempts == 0;
     bool was_answered = self->reply.status && !failure->kind && !was_aborted;
     end_awaiting_retry(self);
     if (was_aborted || !self->reply.status) {
         reply own = judge_explain(request_of(self), status_of(self), failure,
-                                  was_aborted ? self->abort_reason : NO_PROBLEM);
+                                  was_aborted   ? self->abort_reason
+                                  : was_refused ? call_refusal(self)
+                                                : NO_PROBLEM);
         reply_move(&self->reply, &own);
     }
     if (self->state != CALL_LATE) {
         enter(self, CALL_OVER, AGAIN_UNLIMITED);
-        release_permit(self, false);
+        permit_leave(&self->permit);
     }
     self->plan->events->answered(
         self->plan->owner, (call_result){&self->reply, NULL, effect_of_call(self, was_answered)});
@@ -427,7 +441,7 @@ static void abandon(call *self, again_reason reason)
     conclude(self);
 }
 
-static void after_attempt(call *self, again_ns now)
+static void after_attempt(call *self, again_outcome outcome, again_ns now)
 {
     const again_status *status = status_of(self);
     if (status->reason == AGAIN_RUNNING && !begin_awaiting_retry(self))
@@ -439,8 +453,9 @@ static void after_attempt(call *self, again_ns now)
     if (self->state != CALL_LATE) {
         attempt_close(self->attempt);
         reply_clear(&self->attempt->reply);
-        release_permit(self, !self->attempt->failure.kind);
     }
+    if (self->state != CALL_LATE || !admission_is_limiting(self->permit.admission))
+        report_to_guard(self, outcome, now);
     if (status->reason != AGAIN_RUNNING)
         conclude(self);
     else
@@ -467,7 +482,7 @@ static void fail_attempt(call *self, again_http_failure kind)
                      now);
     else
         again_report(&self->retries, outcome, now);
-    after_attempt(self, now);
+    after_attempt(self, outcome, now);
 }
 
 static void fail_locally(call *self, const char *cause)
@@ -484,6 +499,8 @@ static void begin_attempt(call *self, again_ns now, again_ns until)
         route_metrics_count_retry(self->plan->route->metrics, self->last_failure);
     self->has_head = false;
     self->stream_at = AGAIN_UNLIMITED;
+    if (request_of(self)->is_arriving && !transfer_keeps_permit(self))
+        until = earlier(until, now + SLOW_UPLOAD);
     enter(self, CALL_ATTEMPTING, earlier(until, again_hedge_time(&self->retries)));
     attempt_start(self->attempt, &self->attempt_plan, now);
 }
@@ -494,15 +511,17 @@ static void step(call *self, again_ns now)
         abandon(self, AGAIN_STOP_CANCELLED);
         return;
     }
-    if (now < self->plan->deadline && !call_queue(self))
-        return;
     again_ns until;
+    if (now < self->plan->deadline && !permit_request(&self->permit, now, &until)) {
+        enter(self, CALL_QUEUED, until);
+        return;
+    }
     again_action action = again_step(&self->retries, now, &until);
     if (action == AGAIN_STOP) {
         conclude(self);
     } else if (action == AGAIN_WAIT) {
         enter(self, CALL_WAITING, until);
-        release_permit(self, false);
+        permit_leave(&self->permit);
     } else {
         begin_attempt(self, now, until);
     }
@@ -518,7 +537,6 @@ static void check_client(call *self)
 
 static void after_queue(call *self, bool is_granted)
 {
-    self->has_permit = is_granted;
     if (!self->has_begun) {
         enter(self, CALL_NEW, AGAIN_UNLIMITED);
         self->plan->events->admitted(self->plan->owner, is_granted);
@@ -533,14 +551,13 @@ static void after_queue(call *self, bool is_granted)
 
 /* ---- A reply that streams ---- */
 
-/* A fixed limit stands for the upstream's workers, and a download occupies one until it ends. A
- * reply with no length may never end, so it counts only until it would have streamed whatever its
- * size. The automatic limit goes by the time to an answer, which a slow reader must not stretch. */
+/* A reply with no length may never end, so it keeps its permit only until it would have streamed
+ * whatever its size. */
 static void release_permit_of_stream(call *self, bool is_last)
 {
-    if (self->has_permit && (is_last || !self->plan->rules->concurrency ||
-                             (!self->has_length && again_now() >= self->stream_at)))
-        release_permit(self, true);
+    if (self->permit.is_held && (is_last || !transfer_keeps_permit(self) ||
+                                 (!self->has_length && again_now() >= self->stream_at)))
+        report_to_guard(self, self->outcome, again_now());
 }
 
 static void pass_on(call *self, const stream_part *part)
@@ -556,7 +573,7 @@ static void end_stream(call *self, again_reason reason, again_outcome outcome)
     self->state = CALL_OVER;
     self->last_failure = reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
     attempt_close(self->attempt);
-    release_permit(self, false);
+    permit_leave(&self->permit);
     if (reason != AGAIN_SUCCEEDED)
         again_finish(&self->retries, outcome, reason, again_now());
 }
@@ -647,6 +664,8 @@ static void take_head(call *self, bool is_whole)
         return;
     }
     self->outcome = judge_attempt(self, 0);
+    if (!is_whole && !transfer_keeps_permit(self))
+        report_to_guard(self, self->outcome, again_now());
     if (is_whole || may_be_retried(self))
         return;
     again_ns delay = streaming_delay(self->plan->rules->stream, head);
@@ -669,7 +688,7 @@ static void collect(call *self, const stream_part *part)
         again_ns now = again_now();
         keep_answer(self, self->outcome, part);
         again_report(&self->retries, self->outcome, now);
-        after_attempt(self, now);
+        after_attempt(self, self->outcome, now);
     }
 }
 
@@ -733,6 +752,8 @@ static affinity *find_affinity(void *owner)
 static void on_attempt_timer(call *self, again_ns now)
 {
     again_ns finish_by = status_of(self)->finish_by;
+    if (request_of(self)->is_arriving && !transfer_keeps_permit(self) && now < finish_by)
+        permit_leave(&self->permit);
     if (now >= self->stream_at) {
         begin_stream(self, &(stream_part){0});
     } else if (now >= finish_by) {
@@ -754,10 +775,8 @@ static void on_timer(timer *due)
         step(self, now);
     } else if (self->state == CALL_LATE) {
         call_give_up_late_reply(self);
-    } else if (now >= self->plan->deadline) {
-        after_queue(self, false);
     } else {
-        check_queue_later(self, now, permit_check(&self->permit));
+        enter(self, CALL_QUEUED, permit_check(&self->permit, now));
     }
 }
 
@@ -768,6 +787,8 @@ static void on_permit(permit *own, permit_decision decision)
         call_close(self);
     else if (self->state == CALL_QUEUED && decision)
         after_queue(self, decision == PERMIT_GRANTED);
+    else if (self->state == CALL_QUEUED)
+        enter(self, CALL_QUEUED, permit_check(own, again_now()));
     else if (!self->plan->is_keyed && decision) /* the guard has taken the permit back */
         call_give_up_late_reply(self);
 }
@@ -785,8 +806,17 @@ call *call_new(const call_plan *plan)
     self->permit.admission = plan->route->admission;
     self->permit.loop = plan->loop;
     self->permit.on_decision = on_permit;
+    self->permit.longest_wait = plan->rules->longest_wait;
     timer_init(&self->timer, plan->loop, on_timer);
     return self;
+}
+
+void call_describe_work(call *self, work_source from)
+{
+    if (!self->permit.admission)
+        return;
+    self->permit.work = work_describe(request_of(self), self->plan->rules, from);
+    self->permit.work.deadline = self->plan->deadline;
 }
 
 static void free_call(timer *closed)
@@ -804,7 +834,7 @@ void call_close(call *self)
     assert(!self->other && (!self->has_begun || status_of(self)->reason != AGAIN_RUNNING));
     enter(self, CALL_CLOSING, AGAIN_UNLIMITED);
     attempt_clear(self->attempt);
-    release_permit(self, false);
+    permit_leave(&self->permit);
     if (!permit_has_pending_decision(&self->permit))
         timer_close(&self->timer, free_call);
 }
@@ -893,6 +923,8 @@ int call_last_failure(const call *self)
 void call_describe(const call *self, request_record *record)
 {
     record->call = call_status(self);
+    record->waited = self->permit.waited;
+    record->waited_for = self->permit.cause;
     record->endpoint = self->endpoint ? health_name(self->endpoint->health) : NULL;
     record->failures = self->failures;
     record->failure_count = self->failure_count;

@@ -7,6 +7,7 @@
 #include "keys/life_cycle.h"
 #include "observe/metrics.h"
 #include "proto/stream.h"
+#include "route/work.h"
 #include "upstream/upstream.h"
 
 typedef struct call call;
@@ -56,12 +57,16 @@ call *call_new(const call_plan *plan);
 /* Once it has been answered or was never begun, and no late reply is awaited. */
 void call_close(call *self);
 
-/* Before call_begin, these get its first permit under a concurrency limit. Both return true if it
- * has one. If call_queue does not, `admitted` follows. */
+/* Once the request's head has been checked, and before it needs a permit. */
+void call_describe_work(call *self, work_source from);
+/* Before call_begin, these ask for its first permit. Both return true if it need not wait. If
+ * call_queue does not, `admitted` follows. */
 bool call_take_free_permit(call *self);
 bool call_queue(call *self);
 /* Gives back the permit, or leaves the queue. */
 void call_release_permit(call *self);
+/* What to answer if it was given no permit. */
+problem call_refusal(const call *self);
 
 void call_begin(call *self);
 /* Call it when more of a body has come that was still arriving at call_begin. */

@@ -274,7 +274,7 @@ static void on_admitted(void *owner, bool has_permit)
         abort_exchange(self, CLIENT_LEFT);
     } else if (!has_permit) {
         call_release_permit(self->call);
-        abort_exchange(self, OVERLOADED);
+        abort_exchange(self, call_refusal(self->call));
     } else if (self->state == EXCHANGE_CLAIMING) {
         keyed_admit(self->keyed);
     } else { /* a slow upload must not hold a permit, so it queues once more when it is whole */
@@ -507,6 +507,14 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
     return self;
 }
 
+static void describe_work(exchange *self)
+{
+    work_source from = {.address = self->client_host.text};
+    if (self->identity && self->identity->sources.has_jwt)
+        from.claimed_scope = digest_span(&self->identity->sources.values);
+    call_describe_work(self->call, from);
+}
+
 static problem check_head(exchange *self)
 {
     request *asked = &self->request;
@@ -521,6 +529,7 @@ static problem check_head(exchange *self)
                                        &self->identity);
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
+    describe_work(self);
     forward_prepare_request(asked);
     if (!charge_head(self))
         return OUT_OF_MEMORY;
@@ -534,7 +543,8 @@ static bool queues_before_body(exchange *self)
     const request *asked = &self->request;
     bool is_costly = asked->length > LARGE_BODY ||
                      (asked->length != 0 && (asked->fields.present & FIELD_EXPECT));
-    if (!is_costly || self->identity || self->key_problem)
+    if (!is_costly || self->identity || self->key_problem ||
+        admission_is_open(self->plan.route->admission))
         return false;
     if (!call_queue(self->call))
         return true;

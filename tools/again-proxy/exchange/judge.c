@@ -230,8 +230,6 @@ reply judge_explain(const request *asked, const again_status *call, const attemp
         return reply_from_problem(abort_reason, NULL);
     if (call->attempts == 0 && call->reason == AGAIN_STOP_BREAKER)
         return reply_from_problem(BREAKER_OPEN, NULL);
-    if (call->attempts == 0 && call->reason == AGAIN_STOP_OVERLOADED)
-        return reply_from_problem(OVERLOADED, NULL);
     if (call->attempts == 0 && call->reason == AGAIN_STOP_RATE)
         return reply_from_problem(RATE_LIMITED, NULL);
     if (is_doubtful_refusal(call->last))
@@ -259,7 +257,7 @@ void judge_advise(reply *to, const again_status *call, bool invites_retry)
     bool is_refusal = call->reason == AGAIN_STOP_PERMANENT && call->last.code == to->status;
     bool gave_up = call->reason != AGAIN_SUCCEEDED && !is_refusal;
     if (to->status < FIRST_ERROR_STATUS || to->problem == OVERLOADED ||
-        (!gave_up && call->attempts <= 1))
+        to->problem == UPSTREAM_DOWN || (!gave_up && call->attempts <= 1))
         return;
     short_text attempts;
     snprintf(attempts.text, sizeof attempts.text, "%" PRId64, call->attempts);

@@ -34,7 +34,7 @@ bool is_event_stream(const reply *head);
 
 /* ---- A call that has ended ---- */
 
-/* The proxy's own reply, for a call that has none or was aborted. */
+/* The proxy's own reply, for a call that has none, or was aborted or refused a permit. */
 reply judge_explain(const request *asked, const again_status *call, const attempt_failure *last,
                     problem abort_reason);
 /* Adds headers to an error reply that say how many attempts the proxy made, and whether the client

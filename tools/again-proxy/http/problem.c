@@ -9,6 +9,7 @@ typedef enum advice { NO_ADVICE, RETRY_SOON, ASK_AGAIN, NEVER_RETRY } advice;
  * A problem that is not listed is a refusal, which was not: "proxy_internal_response". */
 static const char *const proxy_errors[PROBLEM_KINDS] = {
     [UPSTREAM_UNREACHABLE] = "destination_unavailable",
+    [UPSTREAM_DOWN] = "destination_unavailable",
     [BREAKER_OPEN] = "destination_unavailable",
     /* These may have run. */
     [CLIENT_LEFT] = "proxy_internal_error",
@@ -48,6 +49,8 @@ static const struct {
         "The proxy is at its --max-connections, and did not pass the request on"},
     [OVERLOADED] = {"overloaded", 503, RETRY_SOON, "The service is overloaded",
         "The request found no place under the proxy's --concurrency in time, and was not passed on"},
+    [UPSTREAM_DOWN] = {"upstream-down", 503, RETRY_SOON, "The service is down",
+        "The upstream keeps failing, and the request could not wait for it to recover, so it was not passed on"},
     [RATE_LIMITED] = {"rate-limited", 429, RETRY_SOON, "The rate limit leaves no turn",
         "The request's turn under the proxy's --rate would come too late, and it was not passed on"},
     [SPOOL_FAILED] = {"spool-failed", 503, RETRY_SOON, "No room for the body",

@@ -17,6 +17,7 @@ typedef enum problem {
     NO_TUNNELS,
     TOO_MANY_CONNECTIONS,
     OVERLOADED,
+    UPSTREAM_DOWN,
     RATE_LIMITED,
     SPOOL_FAILED,
     OUT_OF_MEMORY,

@@ -39,8 +39,9 @@ void keyed_admit(keyed *self);
  * `answer`. That call settles the key unless it has changed hands, and leads to no second answer.
  */
 void keyed_settle(keyed *self, key_result result, const reply *given, const char *cause);
-/* For CLIENT_LEFT, OVERLOADED or SHUTTING_DOWN: a request that waits for its key stops, and is
- * answered with that problem. After SHUTTING_DOWN a settlement that fails is not tried again. */
+/* For CLIENT_LEFT, OVERLOADED, UPSTREAM_DOWN or SHUTTING_DOWN: a request that waits for its key
+ * stops, and is answered with that problem. After SHUTTING_DOWN a settlement that fails is not
+ * tried again. */
 void keyed_abort(keyed *self, problem reason);
 
 #endif

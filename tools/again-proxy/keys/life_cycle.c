@@ -330,7 +330,8 @@ key_actions life_cycle_settle(life_cycle *self, key_result result, again_ns now)
 
 void life_cycle_abort(life_cycle *self, problem reason, again_ns now)
 {
-    assert(reason == CLIENT_LEFT || reason == OVERLOADED || reason == SHUTTING_DOWN);
+    assert(reason == CLIENT_LEFT || reason == OVERLOADED || reason == UPSTREAM_DOWN ||
+           reason == SHUTTING_DOWN);
     if (self->abort_reason != SHUTTING_DOWN)
         self->abort_reason = reason;
     if (self->phase == PHASE_WATCHING || self->phase == PHASE_QUEUED)

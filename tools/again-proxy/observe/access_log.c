@@ -105,9 +105,9 @@ static void add_number(buffer *out, const char *name, int64_t number)
 }
 
 /* To the microsecond. */
-static void add_seconds(buffer *out, again_ns duration)
+static void add_seconds(buffer *out, const char *name, again_ns duration)
 {
-    add_number(out, "seconds", duration / AGAIN_SECONDS(1));
+    add_number(out, name, duration / AGAIN_SECONDS(1));
     buffer_add_text(out, ".");
     for (again_ns unit = AGAIN_MS(100); unit >= 1000; unit /= 10)
         buffer_add_number(out, (uint64_t)(duration / unit % 10));
@@ -149,7 +149,11 @@ static void format_line(const request_record *ended, buffer *out)
     if (ended->target && *ended->target == '/')
         add_span(out, "path", (span){ended->target, strcspn(ended->target, "?#")});
     add_number(out, "status", ended->status);
-    add_seconds(out, again_now() - ended->began);
+    add_seconds(out, "seconds", again_now() - ended->began);
+    if (ended->waited > 0) {
+        add_seconds(out, "waited", ended->waited);
+        add_text_if_any(out, "waited_for", wait_cause_name(ended->waited_for));
+    }
     add_number(out, "attempts", ended->call ? ended->call->attempts : 0);
     add_text_if_any(out, "reason", ended->call ? again_reason_name(ended->call->reason) : NULL);
     add_text_if_any(out, "problem", problem_name(ended->problem));

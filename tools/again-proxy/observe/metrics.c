@@ -37,6 +37,7 @@ struct metrics {
 struct route_metrics {
     request_counts requests;
     counter retries[STATUS_LIMIT]; /* by status or failure_cause */
+    counter waits[WAIT_CAUSES], wait_sums_us[WAIT_CAUSES];
 };
 
 /* ---- Labels ---- */
@@ -61,6 +62,13 @@ label_text cause_label(int cause)
         [CAUSE_LOCAL] = {"local"},
     };
     return cause >= CAUSE_DNS && cause < CAUSES ? names[cause] : status_label(cause);
+}
+
+const char *wait_cause_name(wait_cause cause)
+{
+    static const char *const names[WAIT_CAUSES] = {
+        [WAIT_FOR_LIMIT] = "limit", [WAIT_FOR_OVERLOAD] = "overload", [WAIT_FOR_OUTAGE] = "outage"};
+    return names[cause];
 }
 
 const char *key_state_name(key_state state)
@@ -149,6 +157,10 @@ route_metrics *route_metrics_new(void)
 void route_metrics_count_request(route_metrics *self, const request_record *ended)
 {
     request_counts_add(&self->requests, ended);
+    if (ended->waited <= 0)
+        return;
+    counter_add(&self->waits[ended->waited_for], 1);
+    counter_add(&self->wait_sums_us[ended->waited_for], (uint64_t)ended->waited / 1000);
 }
 
 void route_metrics_count_retry(route_metrics *self, int cause)
@@ -364,6 +376,37 @@ static void write_route_counts(const route_report *routes, const route_report *e
                                       one->counts->retries[cause]);
 }
 
+static void write_route_waits(const route_report *routes, const route_report *end, buffer *out)
+{
+    series to = begin_for_routes(out, "route_waits_total", "counter",
+                                 "Requests that waited for a permit, by route and cause.");
+    for (const route_report *one = routes; one < end; one++)
+        for (wait_cause cause = 0; one->has_concurrency && cause < WAIT_CAUSES; cause++)
+            series_write_labelled(of_route(to, one), "cause", wait_cause_name(cause),
+                                  one->counts->waits[cause]);
+    to = begin_for_routes(out, "route_wait_seconds_total", "counter", "How long they waited.");
+    for (const route_report *one = routes; one < end; one++) {
+        for (wait_cause cause = 0; one->has_concurrency && cause < WAIT_CAUSES; cause++) {
+            write_name(of_route(to, one), "", "cause", wait_cause_name(cause));
+            buffer_printf(out, "%.6f\n", (double)one->counts->wait_sums_us[cause] / 1e6);
+        }
+    }
+}
+
+static void write_route_states(const route_report *routes, const route_report *end, buffer *out)
+{
+    static const char *const names[] = {[AGAIN_SERVICE_WELL] = "well",
+                                        [AGAIN_SERVICE_OVERLOADED] = "overloaded",
+                                        [AGAIN_SERVICE_DOWN] = "down",
+                                        [AGAIN_SERVICE_RECOVERING] = "recovering"};
+    series to = begin_for_routes(out, "route_concurrency_state", "gauge",
+                                 "1 for the state that the service is in, as a route sees it.");
+    for (const route_report *one = routes; one < end; one++)
+        for (size_t state = 0; one->has_concurrency && state < COUNT_OF(names); state++)
+            series_write_labelled(of_route(to, one), "state", names[state],
+                                  state == one->concurrency.state);
+}
+
 /* One of the metrics of a route's guards. */
 typedef struct guard_sample {
     const char *name, *type, *meaning;
@@ -420,6 +463,8 @@ void route_metrics_write(const route_report *routes, size_t count, buffer *out)
 {
     static const route_report no_guards;
     write_route_counts(routes, routes + count, out);
+    write_route_waits(routes, routes + count, out);
+    write_route_states(routes, routes + count, out);
     guard_sample about;
     for (size_t i = 0; (about = read_guards(&no_guards, i)).name; i++) {
         series to = begin_for_routes(out, about.name, about.type, about.meaning);

@@ -24,6 +24,14 @@ typedef enum failure_cause {
     CAUSES
 } failure_cause;
 
+/* Why a request had to wait for a permit. */
+typedef enum wait_cause {
+    WAIT_FOR_LIMIT,
+    WAIT_FOR_OVERLOAD,
+    WAIT_FOR_OUTAGE,
+    WAIT_CAUSES
+} wait_cause;
+
 enum { MOST_RECORDED_FAILURES = 32 };
 
 /* A request that has ended. A text may be NULL or empty, and is valid only during the call. */
@@ -33,6 +41,8 @@ typedef struct request_record {
     problem problem;
     again_ns began, answered;
     const again_status *call; /* NULL if the request did not get as far as a call */
+    again_ns waited;          /* for permits, or 0 */
+    wait_cause waited_for;
     const char *scope, *key;
     key_state key_state;
     bool lacks_named_scope;
@@ -50,6 +60,7 @@ typedef struct label_text {
 
 /* `cause` is a status or a failure_cause. */
 label_text cause_label(int cause);
+const char *wait_cause_name(wait_cause cause);
 /* NULL for KEY_STATE_NONE. */
 const char *key_state_name(key_state state);
 

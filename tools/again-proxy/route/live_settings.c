@@ -173,11 +173,15 @@ static bool open_hedge(live_route *self, sources from, char *why)
     return hold_new(&self->holders.hedge, self->hedge, why);
 }
 
-static again_concurrency_settings admission_settings(const route *wanted)
+/* A full queue must leave connections for other callers, who can then take a place from the one
+ * with the most. And it may use only half of --max-memory, apart from the bodies. */
+static again_concurrency_settings admission_settings(const settings *all, const route *wanted)
 {
-    return (again_concurrency_settings){
-        .limit = wanted->concurrency,
-        .queue_timeout = wanted->queue_timeout ? wanted->queue_timeout : AGAIN_ZERO};
+    enum { WAITER_SIZE = 8 << 10 }; /* about: a connection, a usual head and an exchange */
+    int64_t most = all->limits.max_connections - all->limits.max_connections / 8;
+    int64_t fitting = all->max_memory / 2 / WAITER_SIZE;
+    return (again_concurrency_settings){.limit = wanted->concurrency,
+                                        .max_queued = most < fitting ? most : fitting};
 }
 
 static bool open_admission(live_route *self, sources from, char *why)
@@ -189,8 +193,7 @@ static bool open_admission(live_route *self, sources from, char *why)
         return SHARE(self, from.old, admission);
     if (!wanted->has_concurrency)
         return true;
-    again_concurrency_settings chosen = admission_settings(wanted);
-    self->admission = admission_new(wanted->name, &chosen);
+    self->admission = admission_new(wanted->name);
     return hold_new(&self->holders.admission, self->admission, why);
 }
 
@@ -216,11 +219,11 @@ static bool live_route_open(live_route *self, const route *configured,
            open_rate(self, from, why) && open_hedge(self, from, why);
 }
 
-/* Gives its settings to the guards that were kept, once the reload can no longer fail. */
-static void live_route_activate(const live_route *self)
+/* Gives its settings to the concurrency guard, once the reload can no longer fail. */
+static void live_route_activate(const live_route *self, const settings *all)
 {
     const route *wanted = self->configured;
-    again_concurrency_settings chosen = admission_settings(wanted);
+    again_concurrency_settings chosen = admission_settings(all, wanted);
     if (self->admission && (is_default(wanted) || wanted->has_own_concurrency))
         admission_configure(self->admission, &chosen);
 }
@@ -285,7 +288,7 @@ static bool open_routes(live_settings *self, const live_settings *previous, char
         is_open = live_route_open(&self->routes[i], &chosen->routes[i], default_route,
                                   find_route_by_name(previous, &chosen->routes[i]), why);
     for (size_t i = 0; is_open && i <= chosen->route_count; i++)
-        live_route_activate(&self->routes[i]);
+        live_route_activate(&self->routes[i], chosen);
     return is_open;
 }
 

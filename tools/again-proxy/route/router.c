@@ -26,10 +26,13 @@ static const route *route_at(const settings *self, size_t index)
 
 static unsigned strictness_of(const route *rules, const char *method)
 {
-    const bool in_order_of_weight[] = {
-        route_requires_key(rules, method), route_takes_keys(rules, method),
-        !rules->cautious->is_idempotent,   !rules->cautious->upstream_dedupes,
-        rules->rate.has_settings,          rules->has_concurrency};
+    const bool in_order_of_weight[] = {route_requires_key(rules, method),
+                                       route_takes_keys(rules, method),
+                                       !rules->cautious->is_idempotent,
+                                       !rules->cautious->upstream_dedupes,
+                                       rules->rate.has_settings,
+                                       rules->concurrency > 0,
+                                       rules->has_concurrency};
     unsigned strictness = 0;
     for (size_t i = 0; i < COUNT_OF(in_order_of_weight); i++)
         strictness = strictness << 1 | in_order_of_weight[i];

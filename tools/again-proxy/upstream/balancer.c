@@ -540,6 +540,14 @@ bool health_is_available(endpoint_health *self, again_ns now)
     return is_available;
 }
 
+bool health_is_good(endpoint_health *self, again_ns now)
+{
+    uv_mutex_lock(&self->balancer->lock);
+    bool is_good = self->failures == 0 && is_in_service(self, now) && !is_paused(self, now);
+    uv_mutex_unlock(&self->balancer->lock);
+    return is_good;
+}
+
 bool health_is_overdue(endpoint_health *self, const endpoint_search *search, again_ns now)
 {
     uv_mutex_lock(&self->balancer->lock);

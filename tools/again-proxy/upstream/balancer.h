@@ -65,6 +65,8 @@ void health_count_tunnels(endpoint_health *self, int change);
 void health_pause(endpoint_health *self, again_ns wait, again_ns now);
 /* Whether it is in service and not paused. */
 bool health_is_available(endpoint_health *self, again_ns now);
+/* Whether it is available, and its latest attempt did not fail. */
+bool health_is_good(endpoint_health *self, again_ns now);
 /* Whether it would normally have answered this attempt by now. */
 bool health_is_overdue(endpoint_health *self, const endpoint_search *search, again_ns now);
 

@@ -155,6 +155,16 @@ endpoint *upstream_endpoint(const upstream *self, size_t index)
     return self->endpoints[index];
 }
 
+bool upstream_has_other_healthy(const upstream *self, const endpoint *failed, again_ns now)
+{
+    for (size_t i = 0; i < upstream_endpoint_count(self); i++) {
+        endpoint_health *other = upstream_endpoint(self, i)->health;
+        if ((!failed || other != failed->health) && health_is_good(other, now))
+            return true;
+    }
+    return false;
+}
+
 bool upstream_is_any_available(const upstream *self, again_ns now)
 {
     for (size_t i = 0; i < self->count; i++)

@@ -33,6 +33,8 @@ endpoint *upstream_endpoint(const upstream *self, size_t index);
 
 /* Whether any is in service and not paused. */
 bool upstream_is_any_available(const upstream *self, again_ns now);
+/* Whether any but `failed`, which may be NULL, is in good health. */
+bool upstream_has_other_healthy(const upstream *self, const endpoint *failed, again_ns now);
 /* As balancer_choose. NULL if none is left, and then the names are looked up anew for a retry. */
 endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now);
 /* The same, for an attempt that has just one endpoint in mind. False if it cannot be had. */
