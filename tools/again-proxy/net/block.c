@@ -55,6 +55,7 @@ void *block_new(size_t size)
         return malloc(size);
     cache.lists[size / STEP] = one->next;
     cache.size -= size;
+    __builtin_prefetch(one->next); /* the kernel's work has pushed it out of the CPU's cache */
     return one;
 }
 

@@ -141,15 +141,25 @@ static inline span backlog_span(const backlog *self)
 }
 
 /* False if memory ran out. */
+static inline bool backlog_add_all(backlog *self, memory_total *total, const span *parts,
+                                   size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += parts[i].size;
+    if (size == 0)
+        return true;
+    if (!buffer_resize(&self->bytes, self->bytes.size + size))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        buffer_add(&self->bytes, parts[i].data, parts[i].size);
+    memory_charge(total, size);
+    return true;
+}
+
 static inline bool backlog_add(backlog *self, memory_total *total, span data)
 {
-    if (data.size == 0)
-        return true;
-    if (!buffer_resize(&self->bytes, self->bytes.size + data.size))
-        return false;
-    buffer_add(&self->bytes, data.data, data.size);
-    memory_charge(total, data.size);
-    return true;
+    return backlog_add_all(self, total, &data, 1);
 }
 
 static inline void backlog_clear(backlog *self, memory_total *total)

@@ -166,9 +166,8 @@ void socket_write(net_socket *self, const span *parts, size_t count)
     memcpy(rest, parts, count * sizeof *parts);
     if (!socket_is_full(self) && !self->batch.is_deferred)
         send_parts(self, rest, count);
-    for (size_t i = 0; i < count && !self->error; i++)
-        if (!backlog_add(&self->unsent, self->loop->memory, rest[i]))
-            socket_fail(self, -ENOMEM);
+    if (!self->error && !backlog_add_all(&self->unsent, self->loop->memory, rest, count))
+        socket_fail(self, -ENOMEM);
     update_watch(self);
 }
 

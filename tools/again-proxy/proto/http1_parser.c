@@ -292,8 +292,9 @@ static problem read_reply_field(parser *self, span line)
         return NO_PROBLEM;
     }
     span name = span_trimmed(take_name(&line));
-    self->can_fold = is_token(name) && !span_is(name, "Connection");
-    return is_token(name) ? add_field(self, all, name, line) : NO_PROBLEM;
+    bool is_valid = is_token(name);
+    self->can_fold = is_valid && !span_is(name, "Connection");
+    return is_valid ? add_field(self, all, name, line) : NO_PROBLEM;
 }
 
 /* Some servers repeat the length. False unless all are the same number. */
