@@ -41,6 +41,16 @@ def test_a_reply_whose_end_is_unclear_gives_502(server, proxy, lines):
     assert (answer.status, answer.problem) == (502, "upstream-failed")
 
 
+def test_a_status_line_needs_a_version_and_three_digits_but_no_phrase(server, proxy):
+    good = ["HTTP/1.1 201", "HTTP/1.1 201 ", "HTTP/1.0 201 Any\tthing"]
+    codes = ["20", "2010", "099 Low", "2x1 Created", "201Created", " 201"]
+    bad = ["HTTP/2.0 201", "http/1.1 201", *(f"HTTP/1.1 {code}" for code in codes)]
+    front = proxy("--attempts", "1")
+    for line in good + bad:
+        server.script(raw(f"{line}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n".encode()))
+        assert front.ask().status == (201 if line in good else 502), line
+
+
 def test_a_streams_chunk_frames_are_written_anew(server, proxy):
     start = head(200, {**EVENTS, "Transfer-Encoding": "Chunked"})
     server.script(raw(start + b"0005;a=b\r\nhello\r\n000\r\n\r\n"))

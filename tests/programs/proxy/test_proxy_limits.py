@@ -45,6 +45,8 @@ def test_an_ambiguous_request_gets_400_and_a_closed_connection(server, proxy, li
         b"GET\0X / HTTP/1.1\r\nHost: a\r\n\r\n",
         b"G(T / HTTP/1.1\r\nHost: a\r\n\r\n",
         b"GET / HTTP/1.1\r\nHost: a\r\nno colon\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: a\r\nX: a\x01b\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: a\r\nX: a\x7f\r\n\r\n",
     ],
 )
 def test_other_malformed_requests_are_not_passed_on(server, proxy, data):

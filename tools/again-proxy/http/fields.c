@@ -64,20 +64,6 @@ static field_id field_id_of(span name)
     return is_forwarding ? FIELD_OTHER_FORWARDING : FIELD_OTHER;
 }
 
-static bool is_blank(char c)
-{
-    return c == ' ' || c == '\t';
-}
-
-span span_trimmed(span text)
-{
-    while (text.size > 0 && is_blank(text.data[0]))
-        span_take(&text, 1);
-    while (text.size > 0 && is_blank(text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
 static void note_id(fields *self, unsigned id)
 {
     self->repeated |= self->present & id;
@@ -180,14 +166,6 @@ fields fields_copy(const fields *self)
     return copy;
 }
 
-void fields_clear(fields *self)
-{
-    if (!self->records.data && !self->records.has_failed)
-        return;
-    buffer_clear(&self->records);
-    *self = (fields){0};
-}
-
 const char *fields_get(const fields *self, field_id id)
 {
     for (field one = {0}; (self->present & id) && fields_next(self, &one);)
@@ -206,11 +184,13 @@ const char *fields_find(const fields *self, const char *name, size_t index)
 
 bool list_has_word(const char *list, span word)
 {
-    for (size_t size; *list; list += size) {
-        list += strspn(list, ", \t");
-        size = strcspn(list, ", \t");
-        if (size == word.size && strncasecmp(list, word.data, size) == 0)
+    while (*list) {
+        size_t size = 0;
+        while (list[size] && list[size] != ',' && !is_blank(list[size]))
+            size++;
+        if (size > 0 && size == word.size && strncasecmp(list, word.data, size) == 0)
             return true;
+        list += size + (list[size] != '\0');
     }
     return false;
 }

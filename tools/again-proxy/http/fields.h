@@ -53,7 +53,12 @@ void fields_set(fields *self, const char *name, const char *value);
 void fields_remove_if(fields *self, bool (*is_unwanted)(const field *one, const void *arg),
                       const void *arg);
 fields fields_copy(const fields *self);
-void fields_clear(fields *self);
+
+static inline void fields_clear(fields *self)
+{
+    buffer_clear(&self->records);
+    *self = (fields){0};
+}
 
 /* Takes over *from, unless it is NULL or empty. */
 static inline void fields_move(fields *to, fields *from)
@@ -81,7 +86,20 @@ bool list_has_word(const char *list, span word);
 bool may_be_trailer(span name);
 bool has_control_character(span value);
 bool is_token(span text);
-span span_trimmed(span text);
+
+static inline bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+static inline span span_trimmed(span text)
+{
+    while (text.size > 0 && is_blank(text.data[0]))
+        span_take(&text, 1);
+    while (text.size > 0 && is_blank(text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
 
 /* ---- The values of some fields ---- */
 

@@ -1,7 +1,5 @@
 #include "net/buffer.h"
 
-#include "net/block.h"
-
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,10 +17,8 @@ bool buffer_resize(buffer *self, size_t room)
     return true;
 }
 
-bool buffer_reserve(buffer *self, size_t size)
+bool buffer_grow(buffer *self, size_t size)
 {
-    if (self->has_failed || size <= self->room - self->size)
-        return !self->has_failed;
     size_t room = self->room ? 2 * self->room : FIRST_ROOM;
     self->has_failed = !buffer_resize(self, room > self->size + size ? room : self->size + size);
     return !self->has_failed;
@@ -48,10 +44,4 @@ void buffer_printf(buffer *self, const char *format, ...)
         self->size += (size_t)vsnprintf(self->data + self->size, (size_t)size + 1, format, again);
     va_end(again);
     va_end(arguments);
-}
-
-void buffer_clear(buffer *self)
-{
-    block_free(self->data, self->room);
-    *self = (buffer){0};
 }

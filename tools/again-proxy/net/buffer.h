@@ -3,6 +3,7 @@
 #ifndef PROXY_BUFFER_H
 #define PROXY_BUFFER_H
 
+#include "net/block.h"
 #include "say.h"
 
 #include <stdatomic.h>
@@ -32,17 +33,28 @@ typedef struct buffer {
 /* Sets the capacity to exactly `room`, which must be at least the size. A failure does not set
  * `has_failed`. */
 bool buffer_resize(buffer *self, size_t room);
-/* Makes room for `size` more bytes. False if the buffer has failed, now or before. */
-bool buffer_reserve(buffer *self, size_t size);
+/* Only for buffer_reserve. */
+bool buffer_grow(buffer *self, size_t size);
 void buffer_add_number(buffer *self, uint64_t number);
 PRINTF_LIKE(2) void buffer_printf(buffer *self, const char *format, ...);
+
 /* Frees it, and leaves it empty. */
-void buffer_clear(buffer *self);
+static inline void buffer_clear(buffer *self)
+{
+    if (self->data)
+        block_free(self->data, self->room);
+    *self = (buffer){0};
+}
+
+/* Makes room for `size` more bytes. False if the buffer has failed, now or before. */
+static inline bool buffer_reserve(buffer *self, size_t size)
+{
+    return !self->has_failed && (size <= self->room - self->size || buffer_grow(self, size));
+}
 
 static inline void buffer_add(buffer *self, const void *data, size_t size)
 {
-    if (size > 0 &&
-        ((size <= self->room - self->size && !self->has_failed) || buffer_reserve(self, size))) {
+    if (size > 0 && buffer_reserve(self, size)) {
         memcpy(self->data + self->size, data, size);
         self->size += size;
     }

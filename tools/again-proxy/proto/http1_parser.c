@@ -1,13 +1,10 @@
-/* llhttp checks a request's fields and a reply's status line, and decodes chunks. It is
- * given a head one whole line at a time, always ending in CRLF, so that its versions cannot differ
- * on bare line feeds or on where the input was cut.
+/* This file reads a head's lines. llhttp checks the fields that frame a request's body, and decodes
+ * chunks. It is begun only for a message that needs it, with a fixed first line in place of the
+ * real one. It is given one whole line at a time, always ending in CRLF, so that its versions
+ * cannot differ on bare line feeds or on where the input was cut.
  *
  * A request is held to strict rules, since a proxy in front of us might read an ambiguous one in
- * another way. message.c reads its first line, because llhttp accepts only the methods in its own
- * table, and llhttp gets a fixed line instead.
- *
- * A reply is repaired where that is safe. This file reads its fields, and tells llhttp only if
- * the body comes in chunks.
+ * another way. A reply is repaired where that is safe.
  *
  * llhttp gets the framing of chunks by whole lines too. Real servers pad a
  * chunk's size with blanks, or end a line with a bare line feed, so a reply's lines are tidied
@@ -25,6 +22,7 @@ enum { LONGEST_CONNECTION_LIST = 1024, MOST_LENGTH_DIGITS = 18 };
 /* A tiny field takes five times its size once it is parsed. So past this many bytes of fields, the
  * lines of a request's head are kept as they came until it ends. */
 enum { MOST_PARSED_EARLY = 2 << 10 };
+enum { FRAMING_FIELDS = FIELD_CONTENT_LENGTH | FIELD_TRANSFER_ENCODING };
 
 /* ---- Bytes that wait ---- */
 
@@ -109,25 +107,14 @@ static int on_message_end(llhttp_t *llhttp)
     return HPE_PAUSED;
 }
 
-static void begin(parser *self, llhttp_type_t type)
-{
-    static const llhttp_settings_t callbacks = {.on_chunk_header = on_chunk_header,
-                                                .on_body = on_body,
-                                                .on_message_complete = on_message_end};
-    llhttp_init(&self->llhttp, type, &callbacks);
-    self->llhttp.data = self;
-}
-
 void parser_begin_request(parser *self, request *into, size_t head_limit)
 {
     *self = (parser){.request = into, .limit = head_limit};
-    begin(self, HTTP_REQUEST);
 }
 
 void parser_begin_reply(parser *self, reply *into, size_t head_limit, bool is_for_head)
 {
     *self = (parser){.reply = into, .limit = head_limit, .has_body = !is_for_head};
-    begin(self, HTTP_RESPONSE);
 }
 
 void parser_clear(parser *self)
@@ -158,6 +145,16 @@ static problem feed_line(parser *self, span line)
 {
     problem found = line.size > 0 ? feed(self, line.data, line.size) : NO_PROBLEM;
     return found ? found : feed(self, "\r\n", 2);
+}
+
+static problem begin_llhttp(parser *self, llhttp_type_t type, const char *stand_in)
+{
+    static const llhttp_settings_t callbacks = {.on_chunk_header = on_chunk_header,
+                                                .on_body = on_body,
+                                                .on_message_complete = on_message_end};
+    llhttp_init(&self->llhttp, type, &callbacks);
+    self->llhttp.data = self;
+    return feed(self, stand_in, strlen(stand_in));
 }
 
 static bool span_is(span text, const char *word)
@@ -194,11 +191,8 @@ static bool asks_to_keep_alive(const fields *all, bool is_http_1_0)
 
 static problem read_request_line(parser *self, span line)
 {
-    static const char stand_in[] = "POST / HTTP/1.1\r\n";
     int error = request_read_line(self->request, line);
-    if (error)
-        return error == -ENOMEM ? OUT_OF_MEMORY : BAD_REQUEST;
-    return feed(self, stand_in, strlen(stand_in));
+    return !error ? NO_PROBLEM : error == -ENOMEM ? OUT_OF_MEMORY : BAD_REQUEST;
 }
 
 static bool is_connection_login(span credentials)
@@ -213,6 +207,13 @@ static bool is_connection_login(span credentials)
     return false;
 }
 
+static problem read_framing_field(parser *self, span line)
+{
+    bool is_first = !(self->request->fields.present & FRAMING_FIELDS);
+    problem found = is_first ? begin_llhttp(self, HTTP_REQUEST, "POST / HTTP/1.1\r\n") : NO_PROBLEM;
+    return found ? found : feed_line(self, line);
+}
+
 static problem read_request_field(parser *self, span line)
 {
     span value = line, name = take_name(&value), trimmed = span_trimmed(value);
@@ -224,7 +225,11 @@ static problem read_request_field(parser *self, span line)
         return BAD_FRAMING;
     if (span_is(name, "Authorization") || span_is(name, "Proxy-Authorization"))
         self->has_login |= is_connection_login(trimmed);
-    problem found = feed_line(self, line);
+    problem found = NO_PROBLEM;
+    if (span_is(name, "Content-Length") || span_is(name, "Transfer-Encoding"))
+        found = read_framing_field(self, line);
+    else if (has_control_character(value))
+        found = BAD_REQUEST;
     return found ? found : add_field(self, &self->request->fields, name, value);
 }
 
@@ -249,9 +254,12 @@ static problem end_request_head(parser *self)
 {
     request *asked = self->request;
     const fields *all = &asked->fields;
-    unsigned framing = all->present & (FIELD_CONTENT_LENGTH | FIELD_TRANSFER_ENCODING);
+    unsigned framing = all->present & FRAMING_FIELDS;
     bool is_chunked = framing & FIELD_TRANSFER_ENCODING;
-    problem found = all->records.has_failed ? OUT_OF_MEMORY : feed_line(self, (span){0});
+    if (all->records.has_failed)
+        return OUT_OF_MEMORY;
+    self->is_complete = !framing;
+    problem found = framing ? feed_line(self, (span){0}) : NO_PROBLEM;
     if (found)
         return found;
     uint64_t length = self->data_left = self->llhttp.content_length;
@@ -273,14 +281,25 @@ static problem end_request_head(parser *self)
 
 /* ---- A reply's head ---- */
 
+/* The reason phrase is ignored, and may be missing. */
 static problem read_status_line(parser *self, span line)
 {
-    problem found = feed_line(self, line);
-    self->reply->status = self->llhttp.status_code;
-    return found || self->llhttp.http_major != 1 || self->reply->status < 100 ||
-                   self->reply->status >= STATUS_LIMIT
-               ? BAD_REQUEST
-               : NO_PROBLEM;
+    const size_t version_size = strlen("HTTP/1.1 "), digits = 3;
+    if (line.size < version_size + digits)
+        return BAD_REQUEST;
+    span version = span_take(&line, version_size), code = span_take(&line, digits);
+    self->is_http_1_0 = memcmp(version.data, "HTTP/1.0 ", version_size) == 0;
+    if ((!self->is_http_1_0 && memcmp(version.data, "HTTP/1.1 ", version_size) != 0) ||
+        (line.size > 0 && *line.data != ' '))
+        return BAD_REQUEST;
+    int status = 0;
+    for (size_t i = 0; i < digits; i++) {
+        if (code.data[i] < '0' || code.data[i] > '9')
+            return BAD_REQUEST;
+        status = status * 10 + (code.data[i] - '0');
+    }
+    self->reply->status = status;
+    return status < STATUS_CONTINUE ? BAD_REQUEST : NO_PROBLEM;
 }
 
 static problem read_reply_field(parser *self, span line)
@@ -328,7 +347,7 @@ static bool has_mixed_codings(const fields *all, const char *first)
 
 static problem end_reply_head(parser *self)
 {
-    static const char in_chunks[] = "Transfer-Encoding: chunked\r\n\r\n";
+    static const char in_chunks[] = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
     reply *answer = self->reply;
     const fields *all = &answer->fields;
     const char *coding = fields_get(all, FIELD_TRANSFER_ENCODING);
@@ -341,11 +360,11 @@ static problem end_reply_head(parser *self)
         (!is_chunked && !read_agreed_length(all, &answer->length)))
         return BAD_FRAMING;
     self->has_body &= status_allows_body(answer->status);
-    self->keeps_alive = asks_to_keep_alive(all, self->llhttp.http_minor == 0) &&
+    self->keeps_alive = asks_to_keep_alive(all, self->is_http_1_0) &&
                         !(is_chunked && (all->present & FIELD_CONTENT_LENGTH));
     self->is_complete = !self->has_body || answer->length == 0;
     if (is_chunked && self->has_body)
-        return feed(self, in_chunks, strlen(in_chunks));
+        return begin_llhttp(self, HTTP_RESPONSE, in_chunks);
     self->data_left = answer->length == UNKNOWN_LENGTH ? UINT64_MAX : (uint64_t)answer->length;
     self->keeps_alive &= !parser_ends_at_close(self);
     return NO_PROBLEM;

@@ -22,7 +22,7 @@ typedef struct parser {
     bool keeps_alive; /* another message may follow on the connection */
     bool has_login;   /* a request's credentials are of a kind that logs in its whole connection */
 
-    llhttp_t llhttp;
+    llhttp_t llhttp;  /* zeroed until a message needs it */
     request *request; /* this or `reply` */
     reply *reply;
     pile line_start;    /* of a line whose end has not arrived */
@@ -31,6 +31,7 @@ typedef struct parser {
     size_t size, limit; /* of the head, and then of the framing between a body's bytes */
     size_t connection_size;
     bool has_first_line, can_fold;
+    bool is_http_1_0; /* of a reply */
     bool is_in_trailers;
     uint64_t data_left; /* of the current chunk, or of a body without chunks */
     span body;          /* decoded so far in this call */

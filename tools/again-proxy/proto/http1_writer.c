@@ -9,7 +9,9 @@ static void add_field(void *to, span name, span value)
     if (!buffer_reserve(out, size))
         return;
     char *at = mempcpy(out->data + out->size, name.data, name.size);
-    at = mempcpy(mempcpy(at, ": ", strlen(": ")), value.data, value.size);
+    *at++ = ':';
+    *at++ = ' ';
+    at = mempcpy(at, value.data, value.size);
     *at++ = '\r';
     *at = '\n';
     out->size += size;
