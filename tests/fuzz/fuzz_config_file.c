@@ -26,11 +26,11 @@ static void check_routes(const settings *chosen, const char *any_target)
     for (size_t i = 0; i < chosen->pattern_count; i++) {
         const pattern *one = &chosen->patterns[i];
         const char *method = one->method ? one->method : "PUT";
-        if (!strpbrk(one->path, "%?#\\"))
-            require(router_find(chosen, method, one->path, &rules) <= one->route ||
+        if (!one->header && !strpbrk(one->path, "%?#\\"))
+            require(router_find(chosen, method, one->path, &(fields){0}, &rules) <= one->route ||
                     !rules->cautious);
     }
-    require(router_find(chosen, "GET", any_target, &rules) <= chosen->route_count);
+    require(router_find(chosen, "GET", any_target, &(fields){0}, &rules) <= chosen->route_count);
     require(!path_may_leave_root(any_target) || strpbrk(any_target, ".%"));
     char *report = NULL;
     size_t size;

@@ -2,13 +2,27 @@
 import select
 import subprocess
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from proxied import MIB, PROXY, answer_on, head_on, is_silent, response_on
-from scripted import EVENTS, LAST_CHUNK, after, chunk, close, hang, head, in_turn, pause, raw, reply
+from proxied import MIB, PROXY, WEBSOCKET, answer_on, head_on, is_silent, log_lines, response_on
+from scripted import (
+    EVENTS,
+    LAST_CHUNK,
+    after,
+    chunk,
+    close,
+    echo_tunnel,
+    hang,
+    head,
+    in_turn,
+    pause,
+    raw,
+    reply,
+)
 from support import again, wait_until
 
 ONE = "--concurrency", "1"
@@ -232,6 +246,122 @@ def test_a_route_that_shares_the_queue_may_wait_less(server, proxy, occupy, enqu
     assert answer_on(waiting).status == 200
 
 
+def order_of_turns(server, calls, go_on):
+    go_on.set()
+    assert {answer_on(one).status for one in calls} == {200}
+    return targets(server)[1:]
+
+
+@pytest.mark.parametrize(
+    "flags, busy, quiet",
+    [
+        ([], {"Authorization": "Bearer a"}, {"Authorization": "Bearer b"}),
+        ([], {"X-API-Key": "a"}, {}),
+        (
+            ["--caller-header", " x-TENANT"],
+            {"X-Tenant": "a", "Authorization": "Bearer {n}"},
+            {"X-Tenant": "b"},
+        ),
+        (
+            ["--store", "keys.db", "--scope-cookie", "user"],
+            {"Cookie": "n={n}; user=a", "Authorization": "Bearer {n}"},
+            {"Cookie": "user=b"},
+        ),
+    ],
+)
+def test_a_quiet_caller_passes_a_busy_one(
+    server, proxy, occupy, enqueue, go_on, flags, busy, quiet
+):
+    front = proxy(*ONE, *flags)
+    calls = [occupy(front)]
+    for n in range(6):
+        headers = {name: value.format(n=n) for name, value in busy.items()}
+        calls.append(enqueue(front, "GET", f"/{n}", headers))
+    calls.append(enqueue(front, "GET", "/quiet", quiet))
+    assert order_of_turns(server, calls, go_on).index("/quiet") <= 1
+
+
+def test_routes_share_one_queue_in_which_a_request_can_only_yield(
+    server, proxy, occupy, enqueue, go_on
+):
+    Path("routes.yaml").write_text(
+        "routes:\n- {name: pay, match: /pay/*, priority: 0}\n"
+        "- {name: batch, match: /*, match-header: 'X-Job: nightly*', priority: 5}\n"
+    )
+    front = proxy(*ONE, "--config", "routes.yaml", "--access-log", "access.log")
+    asked = {
+        "/yields": {"Priority": "i, u=7"},
+        "/job": {"X-Job": "nightly-7", "Priority": "u=0"},
+        "/usual": {},
+        "/pushes": {"Priority": "u=0"},
+        "/invalid": {"Priority": "u=70"},
+        "/pay/yields": {"Priority": "u=1;x"},
+        "/pay/1": {},
+    }
+    calls = [occupy(front), *(enqueue(front, "GET", *one) for one in asked.items())]
+    expected = "/pay/1 /pay/yields /usual /pushes /invalid /job /yields"
+    assert order_of_turns(server, calls, go_on) == expected.split()
+    assert Counter(line.get("waited_for") for line in log_lines(8)) == {None: 1, "limit": 7}
+
+
+def test_a_full_queue_leaves_room_for_another_caller(
+    server, proxy, sockets, occupy, enqueue, go_on
+):
+    front = proxy(*ONE, "--max-connections", "24")
+    calls = [occupy(front), *(enqueue(front, headers={"X-API-Key": "busy"}) for _ in range(21))]
+    quiet = sockets(front.begin("GET", "/quiet"))
+    (refused,) = select.select(calls, [], [], 5)[0]
+    assert answer_on(refused).problem == "overloaded"
+    calls.remove(refused)
+    assert order_of_turns(server, [*calls, quiet], go_on).index("/quiet") <= 1
+
+
+def test_by_default_a_growing_queue_at_the_upstream_begins_a_limit(server, proxy, sockets):
+    one_worker = ThreadPoolExecutor(1)
+
+    def work(request):
+        one_worker.submit(pause(0.005), request).result()
+        return reply()(request)
+
+    server.script(work)
+    front = proxy("--access-log", "access.log")
+    for _ in range(40):
+        front.ask()
+    calls = []
+    while not gauge(front, "queued"):
+        assert len(calls) < 600
+        calls += [sockets(front.begin(headers={"X-API-Key": "busy"})) for _ in range(6)]
+        is_silent(calls[-1], 0.01)  # paces the arrivals, at three times the capacity
+    assert gauge(front, "limit") and front.said().count("an overload has begun") == 1
+    assert front.metrics()["route_concurrency_state{route=default,state=overloaded}"] == 1
+    assert {answer_on(one).status for one in calls} == {200}
+    assert "overload" in {line.get("waited_for") for line in log_lines(40 + len(calls))}
+
+
+def test_by_default_a_slow_download_holds_no_place(server, proxy, sockets):
+    server.script(in_turn(raw(head(200, {"Content-Length": 100}) + bytes(50)), hang))
+    front = proxy("--drain-timeout", "0")
+    download = sockets(front.begin())
+    wait_until(lambda: server.seen and gauge(front, "in_flight") == 0)
+    assert is_silent(download, 0)
+
+
+def test_by_default_a_slow_upload_holds_no_place(server, proxy, sockets):
+    front = proxy("--stream", "on")
+    upload = sockets(front.begin("PUT", headers={"Content-Length": 4}))
+    upload.sendall(b"da")
+    wait_until(lambda: front.total("endpoint_in_flight") == 1 and gauge(front, "in_flight") == 0)
+    upload.sendall(b"ta")
+    assert (answer_on(upload).status, server.seen[0].body) == (200, b"data")
+
+
+def test_by_default_a_tunnel_holds_no_place(server, proxy, sockets):
+    server.script(echo_tunnel)
+    front = proxy()
+    assert head_on(sockets(front.begin(headers=WEBSOCKET))).startswith(b"HTTP/1.1 101")
+    assert gauge(front, "in_flight") == 0
+
+
 def test_a_drain_serves_the_queue(server, proxy, occupy, enqueue, go_on):
     front = proxy(*ONE)
     both = occupy(front), enqueue(front)
@@ -283,6 +413,18 @@ def test_a_budget_file_keeps_its_reserve_for_whoever_names_none(server, proxy):
         ("concurrency: 0", "needs auto, off or a number from 1"),
         ("budget-policy: reserve=1M", "could be millions or minutes"),
         ("concurrency: -3", "needs auto, off or a number from 1"),
+        ("match-header: X-Job", "match-header belongs in a route"),
+        ("routes: [{name: a, match-header: X-Job}]", 'needs a match, such as "match: /*"'),
+        ("routes: [{name: a, match: /a, match-header: X Job}]", "one header's whole name"),
+        ("routes: [{name: a, match: /a, match-header: X-*}]", "one header's whole name"),
+        ("routes: [{name: a, match: /a, match-header: 'X-Job:'}]", "give the name alone"),
+        ("routes: [{name: a, match: /a, match-header: {X-Job: b}}]", "with its quotes"),
+        ("routes:\n- name: a\n  match-header: X-Job: b", "a colon and a space in quotes"),
+        (
+            "routes: [{name: a, match: /*, match-header: X-Job},"
+            " {name: b, match: /b, match-header: 'x-job: b'}]",
+            "route b can never match",
+        ),
         ("priority: 8", "priority needs a whole number from 0 to 7"),
         ("priority: high", "priority needs a whole number from 0 to 7"),
         ("caller-header: X-A, X-B", "caller-header needs one header's name, or none"),

@@ -174,3 +174,25 @@ def test_the_breaker_counts_requests_and_not_their_attempts(server, proxy):
     )
     assert (front.ask().status, len(server.seen), front.metrics()["breaker_open"]) == (503, 5, 0)
     assert front.ask().status == 503 and front.ask().problem == "breaker-open"
+
+
+def test_a_route_may_also_need_a_header(server, proxy):
+    Path("routes.yaml").write_text(
+        "trusted-proxies: none\nroutes:\n"
+        "- {name: nightly, match: /*, match-header: ' x-JOB :  Nightly*-eu '}\n"
+        "- {name: job, match: /reports/*, match-header: X-Job}\n"
+        "- {name: user, match: /*, match-header: X-Forwarded-User}\n"
+        "- {name: reports, match: /reports/*}\n"
+    )
+    front = proxy("--config", "routes.yaml", "--access-log", "access.log")
+    cases = [
+        ("/a", [("X-Job", "nightly-eu-7-EU")], "nightly"),
+        ("/a", [("X-Job", "hourly"), ("x-job", "nightly-eu")], "nightly"),
+        ("/a", [("X-Job", "nightly-eu-7")], "default"),
+        ("/reports/1", [("X-Job", "")], "job"),
+        ("/reports/1", [("X-Jobs", "nightly-eu")], "reports"),
+        ("/a", [("X-Forwarded-User", "not believed")], "default"),
+    ]
+    for count, (target, headers, route) in enumerate(cases, 1):
+        front.ask("GET", target, headers)
+        assert log_lines(count)[-1]["route"] == route, headers

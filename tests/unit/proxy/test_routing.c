@@ -38,7 +38,7 @@ static settings *start_with(const char *text)
 static const char *route_of(const settings *chosen, const char *method, const char *target)
 {
     const route *rules;
-    size_t place = router_find(chosen, method, target, &rules);
+    size_t place = router_find(chosen, method, target, &(fields){0}, &rules);
     return place == chosen->route_count ? "default" : chosen->routes[place].name;
 }
 
@@ -85,9 +85,9 @@ static void no_spelling_avoids_a_limit_or_borrows_leave_to_repeat(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_string_equal(route_of(chosen, "POST", cases[i][0]), cases[i][1]);
     const route *rules;
-    router_find(chosen, "POST", "/find/", &rules);
+    router_find(chosen, "POST", "/find/", &(fields){0}, &rules);
     assert_true(rules->is_idempotent);
-    router_find(chosen, "POST", "/FIND/", &rules);
+    router_find(chosen, "POST", "/FIND/", &(fields){0}, &rules);
     assert_false(rules->is_idempotent);
     settings_free(chosen);
 }
@@ -123,7 +123,7 @@ static void the_first_pattern_that_fnmatch_accepts_is_found(void **state)
             size_t first = 0;
             while (first < COUNT && fnmatch(texts[first], target, 0) != 0)
                 first++;
-            assert_int_equal(router_find(&chosen, "GET", target, &rules), first);
+            assert_int_equal(router_find(&chosen, "GET", target, &(fields){0}, &rules), first);
             late_matches += first >= 64 && first < COUNT;
         }
     }

@@ -21,7 +21,8 @@ enum { LONGEST_KEY = 40, LONGEST_VALUE = 1 << 16 };
 static const value_kind patterns_kind = {.shape = LIST};
 static const setting routes_key = {.name = "routes"},
                      name_key = {.name = "name", .kind = &text_kind},
-                     match_key = {.name = "match", .kind = &patterns_kind};
+                     match_key = {.name = "match", .kind = &patterns_kind},
+                     match_header_key = {.name = "match-header", .kind = &text_kind};
 
 typedef struct reading {
     yaml_parser_t parser;
@@ -128,7 +129,8 @@ static bool refuse_syntax(const reading *self)
     if (strstr(parser->problem, "cannot start any token"))
         hint = "; indent with spaces, not tabs, and quote a value that begins with % @ or `";
     else if (strstr(parser->problem, "mapping values are not allowed"))
-        hint = "; check the indentation, and that each key's colon has a space after it";
+        hint = "; check the indentation, and that each key's colon has a space after it; put a "
+               "value that has a colon and a space in quotes";
     if (parser->context && start != line)
         return REFUSE(self, line, "%s, %s that began on line %zu%s", parser->problem,
                       parser->context, start, hint);
@@ -264,6 +266,9 @@ static bool read_value(reading *self, const key *of)
         return read_pairs(self, of);
     if (of->row->kind->shape == LIST && is_at(self, YAML_SEQUENCE_START_EVENT))
         return read_list(self, of);
+    if (of->row == &match_header_key)
+        return REFUSE(self, of->line,
+                      "match-header takes one text, as in \"X-Job: nightly*\" with its quotes");
     if (is_at(self, YAML_SEQUENCE_START_EVENT))
         return REFUSE(self, of->line, "%s takes one value, not a list%s", of->row->name,
                       of->row->kind == &address_kind ? "; put an IPv6 address in quotes" : "");
@@ -303,6 +308,7 @@ static const setting *closest_key(const char *name)
 {
     const setting *best =
         closer_match(name, closer_match(name, &routes_key, &name_key), &match_key);
+    best = closer_match(name, best, &match_header_key);
     for (const setting *row = setting_table; row->name; row++)
         best = closer_match(name, best, row);
     return best;
@@ -338,7 +344,7 @@ static const setting *find_key(reading *self)
 
 static const char *misplacement(const setting *row, bool is_in_route)
 {
-    if (row == &name_key || row == &match_key)
+    if (row == &name_key || row == &match_key || row == &match_header_key)
         return is_in_route ? NULL : "belongs in a route, under routes";
     if (row->level == FOR_COMMAND_LINE)
         return "can only be a flag";
@@ -349,7 +355,7 @@ static const char *misplacement(const setting *row, bool is_in_route)
 
 /* The keys that one mapping has had. Each is there once. */
 typedef struct seen_keys {
-    key keys[MOST_FLAGS + 2];
+    key keys[MOST_FLAGS + 3];
     size_t count;
 } seen_keys;
 
@@ -387,9 +393,10 @@ static bool read_route(reading *self, file_route *out)
         key *next = take_key(self, &seen, true);
         if (!next)
             return false;
-        next->entries = next->row == &name_key    ? &out->name
-                        : next->row == &match_key ? &out->patterns
-                                                  : &out->entries;
+        next->entries = next->row == &name_key           ? &out->name
+                        : next->row == &match_key        ? &out->patterns
+                        : next->row == &match_header_key ? &out->header
+                                                         : &out->entries;
         if (!read_value(self, next))
             return false;
     }

@@ -27,7 +27,7 @@ enum { LARGEST_FILE = 1 << 20, MOST_ROUTES = 1000, MOST_PATTERNS = 4000 };
 typedef struct file_route {
     struct file_route *next;
     size_t line;
-    entry_list name, patterns, entries;
+    entry_list name, patterns, header, entries;
 } file_route;
 
 typedef struct config_file {

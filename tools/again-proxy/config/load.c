@@ -5,6 +5,7 @@
 #include "config/load.h"
 
 #include "config/table.h"
+#include "route/header_pattern.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -141,13 +142,29 @@ static bool name_route(settings *self, const file_route *given, route *rules, ch
     return true;
 }
 
+/* *out is left NULL if the route needs no header. */
+static bool keep_header_pattern(settings *self, const entry *given, const char **out, char *why)
+{
+    if (!given)
+        return true;
+    char cause[WHY_SIZE], *text = settings_keep(self, given->value, strlen(given->value));
+    if (!text)
+        return refuse_value(why, "out of memory");
+    *out = text;
+    return read_header_pattern(text, cause) ||
+           refuse_line(why, self->config, given->line, "%s", cause);
+}
+
 static bool add_patterns(settings *self, const file_route *given, const route *rules, char *why)
 {
     const entry *first = given->patterns.first;
     if (!first || !first->value)
         return refuse_line(why, self->config, given->line,
-                           "route %s needs a match, such as \"match: POST /orders/*\"",
-                           rules->name);
+                           "route %s needs a match, such as \"match: %s\"", rules->name,
+                           given->header.first ? "/*" : "POST /orders/*");
+    const char *header = NULL;
+    if (!keep_header_pattern(self, given->header.first, &header, why))
+        return false;
     size_t earlier_count = self->pattern_count;
     const pattern *shadow = NULL;
     bool can_match = false;
@@ -158,6 +175,7 @@ static bool add_patterns(settings *self, const file_route *given, const route *r
             return refuse_value(why, "out of memory");
         if (!read_pattern(text, added, cause))
             return refuse_line(why, self->config, one->line, "%s", cause);
+        added->header = header;
         added->route = (size_t)(rules - self->routes);
         shadow = can_match ? NULL : pattern_find_shadow(self->patterns, earlier_count, added);
         can_match = !shadow;
@@ -274,9 +292,9 @@ static bool differs(const settings *self, const settings *running, const setting
 
 static bool copy_field(settings *self, const settings *running, const setting *row)
 {
-    void *field = (char *)self + row->offset;
-    memcpy(field, field_of(running, row), row->size);
-    const char **text = field;
+    void *place = (char *)self + row->offset;
+    memcpy(place, field_of(running, row), row->size);
+    const char **text = place;
     if (row->reload != TEXT_NEEDS_RESTART || !*text)
         return true;
     *text = settings_keep(self, *text, strlen(*text));

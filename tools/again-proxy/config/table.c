@@ -227,6 +227,17 @@ static void show_pattern(FILE *out, const pattern *one)
         (void)fprintf(out, *at <= ' ' || strchr("%,?#\x7F", *at) ? "%%%02X" : "%c", *at);
 }
 
+static void show_header_pattern(FILE *out, const char *text)
+{
+    if (!text)
+        return;
+    int size = (int)strcspn(text, ":");
+    (void)fprintf(out, "    match-header: '%.*s%s", size, text, text[size] ? ": " : "");
+    for (const char *at = text + size + (text[size] == ':'); *at; at++)
+        (void)fprintf(out, *at == '\'' ? "'%c" : "%c", *at);
+    (void)fputs("'\n", out);
+}
+
 void settings_report(FILE *out, const settings *self)
 {
     show_rows(out, self, NULL);
@@ -240,6 +251,7 @@ void settings_report(FILE *out, const settings *self)
             show_pattern(out, &self->patterns[next++]);
         }
         (void)fputc('\n', out);
+        show_header_pattern(out, self->patterns[next - 1].header);
         show_rows(out, self, &self->routes[index]);
     }
     (void)fprintf(out, "  - name: %s\n", self->default_route.name);

@@ -888,11 +888,12 @@ void call_send_more(call *self)
 
 bool call_note_client_left(call *self)
 {
+    bool was_attempted = self->has_begun && status_of(self)->attempts > 0;
     bool is_queued_to_begin =
-        self->state == CALL_QUEUED && !(self->plan->is_keyed && self->has_begun);
+        self->state == CALL_QUEUED && !(self->plan->is_keyed && was_attempted);
     if (self->state == CALL_ATTEMPTING || is_queued_to_begin)
         permit_give_up(&self->permit);
-    return is_queued_to_begin || (self->state == CALL_WAITING && status_of(self)->attempts == 0);
+    return is_queued_to_begin || (self->state == CALL_WAITING && !was_attempted);
 }
 
 void call_abort(call *self, problem reason)

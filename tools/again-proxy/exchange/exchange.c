@@ -484,8 +484,11 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
 {
     const live_route *matched = live_settings_default_route(home->live);
     const route *rules = matched->configured;
+    /* This comes first, so that a header which is not believed cannot choose a route, a caller or a
+     * key's scope. */
+    forward_drop_untrusted(&head->fields, from->host.text, &home->live->settings->trusted_proxies);
     if (head->method)
-        matched = live_settings_find_route(home->live, head->method, head->target, &rules);
+        matched = live_settings_find_route(home->live, head, &rules);
     exchange *self = matched ? block_new(sizeof *self) : NULL;
     if (!self)
         return NULL;
@@ -523,8 +526,6 @@ static problem check_head(exchange *self)
         return BODY_TOO_LARGE;
     if (chosen->has_base_path && path_may_leave_root(asked->target))
         return OUTSIDE_BASE_PATH;
-    /* This comes first, so that a header which is not believed cannot choose a key's scope. */
-    forward_drop_untrusted(&asked->fields, self->client_host.text, &chosen->trusted_proxies);
     self->key_problem = identity_begin(asked, self->plan.rules, self->home->service->store != NULL,
                                        &self->identity);
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;

@@ -331,10 +331,10 @@ void live_settings_release(live_settings *self)
         live_settings_free(self);
 }
 
-const live_route *live_settings_find_route(const live_settings *self, const char *method,
-                                           const char *target, const route **rules)
+const live_route *live_settings_find_route(const live_settings *self, const request *asked,
+                                           const route **rules)
 {
-    size_t index = router_find(self->settings, method, target, rules);
+    size_t index = router_find(self->settings, asked->method, asked->target, &asked->fields, rules);
     return index == SIZE_MAX ? NULL : &self->routes[index];
 }
 

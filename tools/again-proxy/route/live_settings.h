@@ -4,6 +4,7 @@
 #define PROXY_LIVE_SETTINGS_H
 
 #include "config/settings.h"
+#include "http/message.h"
 #include "observe/metrics.h"
 #include "route/admission.h"
 
@@ -51,8 +52,8 @@ void live_settings_release(live_settings *self);
 
 /* The request's route, or NULL if memory runs out. *rules gets the rules that apply: the route's,
  * or its cautious ones. It may be called from any thread. */
-const live_route *live_settings_find_route(const live_settings *self, const char *method,
-                                           const char *target, const route **rules);
+const live_route *live_settings_find_route(const live_settings *self, const request *asked,
+                                           const route **rules);
 /* Writes the metrics of each route. */
 void live_settings_write_metrics(const live_settings *self, buffer *out);
 

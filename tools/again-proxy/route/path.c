@@ -270,11 +270,22 @@ match_kind pattern_match(const pattern *self, const char *method, const char *pa
     return matches_path_loosely(self, path, size) ? MATCH_LOOSE : MATCH_NONE;
 }
 
-static const pattern *pattern_find(const pattern *patterns, size_t count, const char *method,
+/* Whether every request that has the later pattern's header has the earlier one's too. */
+static bool covers_header(const pattern *earlier, const pattern *later)
+{
+    size_t size = earlier->header ? strlen(earlier->header) : 0;
+    if (size == 0 || !later->header || strncmp(earlier->header, later->header, size) != 0)
+        return size == 0;
+    return !later->header[size] || (later->header[size] == ':' && !strchr(earlier->header, ':'));
+}
+
+static const pattern *pattern_find(const pattern *patterns, size_t count, const pattern *later,
                                    const char *path, size_t size)
 {
+    const char *method = later->method ? later->method : "*";
     for (size_t i = 0; i < count; i++)
-        if (pattern_match(&patterns[i], method, path, size) == MATCH_EXACT)
+        if (covers_header(&patterns[i], later) &&
+            pattern_match(&patterns[i], method, path, size) == MATCH_EXACT)
             return &patterns[i];
     return NULL;
 }
@@ -283,17 +294,16 @@ static const pattern *pattern_find(const pattern *patterns, size_t count, const 
  * pattern that matches this text matches every path that the later one does. */
 const pattern *pattern_find_shadow(const pattern *earlier, size_t count, const pattern *later)
 {
-    const char *method = later->method ? later->method : "*";
     if (later->path[0] == '/')
-        return pattern_find(earlier, count, method, later->path, later->size);
+        return pattern_find(earlier, count, later, later->path, later->size);
     /* The pattern begins with a star, and a real path with a slash. That slash is either matched by
      * the star, or is the one right after it. Both cases must be covered. */
     if (later->path[1] == '/' &&
-        !pattern_find(earlier, count, method, later->path + 1, later->size - 1))
+        !pattern_find(earlier, count, later, later->path + 1, later->size - 1))
         return NULL;
     char rooted[LONGEST_PATTERN + 1] = "/";
     memcpy(rooted + 1, later->path, later->size);
-    return pattern_find(earlier, count, method, rooted, later->size + 1);
+    return pattern_find(earlier, count, later, rooted, later->size + 1);
 }
 
 /* ---- Reading ---- */

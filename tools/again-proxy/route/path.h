@@ -40,6 +40,7 @@ typedef struct pattern {
     trigram_set trigrams;
     const char *method; /* in upper case, or NULL for any */
     const char *path;   /* decoded */
+    const char *header; /* that its route also needs, as in header_pattern.h; or NULL */
     size_t size;
     size_t prefix_size, suffix_size; /* before the first star, and after the last */
     size_t route;                    /* its index in the settings' routes */
@@ -61,7 +62,7 @@ static inline bool pattern_may_match(const pattern *self, const trigram_set *pat
 /* A loose match needs a server that ignores letter case, a last slash or a suffix such as .json. */
 typedef enum match_kind { MATCH_NONE, MATCH_LOOSE, MATCH_EXACT } match_kind;
 
-/* The path is a normalised one. */
+/* The path is a normalised one. The header is left to the caller. */
 match_kind pattern_match(const pattern *self, const char *method, const char *path, size_t size);
 /* One of the `earlier` patterns, if together they leave no request for `later`. Otherwise NULL. */
 const pattern *pattern_find_shadow(const pattern *earlier, size_t count, const pattern *later);

@@ -4,6 +4,7 @@
  * cautious rules, so that no spelling borrows a route's leave to repeat a write. */
 #include "route/router.h"
 
+#include "route/header_pattern.h"
 #include "route/path.h"
 #include "say.h"
 
@@ -13,6 +14,7 @@
 typedef struct search {
     const settings *settings;
     const char *method;
+    const fields *headers;
     size_t best; /* the index of a route, or NO_ROUTE */
     bool is_disputed;
 } search;
@@ -71,6 +73,9 @@ static void consider_path(search *self, const char *path, size_t size)
         if (!pattern_may_match(one, &trigrams))
             continue;
         match_kind kind = pattern_match(one, self->method, path, size);
+        if (kind != MATCH_NONE && one->header &&
+            !header_pattern_matches(one->header, self->headers))
+            continue;
         if (kind == MATCH_EXACT && one->prefix_size == one->size)
             *self = before;
         if (kind != MATCH_NONE)
@@ -96,7 +101,7 @@ static void consider_readings(search *self, const char *target, char *path)
 }
 
 size_t router_find(const settings *self, const char *method, const char *target,
-                   const route **rules)
+                   const fields *headers, const route **rules)
 {
     enum { ORDINARY_SIZE = 4096 };
     *rules = &self->default_route;
@@ -107,7 +112,7 @@ size_t router_find(const settings *self, const char *method, const char *target,
     char *path = size <= sizeof ordinary ? ordinary : malloc(size);
     if (!path)
         return SIZE_MAX;
-    search found = {.settings = self, .method = method, .best = NO_ROUTE};
+    search found = {.settings = self, .method = method, .headers = headers, .best = NO_ROUTE};
     consider_readings(&found, target, path);
     if (path != ordinary)
         free(path);
