@@ -216,7 +216,7 @@ typedef enum again_reason {
     AGAIN_STOP_DEADLINE,
     AGAIN_STOP_BREAKER,
     AGAIN_STOP_BUDGET,
-    AGAIN_STOP_DOWN, /**< the budget held back its last retry */
+    AGAIN_STOP_DOWN, /**< the budget held its retries back, and saw no recovery */
     AGAIN_STOP_CANCELLED,
     AGAIN_STOP_LOCAL,      /**< a fault on this side, such as memory, disk or a callback */
     AGAIN_STOP_INVALID,    /**< bad settings, a bad outcome, or calls in the wrong order */

@@ -57,7 +57,7 @@ size_t again_budget_format(const again_budget_settings *settings, char *text, si
 typedef struct again_budget_status {
     again_budget_settings settings;
     double available; /**< the retries that it could pay for, which may have a fraction */
-    bool is_holding;  /**< a retry would be held back now */
+    bool is_holding;  /**< the dependency seems down, so retries may be held back */
 } again_budget_status;
 
 /** Fills `*out` with the state of `budget` at the instant `now`. */

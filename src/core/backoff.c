@@ -69,13 +69,30 @@ static again_ns draw_between(again_ns low, again_ns high, uint64_t seed, int64_t
     return low + (again_ns)(bits % ((uint64_t)(high - low) + 1));
 }
 
+static again_ns base_for(const again_plan *plan, const again_context *context, int64_t retry,
+                         const again_outcome *last)
+{
+    return capped(plan, context->schedule ? context->schedule(retry, last, context->user)
+                                          : uncapped_base(plan, retry));
+}
+
 again_ns again_backoff_draw(const again_plan *plan, const again_context *context, int64_t retry,
                             const again_outcome *last, again_ns previous)
 {
-    again_ns base = capped(plan, context->schedule ? context->schedule(retry, last, context->user)
-                                                   : uncapped_base(plan, retry));
+    again_ns base = base_for(plan, context, retry, last);
     return draw_between(lowest_draw(plan, base), highest_draw(plan, base, previous), context->seed,
                         retry);
+}
+
+again_ns again_backoff_longest_total(const again_plan *plan, const again_context *context,
+                                     int64_t retries, const again_outcome *last)
+{
+    again_ns total = 0, longest = 0;
+    for (int64_t retry = 1; retry <= retries; retry++) {
+        longest = highest_draw(plan, base_for(plan, context, retry, last), longest);
+        total = saturating_add(total, longest);
+    }
+    return total;
 }
 
 again_ns again_policy_window(const again_policy *policy, int64_t retry)

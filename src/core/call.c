@@ -2,8 +2,9 @@
  *
  * A call is waiting, attempting or ended. again_step starts an attempt when its wait is over and
  * the guards agree. again_report takes the outcome, and either ends the call or plans the next
- * wait. While the dependency is down, the budget may hold a retry back (see guards/hold.c). That
- * retry is not sent, but it still uses up one of the policy's attempts.
+ * wait. While the dependency is down, the budget may hold a retry back (see guards/hold.c). The
+ * call then waits as if that retry had failed, so its time stays bounded by the policy. But it
+ * keeps the attempt, for when the dependency is back.
  *
  * A hedge joins the attempt in flight. Whichever of the two ends first is taken out, and the rest
  * of this file then sees a call with one attempt. */
@@ -14,9 +15,8 @@
 
 enum { KNOWN_CONTEXT_FLAGS = AGAIN_IDEMPOTENT | AGAIN_IN_RETRY | AGAIN_READ_ONLY };
 
-/* After this many attempts, a held call that has almost no backoff waits LEAST_HELD_WAIT. */
-enum { ATTEMPTS_BEFORE_LEAST_WAIT = 20 };
-#define LEAST_HELD_WAIT AGAIN_MS(100)
+/* A call that was held this often, and has almost no backoff waits LEAST_HELD_WAIT. */
+enum { HOLDS_BEFORE_LEAST_WAIT = 20 };
 
 /* Keeps the code for failures out of line, so that a call that succeeds stays fast. */
 #define RARELY_CALLED __attribute__((noinline))
@@ -89,7 +89,8 @@ void again_init(again_call *handle, const again_policy *policy, const again_cont
     call->began = call->now = call->wake = now;
     call->ends = AGAIN_UNLIMITED;
     call->backoff = 0;
-    call->attempts_used = 0;
+    call->times_held = 0;
+    call->held_until = AGAIN_UNLIMITED;
     call->guards = (again_guard_notes){0};
     call->phase = PHASE_WAITING;
 
@@ -100,13 +101,41 @@ void again_init(again_call *handle, const again_policy *policy, const again_cont
                            setting_or(call->context.not_after, AGAIN_UNLIMITED));
 }
 
+/* The time that a held retry would have cost, had it failed as the last attempt did. */
+static again_ns time_of_held_retry(const again_call_state *call)
+{
+    return saturating_add(call->guards.hold.failure_time, max64(call->status.last.retry_after, 0));
+}
+
+/* The end of the backoffs of a held call that has just drawn its last one. In a young down period
+ * it stays for as long as they could have taken, since the call that began the period may need all
+ * its attempts to get the first answer. */
+static again_ns end_of_backoffs(const again_call_state *call, const again_plan *plan)
+{
+    int64_t retries = plan->attempts - 1;
+    again_ns longest = saturating_add(
+        again_backoff_longest_total(plan, &call->context, retries, &call->status.last),
+        saturating_multiply(time_of_held_retry(call), retries));
+    const again_hold_notes *hold = &call->guards.hold;
+    bool stays = hold->period_age < longest && !hold_is_strict(hold);
+    return stays ? saturating_add(hold->failed_at, longest) : call->now;
+}
+
 /* Draws the wait before the next attempt. False if that attempt could not start in time. */
 static bool plan_wait(again_call_state *call, again_ns at_least)
 {
     again_plan plan = plan_of(&call->policy);
-    call->backoff = again_backoff_draw(&plan, &call->context, call->attempts_used,
+    bool is_held = !call->guards.hold.is_exempt;
+    int64_t retry = call->status.attempts + (is_held ? call->times_held : 0);
+    call->backoff = again_backoff_draw(&plan, &call->context, min64(retry, plan.attempts - 1),
                                        &call->status.last, call->backoff);
-    call->wake = saturating_add(call->now, saturating_add(at_least, call->backoff));
+    again_ns earliest = saturating_add(call->now, at_least);
+    call->wake = saturating_add(earliest, call->backoff);
+    if (retry >= plan.attempts) {
+        if (call->held_until == AGAIN_UNLIMITED)
+            call->held_until = end_of_backoffs(call, &plan);
+        call->wake = min64(call->wake, max64(call->held_until, earliest));
+    }
     return !reaches_deadline(call, call->wake);
 }
 
@@ -119,7 +148,6 @@ static void begin_wait(again_call_state *call, again_event event)
 static again_action begin_attempt(again_call_state *call)
 {
     call->phase = PHASE_ATTEMPTING;
-    call->attempts_used++;
     call->status.attempts++;
     call->status.in_flight = 1;
     call->guards.began = call->now;
@@ -131,17 +159,44 @@ static again_action begin_attempt(again_call_state *call)
     return AGAIN_GO;
 }
 
-/* Uses up an attempt without sending it. The budget does not charge for the next one again. */
+/* Plans a held call's next backoff. False if it has none left, or no time for one. */
+static bool plan_held_wait(again_call_state *call)
+{
+    /* With no backoff, a held call would be a busy loop for as long as the hold lasts. */
+    bool spins = ++call->times_held >= HOLDS_BEFORE_LEAST_WAIT && call->backoff < AGAIN_MS(1);
+    return plan_wait(call, max64(time_of_held_retry(call), spins ? LEAST_HELD_WAIT : 0)) &&
+           call->now < call->held_until;
+}
+
+/* Plans one of the two waits that follow a held call's backoffs. Both fit before the deadline. */
+static void plan_last_wait(again_call_state *call)
+{
+    again_hold_notes *hold = &call->guards.hold;
+    again_ns wait = min64(again_hold_probe_gap(hold, delay_of(&call->policy), call->now),
+                          time_between(call->now, call->ends) / 3);
+    call->wake = saturating_add(call->now, wait);
+    if (hold->stage == HOLD_BACKOFFS)
+        hold->gives_up_at = saturating_add(call->now, min64(hold->failure_time, wait / 2));
+    hold->stage = hold->stage == HOLD_BACKOFFS ? HOLD_LISTENING : HOLD_LAST_WAIT;
+}
+
+RARELY_CALLED static again_action give_up_held(again_call_state *call)
+{
+    /* It stopped before the end of its backoffs only if the deadline left no time for the next. */
+    if (call->guards.hold.gives_up_at < call->held_until)
+        return end_call(call, AGAIN_STOP_DEADLINE);
+    again_guards_note_down(&call->context, call->status.last, call->now);
+    return end_call(call, AGAIN_STOP_DOWN);
+}
+
+/* Waits in place of a retry. The budget does not charge for the next one again. */
 RARELY_CALLED static again_action hold_attempt(again_call_state *call)
 {
-    if (++call->attempts_used >= plan_of(&call->policy).attempts) {
-        again_guards_note_down(&call->context, call->status.last, call->now);
-        return end_call(call, AGAIN_STOP_DOWN);
+    if (call->guards.hold.stage != HOLD_BACKOFFS || !plan_held_wait(call)) {
+        plan_last_wait(call);
+        if (hold_is_strict(&call->guards.hold))
+            return give_up_held(call);
     }
-    /* With no backoff, a held call would be a busy loop for as long as the hold lasts. */
-    bool spins = call->attempts_used > ATTEMPTS_BEFORE_LEAST_WAIT && call->backoff < AGAIN_MS(1);
-    if (!plan_wait(call, spins ? LEAST_HELD_WAIT : 0))
-        return end_call(call, AGAIN_STOP_DEADLINE);
     begin_wait(call, AGAIN_EVENT_HOLD);
     return AGAIN_WAIT;
 }
@@ -179,10 +234,13 @@ static again_action next_action(again_call_state *call)
         return AGAIN_WAIT;
     if (!has_guards(&call->context))
         return begin_attempt(call);
-    again_reason refusal =
-        again_guards_admit(&call->context, &call->guards, call->status.attempts > 0, call->now);
-    if (refusal == AGAIN_STOP_DOWN)
-        return hold_attempt(call);
+    if (call->status.attempts > 0) {
+        again_hold_ruling ruling = again_guards_ask_hold(&call->context, &call->guards,
+                                                         delay_of(&call->policy), call->now);
+        if (ruling != HOLD_SEND)
+            return ruling == HOLD_WAIT ? hold_attempt(call) : give_up_held(call);
+    }
+    again_reason refusal = again_guards_admit(&call->context, &call->guards, call->now);
     if (refusal != AGAIN_RUNNING)
         return end_call(call, refusal);
     return call->context.rate ? wait_for_rate(call) : begin_attempt(call);
@@ -219,7 +277,7 @@ RARELY_CALLED static again_reason plan_retry(again_call_state *call)
     bool can_repeat = is_idempotent(call) && !(last.flags & AGAIN_NOT_REPEATABLE);
     if (may_have_applied(last) && !can_repeat)
         return AGAIN_STOP_UNSAFE;
-    if (call->attempts_used >= plan.attempts)
+    if (call->status.attempts >= plan.attempts)
         return AGAIN_STOP_ATTEMPTS;
     if ((last.flags & AGAIN_NO_RETRY) || (call->context.flags & AGAIN_IN_RETRY))
         return AGAIN_STOP_NESTED;
@@ -279,7 +337,7 @@ again_ns again_hedge_time(const again_call *handle)
         return AGAIN_UNLIMITED;
     again_ns due = again_guards_hedge_time(&call->context, &call->guards);
     bool is_possible =
-        due < call->status.finish_by && call->attempts_used < plan_of(&call->policy).attempts;
+        due < call->status.finish_by && call->status.attempts < plan_of(&call->policy).attempts;
     return is_possible ? due : AGAIN_UNLIMITED;
 }
 
@@ -295,7 +353,6 @@ int64_t again_hedge_begin(again_call *handle, again_ns now)
         !again_guards_grant_hedge(&call->context, &call->guards, call->now))
         return 0;
     call->was_hedged = true;
-    call->attempts_used++;
     call->status.attempts++;
     call->status.in_flight = 2;
     notify(call, AGAIN_EVENT_ATTEMPT);

@@ -13,11 +13,12 @@ typedef struct __attribute__((may_alias)) again_call_state {
     again_context context;
     again_policy policy; /* as given: only a call that fails needs the defaults filled in */
     again_ns began;
-    again_ns now;          /* the latest time seen, so that time never runs backwards */
-    again_ns ends;         /* the deadline, as an instant */
-    again_ns wake;         /* the instant at which the wait is over */
-    again_ns backoff;      /* the latest one drawn */
-    int64_t attempts_used; /* sent, or held back by the budget */
+    again_ns now;        /* the latest time seen, so that time never runs backwards */
+    again_ns ends;       /* the deadline, as an instant */
+    again_ns wake;       /* the instant at which the wait is over */
+    again_ns backoff;    /* the latest one drawn */
+    int64_t times_held;  /* by the budget, in place of an attempt */
+    again_ns held_until; /* the end of a held call's backoffs, once it is known */
     again_guard_notes guards;
     again_phase phase;
     bool is_hedge_decided; /* for the attempt in flight */

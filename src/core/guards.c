@@ -5,20 +5,24 @@
 #include "guards/budget.h"
 #include "guards/budget_state.h"
 #include "guards/hedge.h"
-#include "guards/hold.h"
 #include "outcome.h"
 
+again_hold_ruling again_guards_ask_hold(const again_context *context, again_guard_notes *notes,
+                                        again_ns delay, again_ns now)
+{
+    if (!context->budget || notes->was_throttled || is_queued(notes))
+        return HOLD_SEND;
+    return again_hold_ask(context->budget, &notes->hold, delay, now);
+}
+
 again_reason again_guards_admit(const again_context *context, again_guard_notes *notes,
-                                bool is_retry, again_ns now)
+                                again_ns now)
 {
     if (is_queued(notes)) { /* it was admitted, but the breaker may have opened since */
         bool is_shut_out =
             context->breaker && !notes->probe && again_breaker_is_open(context->breaker);
         return is_shut_out ? AGAIN_STOP_BREAKER : AGAIN_RUNNING;
     }
-    if (is_retry && context->budget && !notes->was_throttled &&
-        !again_hold_let_through(context->budget, notes->is_exempt, now))
-        return AGAIN_STOP_DOWN;
     if (context->breaker && !again_breaker_admit(context->breaker, now, &notes->probe))
         return AGAIN_STOP_BREAKER;
     return AGAIN_RUNNING;
@@ -129,7 +133,8 @@ static void note_answer(const again_context *context, const again_guard_notes *n
         again_budget_earn(context->budget, now);
 }
 
-static void note_failure(const again_context *context, again_guard_notes *notes, again_ns now)
+static void note_failure(const again_context *context, again_guard_notes *notes,
+                         again_outcome outcome, again_ns now)
 {
     /* A caller who leaves before an answer is due shows nothing about the dependency. */
     if (notes->is_cancelled && context->breaker &&
@@ -138,8 +143,9 @@ static void note_failure(const again_context *context, again_guard_notes *notes,
     if (context->breaker)
         again_breaker_note_failure(context->breaker, notes->has_failed, now);
     notes->has_failed = true;
-    if (context->budget && again_hold_note_failure(context->budget, now))
-        notes->is_exempt = true;
+    if (context->budget)
+        again_hold_note_failure(context->budget, &notes->hold, outcome,
+                                time_between(notes->began, now), now);
 }
 
 /* A throttle goes only to the rate guard, which already limits the load. The budget and the
@@ -154,7 +160,7 @@ void again_guards_note(const again_context *context, again_guard_notes *notes,
     else if (health == AGAIN_HEALTHY)
         note_answer(context, notes, outcome, now);
     else if (health == AGAIN_UNHEALTHY)
-        note_failure(context, notes, now);
+        note_failure(context, notes, outcome, now);
 }
 
 again_reason again_guards_grant_retry(const again_context *context, const again_guard_notes *notes,
@@ -162,8 +168,12 @@ again_reason again_guards_grant_retry(const again_context *context, const again_
 {
     if (context->breaker && again_breaker_is_open(context->breaker))
         return AGAIN_STOP_BREAKER;
-    if (context->budget && !notes->was_throttled &&
-        !again_budget_pay(context->budget, failure.flags & AGAIN_OVERLOAD, now))
+    if (!context->budget || notes->was_throttled)
+        return AGAIN_RUNNING;
+    /* A call that outwaited its backoffs had one last probe, and this was it. */
+    if (notes->hold.stage != HOLD_BACKOFFS && !notes->hold.is_exempt)
+        return AGAIN_STOP_DOWN;
+    if (!again_budget_pay(context->budget, failure.flags & AGAIN_OVERLOAD, now))
         return AGAIN_STOP_BUDGET;
     return AGAIN_RUNNING;
 }

@@ -2,6 +2,7 @@
 #ifndef AGAIN_CORE_GUARDS_H
 #define AGAIN_CORE_GUARDS_H
 
+#include "guards/hold.h"
 #include "guards/rate.h"
 
 /* What the guards remember about one call. It starts zeroed. */
@@ -10,10 +11,10 @@ typedef struct again_guard_notes {
     again_turn turn;       /* of the attempt that is reported next */
     again_turn other_turn; /* of the other attempt, while two are in flight */
     again_ns began;        /* the start of the latest attempt that is not a hedge */
-    bool is_hedge;         /* the attempt that is reported next is a hedge */
+    again_hold_notes hold;
+    bool is_hedge; /* the attempt that is reported next is a hedge */
     bool has_failed;
     bool was_throttled; /* in its last attempt, under a rate */
-    bool is_exempt;     /* its failure began a down period, so the hold lets it through */
     bool is_cancelled;  /* the caller stopped waiting for the attempt */
     bool may_be_left;   /* the call is a loop, which `break` leaves without a report */
     bool has_place;     /* so its attempt holds a place with the guards */
@@ -30,9 +31,12 @@ static inline bool is_queued(const again_guard_notes *notes)
     return notes->turn.ticket != 0;
 }
 
-/* Before an attempt: AGAIN_RUNNING to send it, AGAIN_STOP_DOWN if it is held, or why to stop. */
+/* Before a retry: whether the budget's hold lets it go. `delay` is the policy's. */
+again_hold_ruling again_guards_ask_hold(const again_context *context, again_guard_notes *notes,
+                                        again_ns delay, again_ns now);
+/* Before any attempt: AGAIN_RUNNING to send it, or why to stop. */
 again_reason again_guards_admit(const again_context *context, again_guard_notes *notes,
-                                bool is_retry, again_ns now);
+                                again_ns now);
 /* Next, if there is a rate: waits in its queue. Call it until it stops returning AGAIN_WAIT. */
 again_action again_guards_take_turn(const again_context *context, again_guard_notes *notes,
                                     const again_turn_limits *limits, again_ns now,

@@ -8,11 +8,20 @@ from support import again, runs, script, start
 
 
 def test_200_processes_against_a_dead_service_make_at_most_250_attempts():
-    started = [start("-d", "1s", "--budget", "api", *script("exit 7")) for _ in range(200)]
+    started = [start("-d", "750ms", "--budget", "api", *script("exit 7")) for _ in range(200)]
     messages = "".join(one.communicate(timeout=120)[1] for one in started)
     assert {one.returncode for one in started} == {7}
     assert 200 < runs() <= 250
     assert "retry held" in messages and "still down" in messages
+
+
+def test_a_batch_of_commands_that_each_fail_twice_all_succeed():
+    third_time = 'echo >>"$0"; [ "$(wc -l <"$0")" -eq 3 ]'
+    flags = "--budget", "./b", "-a", "3", "-d", "200ms"
+    started = [start(*flags, "sh", "-c", third_time, f"tries{i}") for i in range(20)]
+    for one in started:
+        one.communicate(timeout=60)
+    assert [one.returncode for one in started] == [0] * 20
 
 
 def test_a_name_lives_in_the_state_directory(monkeypatch):

@@ -108,34 +108,43 @@ static again_call caught_in_outage(again_ns now, again_outcome outcome)
     return failed_at(now, outcome);
 }
 
-TEST(other_calls_are_held_and_pay_once)
+/* Steps a call until it ends or is sent, while a new call fails every quarter of a second. */
+static bool is_sent_amid_failures(again_call *call, again_ns *now)
+{
+    again_action action;
+    while ((action = again_step(call, *now, NULL)) == AGAIN_WAIT)
+        after_one_attempt(&(again_policy){.attempts = 1}, &shared, transient,
+                          *now += AGAIN_MS(250));
+    return action == AGAIN_GO;
+}
+
+TEST(while_new_calls_fail_a_call_is_held_and_pays_once)
 {
     use_budget("refill=unlimited");
     again_ns now = AGAIN_SECONDS(20);
     again_call call = caught_in_outage(now, transient);
-    assert_false(advance_to_attempt(&call, &now));
+    assert_false(is_sent_amid_failures(&call, &now));
     assert_int_equal(again_status_of(&call)->reason, AGAIN_STOP_DOWN);
     assert_int_equal(again_status_of(&call)->attempts, 1);
-    assert_int_equal(now, AGAIN_SECONDS(24));
+    assert_int_equal(now, AGAIN_SECONDS(25));
     assert_between(budget_available(&budget, now), 498, 498);
 }
 
-/* Plays the two calls of the timeline in docs/guards.md. The server is down for the first 10 s. */
-static void play_timeline(int64_t attempts_of_b, char *story, size_t size)
+/* Plays the two calls of the timeline in docs/guards.md. */
+static void play_timeline(again_ns recovery, char *story, size_t size)
 {
-    const again_policy policies[] = {{.attempts = 3, .jitter = AGAIN_JITTER_NONE},
-                                     {.attempts = attempts_of_b, .jitter = AGAIN_JITTER_NONE}};
-    again_ns due[] = {0, AGAIN_MS(1500)};
+    const again_policy policy = {.attempts = 3, .jitter = AGAIN_JITTER_NONE};
+    again_ns due[] = {0, AGAIN_MS(500)};
     again_call calls[2];
     use_budget("");
     for (int i = 0; i < 2; i++)
-        again_init(&calls[i], &policies[i], &shared, due[i]);
+        again_init(&calls[i], &policy, &shared, due[i]);
     for (size_t length = 0; due[0] != due[1] && length < size;) {
         int i = due[1] < due[0];
         again_ns now = due[i];
         bool is_sent = again_step(&calls[i], now, &due[i]) == AGAIN_GO;
         if (is_sent) {
-            again_report(&calls[i], now < AGAIN_SECONDS(10) ? transient : ok, now);
+            again_report(&calls[i], now < recovery ? transient : ok, now);
             due[i] = now + again_status_of(&calls[i])->wait;
         }
         again_reason reason = again_status_of(&calls[i])->reason;
@@ -150,23 +159,39 @@ static void play_timeline(int64_t attempts_of_b, char *story, size_t size)
 TEST(the_hold_follows_the_timeline_in_the_manual)
 {
     char story[400];
-    play_timeline(5, story, sizeof story);
-    assert_string_equal(story, "0 A sent, running; 1 A sent, running; 1.5 B sent, running; "
-                               "2.5 B held, running; 3 A sent, attempts; 4.5 B held, running; "
-                               "8.5 B held, running; 16.5 B sent, succeeded; ");
-    play_timeline(4, story, sizeof story);
-    assert_non_null(strstr(story, "4.5 B held, running; 8.5 B held, down; "));
+    play_timeline(AGAIN_SECONDS(4), story, sizeof story);
+    assert_string_equal(story, "0 A sent, running; 0.5 B sent, running; 1 A sent, running; "
+                               "1.5 B held, running; 3 A sent, attempts; 3.5 B held, running; "
+                               "4.5 B sent, succeeded; ");
+    play_timeline(AGAIN_SECONDS(10), story, sizeof story);
+    assert_non_null(strstr(story, "3.5 B held, running; 4.5 B sent, down; "));
 }
 
-TEST(an_answer_or_a_long_enough_pause_ends_the_hold)
+TEST(after_a_timeout_only_an_answer_or_a_long_pause_ends_the_hold)
 {
     use_budget("");
-    again_call call = caught_in_outage(AGAIN_SECONDS(20), transient), twin = call;
+    again_call call = caught_in_outage(AGAIN_SECONDS(20), overload), twin = call;
     assert_int_equal(again_step(&call, AGAIN_MS(49999), NULL), AGAIN_WAIT);
     assert_int_equal(again_step(&twin, AGAIN_MS(50000), NULL), AGAIN_GO);
     assert_int_equal(again_step(&call, AGAIN_MS(51000), NULL), AGAIN_WAIT);
     answer(1, AGAIN_MS(51000));
     assert_int_equal(again_step(&call, AGAIN_MS(52000), NULL), AGAIN_GO);
+}
+
+TEST(a_call_that_was_held_keeps_its_attempts_for_after_the_outage)
+{
+    use_budget("");
+    again_ns now = AGAIN_SECONDS(20);
+    again_call call = caught_in_outage(now, transient);
+    for (int held = 0; held < 4; held++) {
+        failed_at(now += AGAIN_SECONDS(1), transient);
+        assert_int_equal(again_step(&call, now, NULL), AGAIN_WAIT);
+    }
+    answer(1, now);
+    while (is_sent_amid_failures(&call, &now))
+        again_report(&call, transient, now);
+    assert_int_equal(again_status_of(&call)->reason, AGAIN_STOP_ATTEMPTS);
+    assert_int_equal(again_status_of(&call)->attempts, 5);
 }
 
 TEST(a_down_period_is_forgotten_after_a_minute)
@@ -187,8 +212,10 @@ TEST(the_hold_can_be_turned_off_and_obeys_the_deadline)
     again_ns now = AGAIN_SECONDS(20);
     caught_in_outage(now, transient);
     again_policy hurried = {.backoff = AGAIN_BACKOFF_FIXED, .deadline = AGAIN_MS(2500)};
-    assert_int_equal(play_at(&now, &hurried, &shared, &transient, 1).reason, AGAIN_STOP_DEADLINE);
-    assert_int_equal(now, AGAIN_SECONDS(22));
+    call = after_one_attempt(&hurried, &shared, transient, now);
+    assert_false(is_sent_amid_failures(&call, &now));
+    assert_int_equal(again_status_of(&call)->reason, AGAIN_STOP_DEADLINE);
+    assert_int_equal(now, AGAIN_MS(22250));
 }
 
 TEST(giving_up_on_an_overloaded_dependency_halves_the_balance)
@@ -372,9 +399,10 @@ int main(void)
         cmocka_unit_test(an_empty_budget_never_touches_a_first_attempt),
         cmocka_unit_test(a_healthy_call_writes_nothing),
         cmocka_unit_test(a_lone_call_gets_all_its_attempts),
-        cmocka_unit_test(other_calls_are_held_and_pay_once),
+        cmocka_unit_test(while_new_calls_fail_a_call_is_held_and_pays_once),
         cmocka_unit_test(the_hold_follows_the_timeline_in_the_manual),
-        cmocka_unit_test(an_answer_or_a_long_enough_pause_ends_the_hold),
+        cmocka_unit_test(after_a_timeout_only_an_answer_or_a_long_pause_ends_the_hold),
+        cmocka_unit_test(a_call_that_was_held_keeps_its_attempts_for_after_the_outage),
         cmocka_unit_test(a_down_period_is_forgotten_after_a_minute),
         cmocka_unit_test(the_hold_can_be_turned_off_and_obeys_the_deadline),
         cmocka_unit_test(giving_up_on_an_overloaded_dependency_halves_the_balance),
