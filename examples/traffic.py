@@ -133,17 +133,21 @@ class Clients:
     patience: float
     attempts: int
     share_of_posts: float = 0
+    api_keys: tuple[str, ...] = ("",)  # Calls use them in turn.
+    since: float = 0
+    seed: int = 1
 
     async def run(self, clock: Clock, port: int, until: float, ended: list[Call]) -> None:
         """Adds each call to `ended` as it ends. Every run has the same arrivals."""
 
         async def call(number: int, method: str, due: float) -> None:
             began, statuses = clock.now(), list[int]()
+            api_key = self.api_keys[number % len(self.api_keys)]
             while len(statuses) < self.attempts and 200 not in statuses:
-                statuses.append(await ask(method, port, number, self.patience))
+                statuses.append(await ask(method, port, number, self.patience, api_key))
             ended.append(Call(number, method, due, began, clock.now(), statuses))
 
-        chance, due, calls = random.Random(1), 0.0, list[asyncio.Task[None]]()
+        chance, due, calls = random.Random(self.seed), self.since, list[asyncio.Task[None]]()
         coin = random.Random(0)
         while (due := due + chance.expovariate(self.calls_a_second)) < until:
             await clock.sleep_until(due)
@@ -152,13 +156,14 @@ class Clients:
         await asyncio.gather(*calls)
 
 
-async def ask(method: str, port: int, number: int, patience: float) -> int:
+async def ask(method: str, port: int, number: int, patience: float, api_key: str = "") -> int:
     """Returns the status, or NO_ANSWER."""
     loop, woken = asyncio.get_running_loop(), asyncio.Event()
     timer = loop.call_later(patience, woken.set)
     connection = socket.socket()
-    length = "Content-Length: 0\r\n" if method == "POST" else ""
-    request = f"{method} /{number} HTTP/1.1\r\nHost: localhost\r\n{length}\r\n".encode()
+    headers = "Content-Length: 0\r\n" if method == "POST" else ""
+    headers += f"X-Api-Key: {api_key}\r\n" if api_key else ""
+    request = f"{method} /{number} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n".encode()
     try:
         connection.setblocking(False)
         with suppress(BlockingIOError):
