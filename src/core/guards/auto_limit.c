@@ -27,7 +27,7 @@ static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
     self->stage = stage;
     self->limit = within(limit, LEAST_LIMIT, LARGEST_LIMIT);
     self->round.number = self->round.number % UINT32_MAX + 1;
-    self->round.begun = self->round.ended = self->round.answers = 0;
+    self->round.begun = self->round.ended = self->round.answers = self->round.timed = 0;
     self->round.total = 0;
     self->round.has_slow_end = false;
 }
@@ -147,15 +147,16 @@ void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was
         again_test_note_answer(&self->test, ticket, is_measured, now);
     if (!is_measured)
         return;
-    if (was_answered) {
-        self->round.answers++;
+    bool is_overdue = latency > again_limit_horizon(self);
+    self->round.answers += was_answered;
+    self->round.has_slow_end |= is_overdue || ticket->phase == TICKET_GIVEN_UP;
+    if (was_answered || is_overdue) {
+        self->round.timed++;
         self->round.total += (double)latency;
     }
-    self->round.has_slow_end |=
-        ticket->phase == TICKET_GIVEN_UP || latency > again_limit_horizon(self);
     if (++self->round.ended < round_size(self))
         return;
-    double mean = self->round.total / (double)max64(self->round.answers, 1);
+    double mean = self->round.total / (double)max64(self->round.timed, 1);
     if (self->round.answers == 0)
         end_round_without_answer(self);
     else if (self->stage == LIMIT_TESTING)

@@ -25,7 +25,8 @@ typedef struct again_auto_limit {
     struct {
         uint32_t number;
         int64_t begun, ended, answers;
-        double total;
+        int64_t timed; /* the answers, and those that took too long to wait for */
+        double total;  /* of their latencies */
         bool has_slow_end;
     } round;
 } again_auto_limit;

@@ -35,7 +35,7 @@ typedef struct __attribute__((may_alias)) concurrency_state {
     again_ns last_progress; /* when work last began or was answered */
     again_ns last_answered; /* the start of the latest work that was answered */
     again_ns last_waiting, last_review, next_review;
-    uint64_t begun;
+    uint64_t begun, newest_answered; /* numbers of tickets */
     int64_t in_flight, refused;
     ticket_list counted;  /* at work and counted against the automatic limit, by MAIN_LINKS */
     ticket_list given_up; /* by SECOND_LINKS */
@@ -490,6 +490,23 @@ again_action again_concurrency_next(again_concurrency *handle, again_ns now, aga
 
 /* ---- How the work went ---- */
 
+static void test_for_queue(concurrency_state *guard)
+{
+    if (guard->settings.limit != 0 || is_engaged(guard) || is_down(guard))
+        return;
+    release_slow_tickets(guard, (again_ns)(2 * guard->trend.mean));
+    again_limit_begin_test(&guard->automatic, &guard->trend, guard->begun, guard->now);
+    guard->last_waiting = guard->now;
+}
+
+/* Whether it would be at the front of a queue in the service. One who cancels early is not. */
+static bool is_next_to_be_answered(const concurrency_state *guard, const ticket_state *ticket)
+{
+    const ticket_state *before = ticket->links[MAIN_LINKS].previous;
+    return ticket->is_counted && ticket->number > guard->newest_answered &&
+           (!before || before->number < guard->newest_answered || before->phase == TICKET_GIVEN_UP);
+}
+
 void again_concurrency_give_up(again_concurrency *handle, again_ticket *given, again_ns now)
 {
     concurrency_state *guard = guard_at(handle, now);
@@ -504,6 +521,9 @@ void again_concurrency_give_up(again_concurrency *handle, again_ticket *given, a
     ticket->phase = TICKET_GIVEN_UP;
     ticket->given_up = guard->now;
     tickets_append(&guard->given_up, SECOND_LINKS, ticket);
+    if (is_next_to_be_answered(guard, ticket) &&
+        again_trend_note_hang_up(&guard->trend, time_between(ticket->began, guard->now)))
+        test_for_queue(guard);
     again_outage_note_hang_up(&guard->outage, ticket, guard->now);
     again_outage_end_work(&guard->outage, ticket, true);
     if (is_down(guard))
@@ -512,20 +532,17 @@ void again_concurrency_give_up(again_concurrency *handle, again_ticket *given, a
 
 static void note_answer(concurrency_state *guard, ticket_state *ticket)
 {
-    again_latency_trend *trend = &guard->trend;
     guard->last_progress = guard->now;
     guard->last_answered = max64(guard->last_answered, ticket->began);
+    if (ticket->number > guard->newest_answered)
+        guard->newest_answered = ticket->number;
     stop_counting(guard, ticket, true);
     if (is_down(guard))
         after_outage(guard);
     again_outage_note_answer(&guard->outage, guard->begun);
     again_ns latency = time_between(ticket->began, guard->now);
-    if (again_trend_note_answer(trend, latency, guard->in_flight, guard->now) &&
-        guard->settings.limit == 0 && !is_engaged(guard)) {
-        release_slow_tickets(guard, (again_ns)(2 * trend->mean));
-        again_limit_begin_test(&guard->automatic, trend, guard->begun, guard->now);
-        guard->last_waiting = guard->now;
-    }
+    if (again_trend_note_answer(&guard->trend, latency, guard->in_flight, guard->now))
+        test_for_queue(guard);
 }
 
 void again_concurrency_leave(again_concurrency *handle, again_ticket *given, bool was_answered,

@@ -5,16 +5,22 @@
  * count anew.
  *
  * A burst of requests is answered in order of latency, which looks like steps too. So there must
- * also be witnesses: requests that began after the first step, and are held up as well. */
+ * also be witnesses: requests that began after the first step, and are held up as well.
+ *
+ * On a quiet service the queue may outgrow the callers' patience before the third step, and then no
+ * more answers are seen. So callers who wait longer than the last step's latency, and hang up with
+ * nothing answered ahead of them, stand in for the missing steps. */
 #include "latency_trend.h"
 
 #include "../arithmetic.h"
 
+enum { HANG_UPS_OF_A_QUEUE = 3 };
 enum { WINDOW_ANSWERS = 5, STEPS_OF_A_QUEUE = 3, WITNESSES = 8, MEMORY_IN_LATENCIES = 20 };
 
 #define WINDOW_TIME AGAIN_MS(50)
 #define HARMLESS_LATENCY AGAIN_MS(50)
 #define LEAST_MEMORY AGAIN_SECONDS(5)
+#define QUICKEST_WEIGHT 0.125
 #define STEP_UP 1.2
 #define STEP_DOWN 0.8
 
@@ -41,10 +47,10 @@ static double memory_for(double latency)
 static void follow_usual(again_latency_trend *self, int64_t load, again_ns now)
 {
     double weight = (double)time_between(self->window.began, now) / memory_for(self->usual);
-    if (self->mean < self->usual || weight > 0.125)
-        weight = 0.125;
-    self->usual += (self->mean - self->usual) * weight;
-    self->usual_load += ((double)load - self->usual_load) / 8;
+    weight = within(weight, 0, QUICKEST_WEIGHT);
+    self->usual +=
+        (self->mean - self->usual) * (self->mean < self->usual ? QUICKEST_WEIGHT : weight);
+    self->usual_load += ((double)load - self->usual_load) * weight;
 }
 
 static void step_up(again_latency_trend *self, again_ns now)
@@ -52,11 +58,12 @@ static void step_up(again_latency_trend *self, again_ns now)
     if (self->rise.steps == 0) {
         self->rise.first_mean = self->mean;
         self->rise.begun = 0;
-    } else {
-        self->throughput =
-            (double)self->rise.answers / (double)max64(time_between(self->rise.last_step, now), 1);
+        self->rise.last_step = self->window.began;
+        self->rise.answers = self->window.answers;
     }
-    self->rise.answers = 0;
+    self->throughput =
+        (double)self->rise.answers / (double)max64(time_between(self->rise.last_step, now), 1);
+    self->rise.answers = self->rise.hang_ups = 0;
     self->rise.steps += self->rise.steps < STEPS_OF_A_QUEUE;
     self->rise.last_step = now;
     self->rise.step_quickest = self->quickest;
@@ -72,7 +79,7 @@ static bool has_stopped_rising(const again_latency_trend *self, again_ns now)
 static bool sees_queue(const again_latency_trend *self, again_ns now)
 {
     return self->rise.steps == STEPS_OF_A_QUEUE && self->quickest >= HARMLESS_LATENCY &&
-           (double)self->quickest > 2 * self->usual && self->rise.begun >= WITNESSES &&
+           self->rise.begun >= WITNESSES &&
            (double)time_between(self->rise.witnesses_began, now) > 1.5 * self->rise.first_mean;
 }
 
@@ -104,4 +111,13 @@ bool again_trend_note_answer(again_latency_trend *self, again_ns latency, int64_
         return false;
     end_window(self, load, now);
     return sees_queue(self, now);
+}
+
+bool again_trend_note_hang_up(again_latency_trend *self, again_ns waited)
+{
+    if (self->rise.steps == 0 || (double)waited <= self->rise.step_mean ||
+        ++self->rise.hang_ups < HANG_UPS_OF_A_QUEUE || self->quickest < HARMLESS_LATENCY)
+        return false;
+    self->quickest = waited;
+    return true;
 }

@@ -21,7 +21,7 @@ typedef struct again_latency_trend {
         int steps;
         again_ns last_step, step_quickest;
         double first_mean, step_mean;
-        int64_t answers; /* since the last step */
+        int64_t answers, hang_ups; /* since the last step */
         int64_t begun;
         again_ns witnesses_began; /* when `begun` became large enough */
     } rise;
@@ -31,6 +31,8 @@ void again_trend_note_begin(again_latency_trend *self, again_ns now);
 /* True if there is now a growing queue. `load` is the number of requests at work. */
 bool again_trend_note_answer(again_latency_trend *self, again_ns latency, int64_t load,
                              again_ns now);
+/* Likewise, for a request that no later one has overtaken. */
+bool again_trend_note_hang_up(again_latency_trend *self, again_ns waited);
 /* Takes `latency` for the usual one, and forgets the steps so far. */
 void again_trend_accept(again_latency_trend *self, double latency);
 

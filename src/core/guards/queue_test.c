@@ -46,6 +46,7 @@ void again_test_note_answer(again_queue_test *self, const ticket_state *ticket, 
 {
     again_ns latency = time_between(ticket->began, now);
     self->last_answer = now;
+    self->longest_silence = max64(self->longest_silence, latency);
     if (is_trial)
         self->quickest_trial = min64(self->quickest_trial, latency);
     if (ticket->number > self->last_earlier)
@@ -66,7 +67,7 @@ again_ns again_test_failure_time(const again_queue_test *self)
     if (self->trials < ENOUGH_TRIALS || self->control.answers == 0)
         return silent_at;
     again_ns mark = clearly_below(self->control.quickest);
-    return self->quickest_trial < mark ? silent_at
+    return self->quickest_trial < mark ? AGAIN_UNLIMITED
                                        : min64(silent_at, saturating_add(self->trials_began, mark));
 }
 
