@@ -37,6 +37,7 @@ typedef struct __attribute__((may_alias)) concurrency_state {
     again_ns last_waiting, last_review, next_review;
     uint64_t begun, newest_answered; /* numbers of tickets */
     int64_t in_flight, refused;
+    bool is_after_outage; /* until the queue is next empty */
     ticket_list counted;  /* at work and counted against the automatic limit, by MAIN_LINKS */
     ticket_list given_up; /* by SECOND_LINKS */
     ticket_list refusals; /* by MAIN_LINKS */
@@ -171,10 +172,15 @@ static void stop_counting(concurrency_state *guard, ticket_state *ticket, bool w
 /* What has waited is let in gradually, so that it does not knock the service over again. */
 static void after_outage(concurrency_state *guard)
 {
+    again_latency_trend *trend = &guard->trend;
+    bool was_overloaded = trend->rise.steps > 1;
     guard->next_review = guard->now;
-    again_trend_accept(&guard->trend, guard->trend.usual);
+    guard->is_after_outage = true;
+    again_trend_accept(trend, trend->usual);
+    /* After a very brief outage, the requests at work say more about the load than the past. */
+    double load = (double)max64(was_overloaded ? 0 : (int64_t)trend->usual_load, guard->in_flight);
     if (guard->settings.limit == 0 && !is_engaged(guard))
-        again_limit_begin_drain(&guard->automatic, 2 * guard->trend.usual_load, guard->trend.usual);
+        again_limit_begin_drain(&guard->automatic, 2 * load, trend->usual);
 }
 
 static bool is_limit_needless(const concurrency_state *guard)
@@ -213,6 +219,8 @@ static concurrency_state *guard_at(again_concurrency *handle, again_ns now)
     guard->now = max64(now, guard->now);
     if (waiting(guard) > 0)
         guard->last_waiting = guard->now;
+    else
+        guard->is_after_outage = false;
     if (guard->outage.run.exists &&
         guard->now >= again_outage_lapse_time(&guard->outage, waiting(guard) > 0)) {
         if (is_down(guard))
@@ -396,6 +404,15 @@ static again_action enter_in_outage(concurrency_state *guard, ticket_state *tick
     return wait_in_queue(guard, ticket, due);
 }
 
+/* During and after an outage, the kinds that failed take their turns as if from another caller. So
+ * the backlog of one broken path does not hold up the same caller's other requests. */
+static uint64_t owner_of(const concurrency_state *guard, const again_work *work)
+{
+    bool is_apart = (is_down(guard) || guard->is_after_outage) &&
+                    again_outage_suspects(&guard->outage, work->kind);
+    return is_apart ? ~work->caller : work->caller;
+}
+
 static ticket_state *prepare(concurrency_state *guard, again_ticket *given, const again_work *work)
 {
     ticket_state *ticket = (ticket_state *)(void *)given;
@@ -405,6 +422,7 @@ static ticket_state *prepare(concurrency_state *guard, again_ticket *given, cons
     ticket->work.priority = min64(max64(priority, 0), AGAIN_LEAST_URGENT);
     ticket->work.deadline = setting_or(ticket->work.deadline, AGAIN_UNLIMITED);
     ticket->work.hold = setting_value(setting_or(ticket->work.hold, DEFAULT_HOLD));
+    ticket->owner = owner_of(guard, &ticket->work);
     ticket->arrived = guard->now;
     ticket->round = 0;
     return ticket;

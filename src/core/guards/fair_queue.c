@@ -18,20 +18,20 @@ static bool is_shared(const again_fair_queue *self, const again_flow *flow)
     return flow >= &self->flows[OWN_FLOWS];
 }
 
-static again_flow *flow_for(again_fair_queue *self, const again_work *work)
+static again_flow *flow_for(again_fair_queue *self, const ticket_state *ticket)
 {
-    uint8_t priority = (uint8_t)work->priority;
-    size_t first = place_of(work->caller + priority, FLOW_BITS);
+    uint8_t priority = (uint8_t)ticket->work.priority;
+    size_t first = place_of(ticket->owner + priority, FLOW_BITS);
     again_flow *spare = NULL;
     for (size_t i = 0; i < PLACES_TRIED; i++) {
         again_flow *flow = &self->flows[(first + i) % OWN_FLOWS];
-        if (flow->caller == work->caller && flow->priority == priority)
+        if (flow->owner == ticket->owner && flow->priority == priority)
             return flow;
         if (!spare && flow->waiting.count == 0 && flow->at_work == 0)
             spare = flow;
     }
     if (spare)
-        *spare = (again_flow){.caller = work->caller, .impatient_until = INT64_MIN};
+        *spare = (again_flow){.owner = ticket->owner, .impatient_until = INT64_MIN};
     else
         spare = &self->flows[OWN_FLOWS + priority];
     spare->priority = priority;
@@ -40,7 +40,7 @@ static again_flow *flow_for(again_fair_queue *self, const again_work *work)
 
 void again_queue_add(again_fair_queue *self, ticket_state *ticket)
 {
-    again_flow *flow = ticket->flow = flow_for(self, &ticket->work);
+    again_flow *flow = ticket->flow = flow_for(self, ticket);
     if (flow->waiting.count == 0) {
         flow->position = (uint16_t)self->busy_count;
         self->busy[self->busy_count++] = (uint16_t)(flow - self->flows);
@@ -110,7 +110,7 @@ ticket_state *again_queue_least_deserving(const again_fair_queue *self, again_ns
 
 void again_queue_begin_work(again_fair_queue *self, ticket_state *ticket)
 {
-    ticket->flow = flow_for(self, &ticket->work);
+    ticket->flow = flow_for(self, ticket);
     ticket->flow->at_work++;
 }
 

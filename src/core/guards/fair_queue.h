@@ -8,7 +8,7 @@ enum { FLOW_BITS = 8, OWN_FLOWS = 1 << FLOW_BITS, PRIORITIES = AGAIN_LEAST_URGEN
 
 /* One caller's requests of one priority. */
 typedef struct again_flow {
-    uint64_t caller;
+    uint64_t owner;
     ticket_list waiting;
     again_ns impatient_until;
     int32_t at_work;

@@ -50,7 +50,7 @@ static void follow_usual(again_latency_trend *self, int64_t load, again_ns now)
     weight = within(weight, 0, QUICKEST_WEIGHT);
     self->usual +=
         (self->mean - self->usual) * (self->mean < self->usual ? QUICKEST_WEIGHT : weight);
-    self->usual_load += ((double)load - self->usual_load) * weight;
+    self->usual_load += ((double)load - self->usual_load) * QUICKEST_WEIGHT;
 }
 
 static void step_up(again_latency_trend *self, again_ns now)
@@ -88,6 +88,8 @@ static void end_window(again_latency_trend *self, int64_t load, again_ns now)
     self->quickest = self->window.quickest;
     self->mean = self->window.total / (double)self->window.answers;
     double level = self->rise.steps > 0 ? self->rise.step_mean : self->usual;
+    if (self->usual == 0)
+        self->usual_load = (double)load;
     if (self->usual == 0 || (self->rise.steps > 0 && has_stopped_rising(self, now)))
         again_trend_accept(self, self->mean);
     else if ((double)self->quickest > STEP_UP * level)

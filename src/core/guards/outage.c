@@ -24,6 +24,7 @@ enum { LEAST_RUN = 5, RUN_PARTS = 256, LEAST_HANG_UPS = 10, MOST_DOUBLINGS = 16 
 #define LONGEST_NEW_READ_GAP AGAIN_MS(500)
 #define LONGEST_NEW_WRITE_GAP AGAIN_SECONDS(4)
 #define PROBE_PATIENCE AGAIN_SECONDS(1)
+#define LEAST_SILENCE AGAIN_MS(500)
 #define IDLE_LAPSE AGAIN_SECONDS(3)
 
 static void set_add(failed_set *set, uint64_t name)
@@ -43,8 +44,15 @@ static bool set_has(const failed_set *set, uint64_t name)
 void again_outage_forget(again_outage *self, uint64_t newest)
 {
     self->answered_at = newest;
+    if (self->run.is_outage)
+        self->suspects = self->run.kinds;
     if (self->run.exists)
         memset(&self->run, 0, sizeof self->run);
+}
+
+bool again_outage_suspects(const again_outage *self, uint64_t kind)
+{
+    return set_has(self->run.is_outage ? &self->run.kinds : &self->suspects, kind);
 }
 
 void again_outage_note_answer(again_outage *self, uint64_t newest)
@@ -94,9 +102,12 @@ void again_outage_note_hang_up(again_outage *self, const ticket_state *ticket, a
     int64_t begun = (int64_t)(self->run.newest_hung_up - self->answered_at);
     int64_t hang_ups = ++self->run.hang_ups;
     self->run.length += !self->run.is_outage;
-    note_trouble(self, ticket,
-                 is_beyond_chance(self, hang_ups, LEAST_HANG_UPS) && 4 * hang_ups >= 3 * begun,
-                 now);
+    if (hang_ups == 1)
+        self->run.silent_since = ticket->began;
+    bool is_enough = is_beyond_chance(self, hang_ups, LEAST_HANG_UPS) &&
+                     4 * hang_ups >= 3 * begun &&
+                     time_between(self->run.silent_since, now) >= LEAST_SILENCE;
+    note_trouble(self, ticket, is_enough, now);
 }
 
 /* A service that takes long to answer should not stay shut for all that time. So a probe that

@@ -23,6 +23,7 @@ typedef struct failed_set {
 typedef struct again_outage {
     int64_t usual_run;    /* the mean number of failures between two good answers, in 256ths */
     uint64_t answered_at; /* the number of the newest ticket at the last good answer */
+    failed_set suspects;  /* the kinds that failed in the latest outage */
 
     /* All that has happened since then. */
     struct {
@@ -30,7 +31,7 @@ typedef struct again_outage {
         int64_t failures, hang_ups;
         int64_t length;          /* both together, until an outage begins */
         uint64_t newest_hung_up; /* a ticket's number */
-        again_ns last_failure, slowest_failure;
+        again_ns silent_since, last_failure, slowest_failure;
         failed_set kinds, callers;
 
         again_ns began; /* of the outage */
@@ -55,5 +56,7 @@ void again_outage_send_probe(again_outage *self, ticket_state *ticket, probe_kin
 /* When the failures so far stop counting, if nothing else happens. */
 again_ns again_outage_lapse_time(const again_outage *self, bool is_anyone_waiting);
 void again_outage_forget(again_outage *self, uint64_t newest);
+/* Whether this kind of request failed in the present outage, or else in the latest one. */
+bool again_outage_suspects(const again_outage *self, uint64_t kind);
 
 #endif

@@ -20,6 +20,7 @@ typedef struct __attribute__((may_alias)) ticket_state {
         struct ticket_state *previous, *next;
     } links[2];
     again_work work; /* with its defaults filled in */
+    uint64_t owner;  /* whose share of the service it takes: usually its caller */
     again_ns arrived, began, given_up;
     struct again_flow *flow; /* NULL if it began without a limit */
     uint64_t number;         /* tickets are numbered as they begin */

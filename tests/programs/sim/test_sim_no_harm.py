@@ -1,4 +1,4 @@
-"""The default guard must not hurt a healthy service: one in which nothing waits for a worker."""
+"""The default guard must not hurt a healthy service: one that keeps up with its traffic."""
 import math
 import os
 import random
@@ -24,6 +24,7 @@ def healthy_service(seed):
 
     time, rate = between(2, 2000), round(between(10, 300))
     shifted = min(time * draw.choice([1, between(0.3, 3), between(3, 50)]), 5000)
+    patience, attempts = max(time, shifted) * between(1.3, 20), draw.choice([1, 3])
     flags = {
         "seed": seed + 1,
         "rate": rate,
@@ -33,8 +34,8 @@ def healthy_service(seed):
         "fault": "30s",
         "spread": draw.choice(SPREADS),
         "shape": draw.choice(["step", "step", "rising", "falling"]),
-        "patience": milliseconds(max(time, shifted) * between(1.3, 20)),
-        "policy": f"attempts={draw.choice([1, 3])},delay=100ms",
+        "patience": milliseconds(patience),
+        "policy": f"attempts={attempts},delay=100ms",
         "budget": "off",
     }
     if draw.random() < 0.3:
@@ -49,6 +50,13 @@ def healthy_service(seed):
         flags["tail-time"] = milliseconds(shifted * between(3, 100))
     if draw.random() < 0.2:
         flags["errors"] = draw.randint(1, 40)
+    if draw.random() < 0.3:  # a pool, which is busy at the worst time but keeps up
+        tail = flags.get("tail", 0) / 100 * int(flags.get("tail-time", "0ms")[:-2])
+        at_work = flags.get("fault-rate", rate) * (max(time, shifted) + tail) / 1000
+        flags["workers"] = math.ceil(at_work / draw.uniform(0.3, 0.85))
+    if draw.random() < 0.1:  # a pause, which a call can outlast
+        spare = max(patience * attempts - 3 * time, patience - time)
+        flags |= {"shape": "pause", "fault": milliseconds(spare * draw.uniform(0.1, 0.9))}
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
