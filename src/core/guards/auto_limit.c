@@ -7,7 +7,7 @@
  * queue_test.c judges the result.
  *
  * The latency without a queue changes with the work. So now and then a round dips to half the
- * limit, and measures it anew. */
+ * limit, and measures it anew. So does the next round when latency has clearly fallen. */
 #include "auto_limit.h"
 
 #include "../arithmetic.h"
@@ -28,7 +28,7 @@ static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
     self->limit = within(limit, LEAST_LIMIT, LARGEST_LIMIT);
     self->round.number = self->round.number % UINT32_MAX + 1;
     self->round.begun = self->round.ended = self->round.answers = self->round.timed = 0;
-    self->round.total = 0;
+    self->round.total = self->round.squares = 0;
     self->round.has_slow_end = false;
 }
 
@@ -91,8 +91,23 @@ static void end_test(again_auto_limit *self, double latency)
     begin_round(self, self->limit > 2 * LEAST_LIMIT ? LIMIT_DIPPING : LIMIT_STEADY, self->limit);
 }
 
-/* If the latency is far from the old one even at half the limit, the work itself has changed, and
- * the service may have room for much more. Smaller differences are mostly chance. */
+/* A round may have missed the rare slow requests, so the widest spread of late is the one kept. */
+static void note_spread(again_auto_limit *self, double mean)
+{
+    double spread = self->round.squares / (double)self->round.timed / (mean * mean) - 1;
+    self->spread += spread > self->spread ? spread - self->spread : (spread - self->spread) / 8;
+}
+
+/* Whether the round's mean is below `mark` by over two standard errors, which is rarely chance. */
+static bool is_surely_below(const again_auto_limit *self, double mean, double mark)
+{
+    double gap = 1 - mean / mark;
+    return gap > 0 && gap * gap > 4 * self->spread / (double)self->round.timed;
+}
+
+/* If latency falls far, there may still be a queue, so the limit is halved again. If it is far
+ * higher even at half the limit, the work itself has changed, and the service may have room for
+ * much more. Smaller differences are mostly chance. */
 static void end_dip(again_auto_limit *self, double latency)
 {
     if (latency < FAR_FALLEN * self->unloaded && self->limit > 4 * LEAST_LIMIT) {
@@ -114,6 +129,12 @@ static void end_round(again_auto_limit *self, double latency)
 {
     if (self->unloaded == 0)
         self->unloaded = latency;
+    if (is_surely_below(self, latency, FALLEN * self->unloaded)) {
+        self->unloaded = self->latency = latency;
+        self->flat_rounds = 0;
+        begin_round(self, LIMIT_DIPPING, self->limit);
+        return;
+    }
     bool was_tripled = self->flat_rounds > FLAT_ROUNDS_TO_TRIPLE;
     bool is_flat = latency < FLAT * self->unloaded;
     double factor = within(TARGET * self->unloaded / latency, 1.0 / 3, TARGET);
@@ -153,13 +174,17 @@ void again_limit_end_work(again_auto_limit *self, ticket_state *ticket, bool was
     if (was_answered || is_overdue) {
         self->round.timed++;
         self->round.total += (double)latency;
+        self->round.squares += (double)latency * (double)latency;
     }
     if (++self->round.ended < round_size(self))
         return;
-    double mean = self->round.total / (double)max64(self->round.timed, 1);
-    if (self->round.answers == 0)
+    if (self->round.answers == 0) {
         end_round_without_answer(self);
-    else if (self->stage == LIMIT_TESTING)
+        return;
+    }
+    double mean = self->round.total / (double)self->round.timed;
+    note_spread(self, mean);
+    if (self->stage == LIMIT_TESTING)
         end_test(self, mean);
     else if (self->stage == LIMIT_DIPPING)
         end_dip(self, mean);

@@ -18,6 +18,7 @@ typedef struct again_auto_limit {
     double limit;
     double unloaded; /* the latency without a queue, or 0 */
     double latency;  /* in the last round, or before the first */
+    double spread;   /* the variance of latencies, over the square of their mean */
     int flat_rounds; /* in a row, in which latency did not rise */
     int rounds;      /* since the last dip */
     again_queue_test test;
@@ -25,8 +26,8 @@ typedef struct again_auto_limit {
     struct {
         uint32_t number;
         int64_t begun, ended, answers;
-        int64_t timed; /* the answers, and those that took too long to wait for */
-        double total;  /* of their latencies */
+        int64_t timed;         /* the answers, and those that took too long to wait for */
+        double total, squares; /* the sums of their latencies, and of those squared */
         bool has_slow_end;
     } round;
 } again_auto_limit;

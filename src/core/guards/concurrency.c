@@ -262,6 +262,7 @@ static void free_ticket(concurrency_state *guard, ticket_state *ticket)
         stop_counting(guard, ticket, false);
         again_queue_end_work(ticket);
         again_outage_end_work(&guard->outage, ticket, ticket->phase == TICKET_GIVEN_UP);
+        guard->outage.ended += ticket->number > guard->outage.answered_at;
         guard->in_flight--;
         if (is_down(guard))
             guard->next_review = guard->now;
@@ -511,6 +512,10 @@ again_action again_concurrency_next(again_concurrency *handle, again_ns now, aga
 static void test_for_queue(concurrency_state *guard)
 {
     if (guard->settings.limit != 0 || is_engaged(guard) || is_down(guard))
+        return;
+    /* In a queue the newest requests would all be waiting. If only the slow ones among them are
+     * left, as after a burst, they would make any trial look quick. */
+    if (guard->begun - guard->newest_answered < CONTROL_GROUP)
         return;
     release_slow_tickets(guard, (again_ns)(2 * guard->trend.mean));
     again_limit_begin_test(&guard->automatic, &guard->trend, guard->begun, guard->now);

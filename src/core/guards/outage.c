@@ -44,6 +44,7 @@ static bool set_has(const failed_set *set, uint64_t name)
 void again_outage_forget(again_outage *self, uint64_t newest)
 {
     self->answered_at = newest;
+    self->ended = 0;
     if (self->run.is_outage)
         self->suspects = self->run.kinds;
     if (self->run.exists)
@@ -84,11 +85,16 @@ static void note_trouble(again_outage *self, const ticket_state *ticket, bool is
         self->run.probes[kind].last = now;
 }
 
+/* Where errors are quick and answers become slow, only errors come for a while. So most of the
+ * requests that began since the last answer must have ended, as far as this one. */
 void again_outage_note_failure(again_outage *self, const ticket_state *ticket, again_ns now)
 {
     self->run.failures += !ticket->work.has_failed;
     self->run.length += !self->run.is_outage && !ticket->work.has_failed;
-    note_trouble(self, ticket, is_beyond_chance(self, self->run.failures, LEAST_RUN), now);
+    int64_t begun = (int64_t)(ticket->number - self->answered_at);
+    bool is_enough = is_beyond_chance(self, self->run.failures, LEAST_RUN) &&
+                     2 * (self->ended + self->run.hang_ups + 1) > begun;
+    note_trouble(self, ticket, is_enough, now);
 }
 
 /* Some callers cancel on a healthy service too. So three in four of the requests that began since

@@ -23,6 +23,7 @@ typedef struct failed_set {
 typedef struct again_outage {
     int64_t usual_run;    /* the mean number of failures between two good answers, in 256ths */
     uint64_t answered_at; /* the number of the newest ticket at the last good answer */
+    int64_t ended;        /* of the tickets after that one; the guard counts them */
     failed_set suspects;  /* the kinds that failed in the latest outage */
 
     /* All that has happened since then. */

@@ -12,7 +12,7 @@
 
 #include "../arithmetic.h"
 
-enum { CONTROL_GROUP = 8, ENOUGH_TRIALS = 4, SILENCE_IN_ANSWERS = 40 };
+enum { ENOUGH_TRIALS = 4, SILENCE_IN_ANSWERS = 40 };
 
 /* A latency below this share of another is clearly quicker. */
 #define QUICKER 0.8

@@ -4,6 +4,8 @@
 
 #include "ticket.h"
 
+enum { CONTROL_GROUP = 8 };
+
 typedef struct again_queue_test {
     again_ns began, last_answer, longest_silence;
     again_ns quickest_before; /* in the last window before the test */
