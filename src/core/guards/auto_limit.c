@@ -33,11 +33,13 @@ static void begin_round(again_auto_limit *self, limit_stage stage, double limit)
 }
 
 void again_limit_begin_test(again_auto_limit *self, const again_latency_trend *seen,
-                            uint64_t last_ticket, again_ns now)
+                            int64_t at_work, uint64_t last_ticket, again_ns now)
 {
     *self = (again_auto_limit){.latency = seen->mean, .round.number = self->round.number};
     again_test_begin(&self->test, last_ticket, seen->quickest, seen->throughput, now);
-    begin_round(self, LIMIT_TESTING, seen->throughput * seen->mean / 3);
+    /* A sudden flood has far more at work than the answers so far can tell of. */
+    double explained = seen->throughput * seen->mean;
+    begin_round(self, LIMIT_TESTING, within((double)at_work / 3, 0, explained / 2));
 }
 
 void again_limit_begin_drain(again_auto_limit *self, double load, double latency)

@@ -34,7 +34,7 @@ typedef struct again_auto_limit {
 
 /* `last_ticket` is the number of the ticket that began last. */
 void again_limit_begin_test(again_auto_limit *self, const again_latency_trend *seen,
-                            uint64_t last_ticket, again_ns now);
+                            int64_t at_work, uint64_t last_ticket, again_ns now);
 /* `load` and `latency` are the usual ones from before the outage, or 0. */
 void again_limit_begin_drain(again_auto_limit *self, double load, double latency);
 

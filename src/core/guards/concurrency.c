@@ -518,7 +518,8 @@ static void test_for_queue(concurrency_state *guard)
     if (guard->begun - guard->newest_answered < CONTROL_GROUP)
         return;
     release_slow_tickets(guard, (again_ns)(2 * guard->trend.mean));
-    again_limit_begin_test(&guard->automatic, &guard->trend, guard->begun, guard->now);
+    again_limit_begin_test(&guard->automatic, &guard->trend, guard->counted.count, guard->begun,
+                           guard->now);
     guard->last_waiting = guard->now;
 }
 
