@@ -113,6 +113,8 @@ TROUBLES = {
     "ReloadFailed": ("last_reload_ok", "1+0x20", "0+0x20"),
     "ConnectionsRefused": ('problems_total{type="too-many-connections"}', STEADY, RISING),
     "UpstreamUnreachable": ('problems_total{type="upstream-unreachable"}', STEADY, RISING),
+    "Outage": ('route_concurrency_state{route="a",state="down"}', "0+0x14 1", "1+0x20"),
+    "Overload": ('route_concurrency_state{route="a",state="overloaded"}', "0+0x12 1+0x2", "1+0x20"),
     # A replica that restarts is out for a short while.
     "EndpointOut": ('endpoint_in_service{upstream="u",endpoint="e"}', "1+0x12 0+0x2", "0+0x20"),
 }

@@ -1,12 +1,16 @@
 """By default, requests wait unsent through an outage while one at a time probes the service."""
+import re
 import threading
+import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from proxied import MIB, answer_on, log_lines
 from scripted import ScriptedServer, after, hang, reply
-from support import wait_until
+from servers import free_port
+from support import BUILD, output_of, wait_until
 
 PATIENT = "--delay", "1s"  # the tests' proxies otherwise have no backoff, and so hold nothing
 
@@ -203,3 +207,109 @@ def test_waiting_requests_stay_within_the_memory_limit(server, proxy, sockets, i
     wait_until(lambda: front.metrics()["problems_total{type=upstream-down}"] > 0)
     assert 0 < queued(front) <= 64
     assert front.metrics()["buffered_bytes"] <= MIB
+
+
+def hold_orders(server, front, sockets, count=12):
+    """Begins an outage and some orders. Returns their connections, by their targets."""
+    begin_outage(front)
+    calls = {f"/orders/{n}": sockets(order(front, n)) for n in range(100, 100 + count)}
+    wait_until(lambda: queued(front) + len(server.seen) - 5 == count)
+    return calls
+
+
+def statuses_of(calls):
+    return Counter(answer_on(one).status for one in calls.values())
+
+
+def test_a_write_that_waits_has_not_claimed_its_key(server, proxy, sockets, is_up):
+    front = proxy(*PATIENT, "--store", "keys.db")
+    begin_outage(front)
+    calls = {n: sockets(order(front, n, key=f"k{n}")) for n in range(100, 112)}
+    wait_until(lambda: queued(front) + len(server.seen) - 5 == 12)
+    listed = output_of(BUILD / "bin/again-keys", "--store", "keys.db", "list")
+    assert len(re.findall(r"\bk1\d\d\b", listed)) <= len(server.seen) - 5 + 1 < 8
+    is_up.set()
+    assert statuses_of(calls)[200] >= 6
+    assert len(server.seen) == 5 + 12
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_probes_go_on_when_others_leave_the_queue_unsent(server, proxy, sockets, is_up, workers):
+    front = proxy(*PATIENT, "--workers", workers, "--access-log", "access.log")
+    calls = hold_orders(server, front, sockets)
+    staying = calls.pop("/orders/111")
+    for one in calls.values():
+        one.close()
+    log_lines(5 + 11)  # no scrape moves the queue from here on
+    probes = len(server.seen)
+    is_up.set()
+    assert answer_on(staying).status == 200
+    assert [request.target for request in server.seen[probes:]] == ["/orders/111"]
+    assert probes < 5 + 6
+
+
+@pytest.mark.parametrize("setting", ["auto", "2", "off"])
+def test_a_reload_loses_no_request_that_waits(server, proxy, sockets, is_up, setting):
+    Path("proxy.yaml").write_text("workers: 2")
+    front = proxy(*PATIENT, "--config", "proxy.yaml")
+    calls = hold_orders(server, front, sockets)
+    Path("proxy.yaml").write_text(f"workers: 2\nconcurrency: {setting}")
+    front.reload()
+    is_up.set()
+    probes = len(server.seen) - 5
+    assert statuses_of(calls)[200] >= 12 - probes >= 6
+    assert sorted(request.target for request in server.seen[5:]) == list(calls)
+
+
+def test_a_drain_waits_for_the_outage_to_end(server, proxy, sockets, is_up):
+    front = proxy(*PATIENT, "--workers", 2)
+    calls = hold_orders(server, front, sockets)
+    front.process.terminate()
+    wait_until(lambda: front.admin("/healthz").status == 503)
+    is_up.set()
+    probes = len(server.seen) - 5
+    assert statuses_of(calls)[200] >= 12 - probes >= 6
+    assert front.process.wait(10) == 0
+
+
+def test_a_drain_that_runs_out_refuses_the_queue_unsent(server, proxy, sockets, is_up):
+    front = proxy(*PATIENT, "--workers", 2, "--drain-timeout", "50ms")
+    calls = hold_orders(server, front, sockets)
+    front.process.terminate()
+    answers = {target: answer_on(one) for target, one in calls.items()}
+    assert front.process.wait(10) == 0
+    unsent = calls.keys() - {request.target for request in server.seen}
+    assert len(unsent) >= 6
+    assert {answers[target].problem for target in unsent} == {"shutting-down"}
+
+
+def test_an_old_outage_refuses_new_requests_at_once(server, proxy, sockets, is_up):
+    front = proxy("-p", "attempts=2,delay=200ms", "--access-log", "access.log")
+    statuses_of(hold_orders(server, front, sockets))
+    calls = {n: sockets(order(front, n)) for n in range(200, 212)}
+    assert statuses_of(calls) == {503: 12}
+    at_once = [line for line in log_lines(29)[17:] if "waited" not in line and not line["attempts"]]
+    assert len(at_once) >= 6
+    assert {line["problem"] for line in at_once} == {"upstream-down"}
+
+
+def test_writes_wait_for_a_service_that_restarts(proxy, sockets):
+    port = free_port()
+    front = proxy(*PATIENT, upstream=f"http://127.0.0.1:{port}")
+    calls = {n: sockets(order(front, n)) for n in range(10, 16)}
+    wait_until(lambda: state(front) == "down")
+    calls |= {n: sockets(order(front, n)) for n in range(16, 30)}
+    wait_until(lambda: queued(front) >= 10)
+    restarted = sockets(ScriptedServer(port))
+    restarted.script(reply())
+    assert statuses_of(calls) == {200: 20}
+    assert len(restarted.seen) == 20
+
+
+def test_the_queue_of_an_outage_drains_within_the_rate(server, proxy, sockets, is_up):
+    front = proxy(*PATIENT, "--rate", "50/s")
+    calls = hold_orders(server, front, sockets, 20)
+    is_up.set()
+    left, began = 25 - len(server.seen), time.monotonic()
+    assert statuses_of(calls)[200] >= left >= 14
+    assert time.monotonic() - began >= (left - 2) / 50

@@ -96,7 +96,7 @@ const setting setting_table[] = {
     {"rate", "N/s|auto", &rate_kind, ROUTE(rate),
      .help = "space attempts out, as in 600/m,burst=10; or off (off)"},
     {"queue-timeout", "TIME", &queue_timeout_kind, ROUTE(queue_timeout), RANGE(0, DAY),
-     .help = "the longest wait for a turn; 0 is no queue (30s)"},
+     .help = "the longest wait for a turn; 0 is no queue (30s, or\nthe timeout for a place under auto, if longer)"},
     {"fleet", "URL", &secret_url_kind, PROXY(fleet), .reload = TEXT_NEEDS_RESTART,
      .help = "share budgets and rates through redis://HOST:PORT"},
     {"fleet-name", "NAME", &text_kind, PROXY(fleet_name), .reload = TEXT_NEEDS_RESTART,

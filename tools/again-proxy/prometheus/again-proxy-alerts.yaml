@@ -76,6 +76,22 @@ groups:
           summary: "{{ $labels.instance }} cannot connect to its upstream"
           description: These requests were never sent. The access log has their failures.
 
+      - alert: AgainProxyOutage
+        expr: again_proxy_route_concurrency_state{state="down"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The service behind {{ $labels.route }} is down for {{ $labels.instance }}"
+          description: Requests get 503 unsent until a probe is answered. The access log has the failures.
+
+      - alert: AgainProxyOverload
+        expr: again_proxy_route_concurrency_state{state="overloaded"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The service behind {{ $labels.route }} is overloaded for {{ $labels.instance }}"
+          description: Requests wait in the proxy, and callers take turns. The service needs more capacity.
+
       # The other endpoints hide this from clients, until the last one fails too.
       - alert: AgainProxyEndpointOut
         expr: again_proxy_endpoint_in_service == 0

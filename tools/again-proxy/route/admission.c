@@ -126,7 +126,7 @@ static void note_state_and_unlock(admission *self, again_ns now)
     set_flag(&self->is_open, !is_limiting && status.state == AGAIN_SERVICE_WELL);
     const char *news[] = {
         follow_trouble(&self->outage, status.state == AGAIN_SERVICE_DOWN,
-                       "an outage has begun, so requests wait while one at a time probes the "
+                       "an outage has begun, so requests may wait while one at a time probes the "
                        "upstream",
                        "the outage seems over, so requests are sent again", now),
         follow_trouble(&self->overload, status.state == AGAIN_SERVICE_OVERLOADED,
