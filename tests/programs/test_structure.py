@@ -52,7 +52,7 @@ def library_calls():
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     owners, used = {}, {}
     for one in commands:
-        if found := re.search(r"-o (CMakeFiles/\S+-objects\.dir/(\S+)\.o) ", one["command"]):
+        if found := re.search(r"-o (\S*CMakeFiles/\S+-objects\.dir/(\S+)\.o) ", one["command"]):
             lines = output_of("nm", "-gP", found[1], cwd=one["directory"]).splitlines()
             kinds = dict(line.split()[:2] for line in lines)
             used[found[2]] = {name for name, kind in kinds.items() if kind == "U"}

@@ -252,6 +252,21 @@ def order_of_turns(server, calls, go_on):
     return targets(server)[1:]
 
 
+@pytest.fixture
+def occupy_two(server, sockets, occupy):
+    """Of two places, one is free at `go_on`, and a request with `headers` keeps the other."""
+    end = threading.Event()
+
+    def begin(front, headers):
+        first = occupy(front, after(end, reply()), reply())
+        sockets(front.begin("GET", "/kept", headers))
+        wait_until(lambda: len(server.seen) == 2)
+        return first
+
+    yield begin
+    end.set()
+
+
 @pytest.mark.parametrize(
     "flags, busy, quiet",
     [
@@ -270,15 +285,13 @@ def order_of_turns(server, calls, go_on):
     ],
 )
 def test_a_quiet_caller_passes_a_busy_one(
-    server, proxy, occupy, enqueue, go_on, flags, busy, quiet
+    server, proxy, occupy_two, enqueue, go_on, flags, busy, quiet
 ):
-    front = proxy(*ONE, *flags)
-    calls = [occupy(front)]
-    for n in range(6):
-        headers = {name: value.format(n=n) for name, value in busy.items()}
-        calls.append(enqueue(front, "GET", f"/{n}", headers))
+    front = proxy("--concurrency", "2", *flags)
+    kept, *others = ({name: value.format(n=n) for name, value in busy.items()} for n in range(7))
+    calls = [occupy_two(front, kept), *(enqueue(front, "GET", "/busy", one) for one in others)]
     calls.append(enqueue(front, "GET", "/quiet", quiet))
-    assert order_of_turns(server, calls, go_on).index("/quiet") <= 1
+    assert order_of_turns(server, calls, go_on) == ["/kept", "/quiet"] + ["/busy"] * 6
 
 
 def test_routes_share_one_queue_in_which_a_request_can_only_yield(
@@ -305,15 +318,15 @@ def test_routes_share_one_queue_in_which_a_request_can_only_yield(
 
 
 def test_a_full_queue_leaves_room_for_another_caller(
-    server, proxy, sockets, occupy, enqueue, go_on
+    server, proxy, sockets, occupy_two, enqueue, go_on
 ):
-    front = proxy(*ONE, "--max-connections", "24")
-    calls = [occupy(front), *(enqueue(front, headers={"X-API-Key": "busy"}) for _ in range(21))]
+    front, busy = proxy("--concurrency", "2", "--max-connections", "24"), {"X-API-Key": "busy"}
+    calls = [occupy_two(front, busy), *(enqueue(front, headers=busy) for _ in range(21))]
     quiet = sockets(front.begin("GET", "/quiet"))
     (refused,) = select.select(calls, [], [], 5)[0]
     assert answer_on(refused).problem == "overloaded"
     calls.remove(refused)
-    assert order_of_turns(server, [*calls, quiet], go_on).index("/quiet") <= 1
+    assert order_of_turns(server, [*calls, quiet], go_on)[:2] == ["/kept", "/quiet"]
 
 
 def test_by_default_a_growing_queue_at_the_upstream_begins_a_limit(server, proxy, sockets):

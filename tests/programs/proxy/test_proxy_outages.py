@@ -235,16 +235,16 @@ def test_a_write_that_waits_has_not_claimed_its_key(server, proxy, sockets, is_u
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_probes_go_on_when_others_leave_the_queue_unsent(server, proxy, sockets, is_up, workers):
-    front = proxy(*PATIENT, "--workers", workers, "--access-log", "access.log")
+    front = proxy(*PATIENT, "--workers", workers)
     calls = hold_orders(server, front, sockets)
-    staying = calls.pop("/orders/111")
+    staying = calls.pop("/orders/108")
     for one in calls.values():
         one.close()
-    log_lines(5 + 11)  # no scrape moves the queue from here on
+    front.await_idle()  # no scrape moves the queue from here on
     probes = len(server.seen)
     is_up.set()
     assert answer_on(staying).status == 200
-    assert [request.target for request in server.seen[probes:]] == ["/orders/111"]
+    assert [request.target for request in server.seen[probes:]] == ["/orders/108"]
     assert probes < 5 + 6
 
 

@@ -133,7 +133,7 @@ def test_a_client_that_hangs_up_ends_its_retries(server, proxy):
 
 def test_workers_share_a_budget_that_is_on_by_default(server, proxy):
     server.script(reply(503))
-    front = proxy("--workers", 3, "-p", "delay=20ms")
+    front = proxy("--workers", 3, "-p", "delay=20ms", "--concurrency", "off")  # or few are sent
     with ThreadPoolExecutor(50) as clients:
         answers = list(clients.map(lambda _: front.ask(), range(1000)))
     assert {tuple(answer.headers.get_all("X-Should-Retry")) for answer in answers} == {("false",)}

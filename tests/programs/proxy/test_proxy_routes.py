@@ -1,12 +1,13 @@
 """Each part of a service has its own rules, as the example file gives them."""
 import threading
+from pathlib import Path
 
 import pytest
-from proxied import edit_shop, log_lines, response_on, shop_flags
+from proxied import PROXY, edit_shop, log_lines, response_on, shop_flags
 from scripted import LAST_CHUNK, ScriptedServer, after, chunked, hang, in_turn, pause, raw, reply
 from scripted import reset
 from servers import free_port
-from support import wait_until
+from support import output_of, wait_until
 
 
 @pytest.fixture
@@ -196,3 +197,10 @@ def test_a_route_may_also_need_a_header(server, proxy):
     for count, (target, headers, route) in enumerate(cases, 1):
         front.ask("GET", target, headers)
         assert log_lines(count)[-1]["route"] == route, headers
+
+
+def test_check_prints_a_header_pattern_so_that_it_can_be_read_again():
+    Path("routes.yaml").write_text("routes: [{name: a, match: /a, match-header: \"X-Job: it's*\"}]")
+    flags = "--upstream", "http://127.0.0.1:1", "--config", "routes.yaml"
+    shown = output_of(PROXY, *flags, "--check")
+    assert "    match-header: 'x-job: it''s*'\n" in shown
