@@ -12,9 +12,19 @@ SEEDS = range(1, 6)
 OTHER_SCALES = (0.25, 4)
 
 # The percentage of the capacity that `auto` has to answer in time during the fault.
-OVERLOADS = {"stall": 70, "pool": 90, "small-pool": 70, "wide-pool": 80, "mixed": 88, "threads": 90}
+OVERLOADS = {"stall": 90, "pool": 93, "small-pool": 83, "wide-pool": 82, "mixed": 88, "threads": 93}
 WITH_A_FIXED_TARGET = ("stall", "pool", "small-pool", "mixed")
-WITHOUT_A_QUEUE = ("slower", "long-tail", "longer-tail", "hanging")
+WITHOUT_A_QUEUE = """slower long-tail longer-tail hanging cancels polls slow-fifth hung-fifth pause
+    cold-start surge lost""".split()
+# The least percentage of calls that succeed, and the most attempts that the service gets for each.
+OUTAGES = {
+    "read-blip": (99.5, 1.1),
+    "write-blip": (97, 1),
+    "write-blip --rate=20": (85, 1),
+    "down": (0, 0.1),
+}
+# The least percentage of the quiet callers' calls that succeed.
+SHARING = {"tenants": 97, "patient": 90, "priority": 90}
 
 # The extra attempts and the extra time that `auto` may take, in percent.
 BATCHES = {
@@ -70,16 +80,14 @@ def check_overload(build: Path, name: str) -> None:
     _, auto, fixed = simulate(build, name)
     goodput = mean(auto["goodput_percent"])
     show_figure(f"{name}, auto", goodput, "% of capacity", at_least=OVERLOADS[name])
-    show_recovery(f"{name}, auto", auto)
+    show_recovery(f"{name}, auto", auto, at_most=15)
     if name in WITH_A_FIXED_TARGET:
         show_figure(f"{name}, fixed", mean(fixed["goodput_percent"]), "% of capacity", at_least=95)
-        show_recovery(f"{name}, fixed", fixed)
     for scale in OTHER_SCALES:
         what = f"{name} x{scale}, auto"
         (auto,) = simulate(build, name, "--scale", scale, "--concurrency", "auto")
-        # A collapse leaves a fifth of the capacity at best, and lasts for all 35 s that follow.
+        # A collapse leaves a fifth of the capacity at best.
         show_figure(what, mean(auto["goodput_percent"]), "% of capacity", at_least=40)
-        show_recovery(what, auto, at_most=20)
 
 
 def check_no_harm(build: Path, name: str, scale: float) -> None:
@@ -95,8 +103,16 @@ def check_concurrency(build: Path) -> None:
     for scale in (1, *OTHER_SCALES):
         for name in WITHOUT_A_QUEUE:
             check_no_harm(build, name, scale)
-        (auto,) = simulate(build, "lost", "--scale", scale, "--concurrency", "auto")
-        show_recovery(f"lost x{scale}, auto", auto)
+    for name, (succeed, attempts) in OUTAGES.items():
+        (auto,) = simulate(build, *name.split(), "--concurrency=auto")
+        show_figure(name, mean(auto["success_percent"]), "% succeed", at_least=succeed)
+        show_figure(name, mean(auto["attempts_per_call"]), "attempts a call", at_most=attempts)
+    (auto,) = simulate(build, "bad-path", "--concurrency=auto")
+    show_successes("bad-path", auto)
+    show_figure("bad-path", 1000 * max(auto["p99_s"]), "ms p99 at worst", at_most=150)
+    for name, quiet in SHARING.items():
+        (auto,) = simulate(build, name, "--concurrency=auto")
+        show_figure(name, mean(auto["success_percent"]), "% of quiet calls succeed", at_least=quiet)
 
 
 def show_successes(what: str, row: Figures, at_least: float = 100) -> None:

@@ -62,6 +62,15 @@ again_ns again_limit_horizon(const again_auto_limit *self)
     return (again_ns)within(HORIZON_IN_LATENCIES * self->latency, (double)LEAST_HORIZON, 0x1p62);
 }
 
+/* Callers wait while a test makes room for its trials, so it does not wait for stragglers. */
+bool again_limit_is_too_slow(const again_auto_limit *self, const ticket_state *ticket, again_ns now)
+{
+    again_ns age = time_between(ticket->began, now);
+    if (self->stage == LIMIT_TESTING && ticket->number + CONTROL_GROUP <= self->test.last_earlier)
+        return (double)age > self->latency;
+    return age > again_limit_horizon(self);
+}
+
 again_ns again_limit_verdict_time(const again_auto_limit *self)
 {
     return self->stage == LIMIT_TESTING ? again_test_failure_time(&self->test) : AGAIN_UNLIMITED;

@@ -42,6 +42,9 @@ void again_limit_begin_drain(again_auto_limit *self, double load, double latency
 int64_t again_limit_value(const again_auto_limit *self);
 /* A request that has taken this long is far slower than the others. */
 again_ns again_limit_horizon(const again_auto_limit *self);
+/* Whether a ticket that has been overtaken should stop counting against the limit. */
+bool again_limit_is_too_slow(const again_auto_limit *self, const ticket_state *ticket,
+                             again_ns now);
 /* When a test will have shown that there was no queue, or AGAIN_UNLIMITED. */
 again_ns again_limit_verdict_time(const again_auto_limit *self);
 

@@ -195,11 +195,11 @@ static bool is_limit_needless(const concurrency_state *guard)
            time_between(guard->last_waiting, guard->now) >= CALM_PERIOD;
 }
 
-static void release_slow_tickets(concurrency_state *guard, again_ns longest)
+static void release_slow_tickets(concurrency_state *guard)
 {
     for (ticket_state *oldest; (oldest = guard->counted.first);) {
         if (oldest->began >= guard->last_answered ||
-            time_between(oldest->began, guard->now) <= longest)
+            !again_limit_is_too_slow(&guard->automatic, oldest, guard->now))
             break;
         stop_counting(guard, oldest, false);
     }
@@ -207,7 +207,7 @@ static void release_slow_tickets(concurrency_state *guard, again_ns longest)
 
 static void advance_limit(concurrency_state *guard)
 {
-    release_slow_tickets(guard, again_limit_horizon(&guard->automatic));
+    release_slow_tickets(guard);
     if (is_limit_needless(guard))
         end_limit(guard);
 }
@@ -517,7 +517,6 @@ static void test_for_queue(concurrency_state *guard)
      * left, as after a burst, they would make any trial look quick. */
     if (guard->begun - guard->newest_answered < CONTROL_GROUP)
         return;
-    release_slow_tickets(guard, (again_ns)(2 * guard->trend.mean));
     again_limit_begin_test(&guard->automatic, &guard->trend, guard->counted.count, guard->begun,
                            guard->now);
     guard->last_waiting = guard->now;

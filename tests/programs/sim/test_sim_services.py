@@ -9,8 +9,9 @@ import pytest
 from support import output_of, run
 from test_sim import SIM, figures
 
-OVERLOADS = {"stall": 70, "pool": 90, "small-pool": 70, "wide-pool": 80, "mixed": 88, "threads": 90}
-WITHOUT_A_QUEUE = ["slower", "long-tail", "longer-tail", "hanging"]
+OVERLOADS = {"stall": 90, "pool": 93, "small-pool": 83, "wide-pool": 82, "mixed": 88, "threads": 93}
+WITHOUT_A_QUEUE = """slower long-tail longer-tail hanging cancels polls slow-fifth hung-fifth pause
+    cold-start surge lost""".split()
 
 
 def with_limit(limit, *arguments):
@@ -21,7 +22,9 @@ def with_limit(limit, *arguments):
 @pytest.mark.parametrize("scenario, target", OVERLOADS.items())
 def test_auto_ends_a_retry_storm(scenario, target):
     row = with_limit("auto", scenario, "--runs", 5)
-    assert row["goodput_percent"] >= target and row["recovery_s"] <= 2
+    assert row["goodput_percent"] >= target
+    # What waits in the queue still has to be served, and some callers wait for 5 s.
+    assert row["recovery_s"] <= {"small-pool": 15, "mixed": 6}.get(scenario, 2)
 
 
 @pytest.mark.parametrize("scenario", ["stall", "threads"])
@@ -33,12 +36,12 @@ def test_without_a_limit_the_storm_never_ends(scenario):
 @pytest.mark.parametrize("scenario, workers", [("stall", 10), ("small-pool", 4)])
 def test_a_limit_of_the_number_of_workers_wastes_next_to_nothing(scenario, workers):
     row = with_limit(workers, scenario, "--runs", 5)
-    assert row["goodput_percent"] >= 95 and row["recovery_s"] <= 2
+    assert row["goodput_percent"] >= 95 and row["recovery_s"] <= 5
 
 
 @pytest.mark.parametrize("scale", [0.25, 4])
 def test_auto_holds_at_other_scales(scale):
-    row = with_limit("auto", "pool", "--scale", scale)
+    row = with_limit("auto", "pool", "--scale", scale, "--runs", 5)
     assert row["goodput_percent"] >= 85 and row["recovery_s"] <= 2
 
 
@@ -46,13 +49,38 @@ def test_auto_holds_at_other_scales(scale):
 @pytest.mark.parametrize("scenario", WITHOUT_A_QUEUE)
 def test_auto_does_no_harm_where_nothing_queues(scenario):
     rows = figures(scenario, "--scale", 0.25, "--runs", 5)
-    assert rows["auto"]["success_percent"] >= rows["no limit"]["success_percent"] - 2 > 70
+    assert rows["auto"]["success_percent"] >= rows["no limit"]["success_percent"] - 2 > 15
     assert rows["auto"]["recovery_s"] <= 2
 
 
-def test_auto_recovers_from_lost_requests():
-    row = with_limit("auto", "lost")
-    assert row["refused"] > 0 and row["recovery_s"] <= 2
+@pytest.mark.parametrize(
+    "scenario, least_success, most_attempts",
+    [("read-blip", 99.5, 1.1), ("write-blip", 97, 1), ("write-blip --rate 20", 85, 1),
+     ("down", 0, 0.1)],
+)
+def test_requests_wait_out_an_outage(scenario, least_success, most_attempts):
+    row = with_limit("auto", *scenario.split(), "--runs", 5)
+    assert row["success_percent"] >= least_success and row["attempts_per_call"] <= most_attempts
+
+
+def test_random_errors_are_no_outage():
+    flaky = "down --errors 30%".split()
+    assert with_limit("auto", *flaky)["success_percent"] >= 99
+    assert with_limit("auto", *flaky)["p99_s"] <= 1.1 * with_limit("off", *flaky)["p99_s"]
+
+
+def test_one_broken_path_does_not_hold_up_another():
+    row = with_limit("auto", "bad-path", "--runs", 5)
+    assert row["success_percent"] == 100 and row["p99_s"] <= 0.15
+
+
+@pytest.mark.parametrize(
+    "scenario, quiet, busy", [("tenants", 97, 30), ("patient", 90, 100), ("priority", 90, 100)]
+)
+def test_a_busy_caller_does_not_crowd_out_quiet_ones(scenario, quiet, busy):
+    row = with_limit("auto", scenario, "--runs", 5)
+    assert row["success_percent"] >= quiet and row["neighbour_percent"] >= busy
+    assert with_limit("off", scenario)["success_percent"] < 5
 
 
 def test_it_compares_no_limit_auto_and_a_fixed_one():

@@ -7,7 +7,6 @@
 static again_concurrency guard;
 static again_ticket tickets[256];
 static again_ns now, until;
-static size_t oldest, newest; /* of the tickets that `serve` has at work */
 
 static int set_up(void **state)
 {
@@ -15,7 +14,6 @@ static int set_up(void **state)
     memset(&guard, 0, sizeof guard);
     memset(tickets, 0, sizeof tickets);
     now = 0;
-    oldest = newest = 0;
     return 0;
 }
 
@@ -62,39 +60,41 @@ static again_ns expect_nothing(void)
     return until == AGAIN_UNLIMITED ? until : until - now;
 }
 
-/* The callers of tickets 100 to 139 arrive 20 ms apart, and each gives up. */
-static void let_callers_give_up(void)
+static again_action request(size_t ticket, again_work work)
+{
+    return again_concurrency_request(&guard, &tickets[ticket], &work, now);
+}
+
+static void answer(size_t ticket, int http_status)
+{
+    again_concurrency_report(&guard, &tickets[ticket], again_from_http(http_status, 0), now);
+}
+
+static void fail_in_a_row(int count, again_work work, int http_status)
+{
+    for (int i = 0; i < count; i++) {
+        assert_int_equal(request(0, work), AGAIN_GO);
+        answer(0, http_status);
+    }
+}
+
+static void begin_outage(void)
+{
+    fail_in_a_row(5, (again_work){0}, 503);
+    assert_int_equal(status().state, AGAIN_SERVICE_DOWN);
+}
+
+/* Lets time pass until `ticket` is sent, and returns how long that took. */
+static again_ns wait_for_probe(size_t ticket)
 {
     again_ns began = now;
-    for (size_t i = 0; i < 40; i++) {
-        now = began + (again_ns)i * AGAIN_MS(20);
-        enter(100 + i);
+    again_ticket *found;
+    for (int i = 0; again_concurrency_next(&guard, now, &found, &until) != AGAIN_GO; i++) {
+        assert_true(i < 3);
+        now = until;
     }
-    for (size_t i = 0; i < 40; i++) {
-        now = began + (again_ns)i * AGAIN_MS(20) + PATIENCE;
-        give_up(100 + i);
-    }
-}
-
-static void engage_and_drain(void)
-{
-    let_callers_give_up();
-    for (size_t i = 0; i < 40; i++)
-        leave(100 + i, true);
-    assert_int_equal(status().limit, 4);
-}
-
-/* Keeps the limit full, with one more request waiting, until `answers` have been given or the limit
- * is lifted. `workers` serve the requests in order, each in `time`. */
-static void serve(int answers, int64_t workers, again_ns time)
-{
-    for (; answers > 0 && status().limit != AGAIN_UNLIMITED; answers--) {
-        while (enter(newest % COUNT_OF(tickets)) == AGAIN_GO)
-            assert_true(++newest - oldest < COUNT_OF(tickets));
-        now += time / (status().in_flight < workers ? status().in_flight : workers);
-        leave(newest % COUNT_OF(tickets), false);
-        leave(oldest++ % COUNT_OF(tickets), true);
-    }
+    assert_true(found == &tickets[ticket]);
+    return now - began;
 }
 
 TEST(zeroed_it_has_no_limit)
@@ -120,7 +120,7 @@ TEST(requests_wait_in_order_and_one_that_left_is_skipped)
     assert_int_equal(enter(0), AGAIN_GO);
     for (size_t i = 1; i <= 3; i++)
         assert_int_equal(enter(i), AGAIN_WAIT);
-    give_up(1);
+    leave(1, false);
     leave(0, true);
     assert_int_equal(enter(4), AGAIN_WAIT);
     for (size_t i = 2; i <= 4; i++) {
@@ -172,35 +172,145 @@ TEST(abandoned_work_keeps_its_place_until_it_is_overtaken)
     assert_int_equal(status().in_flight + status().refused, 0);
 }
 
-TEST(patience_is_the_median_wait_of_those_who_gave_up)
+TEST(the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work)
 {
-    const again_ns waits[] = {AGAIN_MS(5), AGAIN_SECONDS(20), AGAIN_SECONDS(2)};
-    for (size_t i = 0; i < COUNT_OF(waits); i++) {
-        enter(i);
-        now += waits[i];
-        give_up(i);
+    use_settings(2, 0);
+    request(0, (again_work){.caller = 1});
+    request(1, (again_work){.caller = 1});
+    request(2, (again_work){.caller = 3, .priority = AGAIN_LEAST_URGENT});
+    request(3, (again_work){.caller = 1});
+    now++;
+    request(4, (again_work){.caller = 2});
+    request(5, (again_work){.caller = 1, .priority = AGAIN_ZERO});
+    const size_t order[] = {1, 5, 4, 3, 2};
+    for (size_t i = 1; i < COUNT_OF(order); i++) {
+        leave(order[i - 1], true);
+        expect_next(AGAIN_GO, order[i]);
     }
-    assert_int_equal(status().patience, AGAIN_SECONDS(2));
-    assert_int_equal(status().limit, AGAIN_UNLIMITED);
 }
 
-TEST(after_callers_gave_up_a_burst_may_wait_but_a_standing_queue_is_short)
+TEST(after_a_caller_hangs_up_its_newest_request_goes_first)
+{
+    use_settings(1, 0);
+    for (size_t i = 0; i < 4; i++, now += AGAIN_MS(100))
+        enter(i);
+    give_up(1);
+    leave(0, true);
+    expect_next(AGAIN_GO, 3);
+}
+
+TEST(in_a_full_queue_the_caller_with_the_most_waiting_loses_one)
+{
+    again_concurrency_init(&guard, &(again_concurrency_settings){.limit = 1, .max_queued = 3});
+    for (size_t i = 0; i < 4; i++)
+        request(i, (again_work){.caller = 1});
+    assert_int_equal(request(4, (again_work){.caller = 1}), AGAIN_STOP);
+    assert_int_equal(request(5, (again_work){.caller = 2}), AGAIN_WAIT);
+    expect_next(AGAIN_STOP, 3);
+    assert_int_equal(status().queued, 3);
+}
+
+TEST(a_request_whose_deadline_has_passed_is_never_sent)
 {
     use_settings(1, 0);
     enter(0);
-    let_callers_give_up();
-    enter(1);
-    assert_int_equal(expect_nothing(), PATIENCE / 2);
-    now = until;
-    expect_next(AGAIN_STOP, 1);
-    enter(1);
-    assert_int_equal(expect_nothing(), PATIENCE / 32);
-
+    request(1, (again_work){.deadline = AGAIN_MS(10)});
+    now = AGAIN_MS(10);
     leave(0, true);
-    leave(1, false);
-    assert_int_equal(enter(0), AGAIN_GO);
+    expect_next(AGAIN_STOP, 1);
+}
+
+TEST(five_calls_that_fail_in_a_row_begin_an_outage)
+{
+    fail_in_a_row(4, (again_work){0}, 503);
+    assert_int_equal(status().state, AGAIN_SERVICE_WELL);
+    fail_in_a_row(1, (again_work){0}, 503);
+    assert_int_equal(enter(1), AGAIN_WAIT);
+}
+
+TEST(throttles_and_the_retries_of_one_call_begin_no_outage)
+{
+    fail_in_a_row(20, (again_work){0}, 429);
+    fail_in_a_row(20, (again_work){.has_failed = true}, 503);
+    assert_int_equal(status().state, AGAIN_SERVICE_WELL);
+}
+
+TEST(quick_errors_among_slow_answers_begin_no_outage)
+{
+    for (size_t i = 1; i < 200; i++) {
+        assert_int_equal(enter(i), AGAIN_GO);
+        if (i % 3 == 0)
+            answer(i, 503);
+    }
+}
+
+TEST(a_read_probes_before_an_older_write_and_its_answer_ends_the_outage)
+{
+    begin_outage();
     enter(1);
-    assert_int_equal(expect_nothing(), PATIENCE / 2);
+    request(2, (again_work){.is_read = true});
+    assert_int_equal(wait_for_probe(2), AGAIN_MS(100));
+    answer(2, 404);
+    expect_next(AGAIN_GO, 1);
+    expect_nothing();
+    assert_int_equal(status().state, AGAIN_SERVICE_WELL);
+}
+
+TEST(writes_probe_at_gaps_that_grow_to_a_second)
+{
+    const again_ns gaps[] = {125, 250, 500, 1000, 1000};
+    begin_outage();
+    for (size_t i = 0; i < 10; i++)
+        enter(i);
+    for (size_t i = 0; i < COUNT_OF(gaps); i++) {
+        assert_int_equal(wait_for_probe(i), AGAIN_MS(gaps[i]));
+        answer(i, 503);
+    }
+}
+
+TEST(a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once)
+{
+    const again_work others[] = {{.kind = 1}, {.caller = 1}};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        set_up(NULL);
+        begin_outage();
+        enter(1);
+        request(2, others[i]);
+        assert_int_equal(wait_for_probe(2), AGAIN_MS(10));
+    }
+}
+
+TEST(what_waited_out_an_outage_is_let_in_gradually)
+{
+    begin_outage();
+    for (size_t i = 0; i < 100; i++)
+        enter(i);
+    wait_for_probe(0);
+    answer(0, 200);
+    for (size_t i = 1; i <= 8; i++)
+        expect_next(AGAIN_GO, i);
+    expect_nothing();
+    assert_int_equal(status().state, AGAIN_SERVICE_RECOVERING);
+}
+
+TEST(an_outage_that_is_older_than_the_hold_refuses_at_once)
+{
+    const again_work brief = {.hold = AGAIN_MS(50)};
+    begin_outage();
+    enter(1);
+    assert_int_equal(request(2, brief), AGAIN_WAIT);
+    now += AGAIN_MS(51);
+    expect_next(AGAIN_STOP, 2);
+    assert_int_equal(request(2, brief), AGAIN_STOP);
+    assert_int_equal(request(2, (again_work){.hold = AGAIN_ZERO}), AGAIN_GO);
+}
+
+TEST(failures_from_before_an_idle_time_are_forgotten)
+{
+    begin_outage();
+    now += AGAIN_SECONDS(3);
+    for (size_t i = 0; i < 20; i++)
+        assert_int_equal(enter(i), AGAIN_GO);
 }
 
 TEST(a_route_that_hangs_does_not_engage_it)
@@ -217,83 +327,19 @@ TEST(a_route_that_hangs_does_not_engage_it)
     assert_int_equal(status().patience, PATIENCE);
 }
 
-TEST(one_request_in_each_patience_passes_lost_ones)
+TEST(callers_who_all_hang_up_unanswered_begin_an_outage)
 {
-    let_callers_give_up();
-    assert_int_equal(status().in_flight, 40);
-    assert_int_equal(enter(0), AGAIN_GO);
-    now += PATIENCE - AGAIN_MS(10);
-    assert_int_equal(enter(1), AGAIN_WAIT);
-    assert_int_equal(expect_nothing(), AGAIN_MS(10));
-    now = until;
-    expect_next(AGAIN_GO, 1);
-    leave(1, true);
-    for (size_t i = 0; i < 40; i++)
-        expect_next(AGAIN_STOP, 100 + i);
-    assert_int_equal(status().in_flight, 1);
-}
-
-TEST(the_limit_settles_where_the_workers_are_busy_and_answers_in_time)
-{
-    engage_and_drain();
-    serve(2000, 20, AGAIN_MS(100));
-    /* 200 answers a second, at 100 ms and a sixth of the other 900. */
-    assert_between(status().limit, 48, 52);
-    serve(500, 5, AGAIN_MS(100));
-    assert_between(status().limit, 11, 14);
-}
-
-TEST(one_quick_round_does_not_double_a_limit_that_has_settled)
-{
-    engage_and_drain();
-    serve(2000, 20, AGAIN_MS(500));
-    int64_t settled = status().limit;
-    for (int i = 0; i < 200 && status().limit < settled + 2; i++)
-        serve(1, 200, AGAIN_MS(500));
-    assert_between(status().limit, settled + 2, 1.25 * (double)settled);
-}
-
-TEST(it_finds_the_capacity_again_after_the_work_itself_became_slower)
-{
-    engage_and_drain();
-    serve(2000, 20, AGAIN_MS(100));
-    serve(1000, 20, AGAIN_MS(500));
-    assert_between(status().limit, 20, 26);
-}
-
-TEST(a_quick_answer_from_before_it_engaged_shows_a_false_alarm)
-{
-    for (size_t i = 0; i < 20; i++) {
-        now = (again_ns)i * AGAIN_MS(20);
-        enter(100 + i);
-    }
-    now = PATIENCE;
-    enter(0);
-    for (size_t i = 0; i < 20; i++) {
-        now = PATIENCE + (again_ns)i * AGAIN_MS(20);
-        give_up(100 + i);
-    }
-    assert_int_equal(status().limit, 4);
-    leave(0, true);
-    assert_int_equal(status().limit, AGAIN_UNLIMITED);
-}
-
-TEST(it_lets_go_if_work_is_too_slow_even_without_a_queue)
-{
-    engage_and_drain();
-    serve(50, 100, 2 * PATIENCE);
-    assert_int_equal(status().limit, AGAIN_UNLIMITED);
-}
-
-TEST(it_lets_go_after_a_minute_without_waiting)
-{
-    engage_and_drain();
-    now += AGAIN_SECONDS(59);
-    expect_nothing();
-    assert_int_equal(status().limit, 4);
-    now += AGAIN_SECONDS(1);
-    expect_nothing();
-    assert_int_equal(status().limit, AGAIN_UNLIMITED);
+    for (size_t i = 0; i < 10; i++)
+        enter(i);
+    now += PATIENCE;
+    for (size_t i = 0; i < 10; i++)
+        give_up(i);
+    assert_int_equal(status().state, AGAIN_SERVICE_DOWN);
+    enter(10);
+    wait_for_probe(10);
+    answer(10, 200);
+    for (size_t i = 0; i < 10; i++)
+        expect_next(AGAIN_STOP, i);
 }
 
 /* `seen` has the guard's last word on each ticket: GO is at work, WAIT queued and STOP free. */
@@ -302,12 +348,15 @@ static void act_at_random(uint64_t *seed, again_action *seen, int64_t count)
     size_t one = (size_t)pick(seed, count);
     now += pick(seed, AGAIN_MS(60)) - AGAIN_MS(5); /* sometimes the clock goes back */
     if (seen[one] == AGAIN_STOP) {
-        seen[one] = enter(one);
-    } else if (pick(seed, 4)) {
+        seen[one] = request(one, (again_work){.caller = (uint64_t)pick(seed, 3),
+                                              .kind = (uint64_t)pick(seed, 3),
+                                              .priority = pick(seed, 10),
+                                              .is_read = pick(seed, 2)});
+    } else if (pick(seed, 2)) {
         give_up(one);
         seen[one] = seen[one] == AGAIN_GO ? AGAIN_GO : AGAIN_STOP;
     } else {
-        leave(one, pick(seed, 2));
+        answer(one, pick(seed, 8) ? 503 : 200);
         seen[one] = AGAIN_STOP;
     }
     again_ticket *ticket;
@@ -337,7 +386,8 @@ TEST(the_counts_hold_in_any_order_of_calls)
             assert_int_equal(status().in_flight, at_work);
             assert_int_equal(status().queued, queued);
             assert_true(limit == 0 || at_work <= limit);
-            assert_true(queued == 0 || at_work >= status().limit);
+            assert_true(queued == 0 || at_work >= status().limit ||
+                        status().state == AGAIN_SERVICE_DOWN);
             assert_true(until > now);
         }
     }
@@ -374,7 +424,7 @@ TEST(settings_are_read_and_written_as_text)
     char text[100];
     again_concurrency_settings settings = {0};
     again_concurrency_format(&settings, text, sizeof text);
-    assert_string_equal(text, "limit=auto,queue-timeout=30s");
+    assert_string_equal(text, "limit=auto,queue-timeout=30s,max-queued=unlimited");
     assert_int_equal(again_concurrency_parse(&settings, " Limit=8, queue-timeout=0", NULL, 0), 0);
     assert_true(settings.limit == 8 && settings.queue_timeout == AGAIN_ZERO);
     assert_int_equal(again_concurrency_parse(&settings, "limit=0", text, sizeof text), -EINVAL);
@@ -389,36 +439,33 @@ TEST(settings_are_read_and_written_as_text)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_setup_teardown(zeroed_it_has_no_limit, set_up, NULL),
-        cmocka_unit_test_setup_teardown(bad_settings_are_refused, set_up, NULL),
-        cmocka_unit_test_setup_teardown(requests_wait_in_order_and_one_that_left_is_skipped, set_up,
-                                        NULL),
-        cmocka_unit_test_setup_teardown(a_request_is_refused_after_the_queue_timeout, set_up, NULL),
-        cmocka_unit_test_setup_teardown(without_a_queue_it_refuses_at_once, set_up, NULL),
-        cmocka_unit_test_setup_teardown(abandoned_work_keeps_its_place_until_it_is_overtaken,
-                                        set_up, NULL),
-        cmocka_unit_test_setup_teardown(patience_is_the_median_wait_of_those_who_gave_up, set_up,
-                                        NULL),
-        cmocka_unit_test_setup_teardown(
-            after_callers_gave_up_a_burst_may_wait_but_a_standing_queue_is_short, set_up, NULL),
-        cmocka_unit_test_setup_teardown(a_route_that_hangs_does_not_engage_it, set_up, NULL),
-        cmocka_unit_test_setup_teardown(one_request_in_each_patience_passes_lost_ones, set_up,
-                                        NULL),
-        cmocka_unit_test_setup_teardown(
-            the_limit_settles_where_the_workers_are_busy_and_answers_in_time, set_up, NULL),
-        cmocka_unit_test_setup_teardown(one_quick_round_does_not_double_a_limit_that_has_settled,
-                                        set_up, NULL),
-        cmocka_unit_test_setup_teardown(a_quick_answer_from_before_it_engaged_shows_a_false_alarm,
-                                        set_up, NULL),
-        cmocka_unit_test_setup_teardown(
-            it_finds_the_capacity_again_after_the_work_itself_became_slower, set_up, NULL),
-        cmocka_unit_test_setup_teardown(it_lets_go_if_work_is_too_slow_even_without_a_queue, set_up,
-                                        NULL),
-        cmocka_unit_test_setup_teardown(it_lets_go_after_a_minute_without_waiting, set_up, NULL),
-        cmocka_unit_test_setup_teardown(the_counts_hold_in_any_order_of_calls, set_up, NULL),
-        cmocka_unit_test_setup_teardown(new_settings_keep_the_tickets_and_their_order, set_up,
-                                        NULL),
-        cmocka_unit_test(settings_are_read_and_written_as_text),
+        cmocka_unit_test_setup(zeroed_it_has_no_limit, set_up),
+        cmocka_unit_test_setup(bad_settings_are_refused, set_up),
+        cmocka_unit_test_setup(requests_wait_in_order_and_one_that_left_is_skipped, set_up),
+        cmocka_unit_test_setup(a_request_is_refused_after_the_queue_timeout, set_up),
+        cmocka_unit_test_setup(without_a_queue_it_refuses_at_once, set_up),
+        cmocka_unit_test_setup(abandoned_work_keeps_its_place_until_it_is_overtaken, set_up),
+        cmocka_unit_test_setup(
+            the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work, set_up),
+        cmocka_unit_test_setup(after_a_caller_hangs_up_its_newest_request_goes_first, set_up),
+        cmocka_unit_test_setup(in_a_full_queue_the_caller_with_the_most_waiting_loses_one, set_up),
+        cmocka_unit_test_setup(a_request_whose_deadline_has_passed_is_never_sent, set_up),
+        cmocka_unit_test_setup(five_calls_that_fail_in_a_row_begin_an_outage, set_up),
+        cmocka_unit_test_setup(throttles_and_the_retries_of_one_call_begin_no_outage, set_up),
+        cmocka_unit_test_setup(quick_errors_among_slow_answers_begin_no_outage, set_up),
+        cmocka_unit_test_setup(a_read_probes_before_an_older_write_and_its_answer_ends_the_outage,
+                               set_up),
+        cmocka_unit_test_setup(writes_probe_at_gaps_that_grow_to_a_second, set_up),
+        cmocka_unit_test_setup(a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once,
+                               set_up),
+        cmocka_unit_test_setup(what_waited_out_an_outage_is_let_in_gradually, set_up),
+        cmocka_unit_test_setup(an_outage_that_is_older_than_the_hold_refuses_at_once, set_up),
+        cmocka_unit_test_setup(failures_from_before_an_idle_time_are_forgotten, set_up),
+        cmocka_unit_test_setup(a_route_that_hangs_does_not_engage_it, set_up),
+        cmocka_unit_test_setup(callers_who_all_hang_up_unanswered_begin_an_outage, set_up),
+        cmocka_unit_test_setup(the_counts_hold_in_any_order_of_calls, set_up),
+        cmocka_unit_test_setup(new_settings_keep_the_tickets_and_their_order, set_up),
+        cmocka_unit_test_setup(settings_are_read_and_written_as_text, set_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
