@@ -158,23 +158,26 @@ static int64_t milliseconds_left(const timer *self)
     return self->due / AGAIN_MS(1) + 1 - (int64_t)uv_now(self->uv.loop);
 }
 
-/* libuv's timer is only ever moved to an earlier time. If it fires too soon, it is set again. It
- * waits for a millisecond at least, since libuv 1.44 would run a timer that keeps setting itself to
- * zero without ever polling. */
-static void arm_timer(task *arm)
+/* libuv's timer is only ever moved to an earlier time. If it fires too soon, it is set again. */
+static void arm_timer(timer *self, int64_t least_wait)
 {
-    timer *self = CONTAINER_OF(arm, timer, arm);
     if (self->due >= self->armed_for)
         return;
     self->armed_for = self->due;
     int64_t wait = milliseconds_left(self);
-    uv_timer_start(&self->uv, on_timer, wait > 1 ? (uint64_t)wait : 1, 0);
+    uv_timer_start(&self->uv, on_timer, (uint64_t)(wait > least_wait ? wait : least_wait), 0);
+}
+
+/* If the loop was held up meanwhile, the timer may be due already. */
+static void arm_postponed_timer(task *arm)
+{
+    arm_timer(CONTAINER_OF(arm, timer, arm), 0);
 }
 
 void timer_init(timer *self, loop *owner, void (*on_due)(timer *))
 {
     uv_timer_init(&owner->uv, &self->uv);
-    self->arm = (task){.run = arm_timer};
+    self->arm = (task){.run = arm_postponed_timer};
     self->due = self->armed_for = AGAIN_UNLIMITED;
     self->on_due = on_due;
 }
@@ -187,8 +190,8 @@ void timer_set(timer *self, again_ns due)
         return;
     if (milliseconds_left(self) > POSTPONE_MS)
         loop_postpone(loop_of(self), &self->arm);
-    else
-        arm_timer(&self->arm);
+    else /* libuv 1.44 would run a timer that keeps setting itself to zero without ever polling */
+        arm_timer(self, 1);
 }
 
 static void on_timer_closed(uv_handle_t *uv)
