@@ -337,7 +337,8 @@ def test_by_default_a_growing_queue_at_the_upstream_begins_a_limit(server, proxy
         return reply()(request)
 
     server.script(work)
-    front = proxy("--access-log", "access.log")
+    Path("proxy.yaml").write_text("access-log: access.log")
+    front = proxy("--config", "proxy.yaml")
     for _ in range(40):
         front.ask()
     calls = []
@@ -349,6 +350,9 @@ def test_by_default_a_growing_queue_at_the_upstream_begins_a_limit(server, proxy
     assert front.metrics()["route_concurrency_state{route=default,state=overloaded}"] == 1
     assert {answer_on(one).status for one in calls} == {200}
     assert "overload" in {line.get("waited_for") for line in log_lines(40 + len(calls))}
+    Path("proxy.yaml").write_text("access-log: access.log\nconcurrency: 1")
+    front.reload()  # ends the automatic limit, which would otherwise take ten calm seconds
+    assert front.said().count("the overload is over") == 1
 
 
 def test_by_default_a_slow_download_holds_no_place(server, proxy, sockets):
