@@ -531,7 +531,7 @@ static void step(call *self, again_ns now)
 static void check_client(call *self)
 {
     const client *asker = self->plan->events->find_client(self->plan->owner);
-    if (!self->plan->is_keyed && (!asker || asker->has_hung_up))
+    if (!self->plan->is_keyed && client_has_left(asker))
         self->abort_reason = CLIENT_LEFT;
 }
 

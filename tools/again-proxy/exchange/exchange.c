@@ -269,7 +269,7 @@ static void on_admitted(void *owner, bool has_permit)
 {
     exchange *self = owner;
     client *asker = find_client(self);
-    if (!asker || asker->has_hung_up) {
+    if (client_has_left(asker)) {
         call_release_permit(self->call);
         abort_exchange(self, CLIENT_LEFT);
     } else if (!has_permit) {

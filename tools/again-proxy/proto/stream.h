@@ -14,6 +14,7 @@
 #include "net/affinity.h"
 
 #include <again/http.h>
+#include <poll.h>
 
 /* A request's head, and where it goes. */
 typedef struct outgoing_head {
@@ -117,6 +118,14 @@ static inline void stream_send_whole(http_stream *self, reply *answer)
         self,
         &(stream_part){.head = answer, .data = buffer_span(&answer->body.memory), .is_last = true});
     reply_clear(answer);
+}
+
+/* For a request that has waited and is about to be sent. It asks the system, since a new
+ * connection is not watched at first. A client that is NULL has closed. */
+static inline bool client_has_left(const client *self)
+{
+    return !self || self->has_hung_up ||
+           poll(&(struct pollfd){.fd = self->socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
 /* Whether `host`, which may be NULL, is just the address and port that the client connected to. */
