@@ -249,7 +249,7 @@ void again_drop_attempt(again_call *call, int64_t attempt);
  * @{ */
 
 typedef struct again_concurrency {
-    AGAIN_ALIGNED unsigned char opaque[16384];
+    AGAIN_ALIGNED unsigned char opaque[20480];
 } again_concurrency;
 
 typedef struct again_concurrency_settings {

@@ -1,5 +1,6 @@
 /* Each caller has a list of its own for each priority, called a flow. The next request comes from
- * the most urgent flow, and among those from the one with the fewest requests at work.
+ * the most urgent flow, and among those from the one with the fewest requests at work. Equals
+ * take turns.
  *
  * The oldest request normally goes first. But where callers hang up, the oldest is about to be
  * abandoned, and work on it would be wasted. So the newest goes first for a while after a hang-up.
@@ -11,7 +12,7 @@
 
 #include "../arithmetic.h"
 
-enum { PLACES_TRIED = 8, IMPATIENCE_IN_PATIENCES = 4 };
+enum { PLACES_TRIED = 8, IMPATIENCE_IN_PATIENCES = 4, FRESH_PART = 8 };
 
 static bool is_shared(const again_fair_queue *self, const again_flow *flow)
 {
@@ -77,6 +78,13 @@ static int32_t load_of(const again_fair_queue *self, const again_flow *flow)
     return is_shared(self, flow) ? 0 : flow->at_work;
 }
 
+/* Whether even its newest request has used up much of the time that callers lately wait. */
+static bool is_stale(const again_fair_queue *self, const again_flow *flow, again_ns now)
+{
+    return queue_is_impatient(self, now) &&
+           time_between(flow->waiting.last->arrived, now) > self->patience / FRESH_PART;
+}
+
 static bool goes_before(const again_fair_queue *self, const again_flow *a, const again_flow *b,
                         again_ns now)
 {
@@ -84,8 +92,10 @@ static bool goes_before(const again_fair_queue *self, const again_flow *a, const
         return a->priority < b->priority;
     if (load_of(self, a) != load_of(self, b))
         return load_of(self, a) < load_of(self, b);
-    if (queue_is_impatient(self, now))
+    if (is_stale(self, a, now) || is_stale(self, b, now))
         return a->waiting.last->arrived > b->waiting.last->arrived;
+    if (a->last_served != b->last_served)
+        return a->last_served < b->last_served;
     return a->waiting.first->arrived < b->waiting.first->arrived;
 }
 
@@ -112,6 +122,7 @@ void again_queue_begin_work(again_fair_queue *self, ticket_state *ticket)
 {
     ticket->flow = flow_for(self, ticket);
     ticket->flow->at_work++;
+    ticket->flow->last_served = ticket->number;
 }
 
 void again_queue_end_work(ticket_state *ticket)

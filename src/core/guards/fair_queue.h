@@ -11,6 +11,7 @@ typedef struct again_flow {
     uint64_t owner;
     ticket_list waiting;
     again_ns impatient_until;
+    uint64_t last_served; /* a ticket's number, or 0 */
     int32_t at_work;
     uint16_t position; /* in `busy`, while any request waits */
     uint8_t priority;

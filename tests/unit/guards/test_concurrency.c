@@ -189,6 +189,18 @@ TEST(the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work)
     }
 }
 
+TEST(callers_with_equally_many_at_work_take_turns)
+{
+    use_settings(1, 0);
+    for (size_t i = 0; i < 6; i++, now++)
+        request(i, (again_work){.caller = i / 4});
+    const size_t order[] = {0, 4, 1, 5, 2, 3};
+    for (size_t i = 1; i < COUNT_OF(order); i++) {
+        leave(order[i - 1], true);
+        expect_next(AGAIN_GO, order[i]);
+    }
+}
+
 TEST(after_a_caller_hangs_up_its_newest_request_goes_first)
 {
     use_settings(1, 0);
@@ -447,6 +459,7 @@ int main(void)
         cmocka_unit_test_setup(abandoned_work_keeps_its_place_until_it_is_overtaken, set_up),
         cmocka_unit_test_setup(
             the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work, set_up),
+        cmocka_unit_test_setup(callers_with_equally_many_at_work_take_turns, set_up),
         cmocka_unit_test_setup(after_a_caller_hangs_up_its_newest_request_goes_first, set_up),
         cmocka_unit_test_setup(in_a_full_queue_the_caller_with_the_most_waiting_loses_one, set_up),
         cmocka_unit_test_setup(a_request_whose_deadline_has_passed_is_never_sent, set_up),
