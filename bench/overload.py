@@ -237,9 +237,11 @@ def run_healthy(build: Path) -> None:
         show(f"{name}, % that succeed", results, succeed, at_least={OURS: no_harm})
 
 
-def compare_outage(build: Path, clients: traffic.Clients, fault: Period) -> dict[str, Result]:
+def compare_outage(
+    build: Path, clients: traffic.Clients, fault: Period, at_once: int
+) -> dict[str, Result]:
     scenario = Scenario(clients, PLENTY_OF_WORKERS, partial(down_during, fault), fault.end + 3)
-    return compare(scenario, contenders(build, RETRY_TUNING))
+    return compare(scenario, contenders(build, RETRY_TUNING), at_once)
 
 
 def run_blip(build: Path) -> None:
@@ -249,10 +251,12 @@ def run_blip(build: Path) -> None:
     fault = Period(5, 10)
     succeed = partial(Result.percent_that_succeed, period=fault)
     attempts = partial(Result.attempts_a_call, period=fault)
-    reads = compare_outage(build, PATIENT, fault)
+    # At this rate, more contenders at once would leave two cores no time to keep the schedule.
+    blip = partial(compare_outage, build, fault=fault, at_once=2)
+    reads = blip(PATIENT)
     show("5 s of 503, % of GETs healed", reads, succeed, at_least={OURS: 99.5})
     show("5 s of 503, attempts a GET", reads, attempts, at_most={OURS: 1.1})
-    writes = compare_outage(build, replace(PATIENT, share_of_posts=1), fault)
+    writes = blip(replace(PATIENT, share_of_posts=1))
     show("5 s of 503, % of POSTs healed", writes, succeed, at_least={OURS: 97})
     show("5 s of 503, POSTs sent twice", writes, sent_twice, at_most={OURS: 0})
 
@@ -260,7 +264,7 @@ def run_blip(build: Path) -> None:
 def run_outage(build: Path) -> None:
     fault = Period(5, 65)
     attempts = partial(Result.attempts_a_call, period=fault)
-    results = compare_outage(build, replace(PATIENT, calls_a_second=200), fault)
+    results = compare_outage(build, replace(PATIENT, calls_a_second=200), fault, at_once=6)
     show("60 s of 503, attempts a call", results, attempts, at_most={OURS: 0.1})
 
 
