@@ -56,7 +56,7 @@ def main(proxy_program: str) -> None:
         f"{CLIENTS.patience} s and try {CLIENTS.attempts} times,\n"
         "which keeps it busy with requests that nobody waits for any more."
     )
-    flags = f"--listen 0 --upstream http://127.0.0.1:{upstream} --concurrency auto"
+    flags = f"--listen 0 --upstream http://127.0.0.1:{upstream}"
     print(f"$ again-proxy {flags}")
     with subprocess.Popen(
         [proxy_program, *flags.split()], stderr=subprocess.PIPE, text=True
