@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -146,7 +147,11 @@ def play_behind(scenario: Scenario, front: Front) -> Result:
 
 def compare(scenario: Scenario, fronts: dict[str, Front], at_once: int = 6) -> dict[str, Result]:
     with ProcessPoolExecutor(at_once) as processes:
-        results = dict(zip(fronts, processes.map(partial(play_behind, scenario), fronts.values())))
+        plays = {}
+        for name, front in fronts.items():
+            plays[name] = processes.submit(play_behind, scenario, front)
+            time.sleep(1)  # If their bursts came at the same moment, all would run late.
+        results = {name: played.result() for name, played in plays.items()}
     traffic.warn_if_late(call for result in results.values() for call in result.calls)
     return results
 
