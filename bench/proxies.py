@@ -107,11 +107,13 @@ def behind_again(build: Path, flags: str, upstream: int) -> Iterator[int]:
 
 
 @contextmanager
-def haproxy(folder: Path, upstream: int, cacert: Path | None = None) -> Iterator[Proxy]:
+def haproxy(
+    folder: Path, upstream: int, cacert: Path | None = None, threads: int = 1
+) -> Iterator[Proxy]:
     port = free_port()
     options = f"ssl verify required ca-file '{cacert}'" if cacert else ""
     settings = HAPROXY.format(port=port, upstream=upstream, server_options=options)
-    (folder / "haproxy.cfg").write_text(settings)
+    (folder / "haproxy.cfg").write_text(settings.replace("nbthread 1", f"nbthread {threads}"))
     command = [system_program("haproxy"), "-q", "-f", folder / "haproxy.cfg"]
     with serving(command, port) as process:
         yield Proxy(process, port)

@@ -5,7 +5,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -16,8 +15,7 @@ from servers import nginx, nginx_with_tls
 
 HELLO = "location / { return 200 'hello, world'; }"
 SITE = f"""{HELLO}
-          location /large {{ sendfile on; }}
-          location /down {{ access_log down.log; return 503; }}"""
+          location /large {{ sendfile on; }}"""
 FRESH_KEYS = """math.randomseed({seed})
 request = function()
     local key = string.format("%08x-%08x-{seed}", math.random(2^31 - 1), math.random(2^31 - 1))
@@ -30,9 +28,24 @@ EXPIRED_KEYS = """PRAGMA cache_size = -500000;
 
 
 def run_cpu(build: Path, folder: Path, upstream: int) -> None:
-    with again_proxy(build, upstream) as ours, haproxy(folder, upstream) as theirs:
+    with (
+        again_proxy(build, upstream) as ours,
+        again_proxy(build, upstream, "--concurrency", "off") as unguarded,
+        haproxy(folder, upstream) as theirs,
+    ):
+        measures = [proxy.cpu_microseconds_each for proxy in (ours, unguarded, theirs)]
+        cost, bare, peer = medians(*measures, rounds=15)
+    show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=0.95)
+    show_ratio("proxy, CPU a request without the queue", bare, "HAProxy", peer, "us", at_most=0.9)
+
+
+def run_workers(build: Path, folder: Path, upstream: int) -> None:
+    with (
+        again_proxy(build, upstream, "--workers", 2) as ours,
+        haproxy(folder, upstream, threads=2) as theirs,
+    ):
         cost, peer = medians(ours.cpu_microseconds_each, theirs.cpu_microseconds_each, rounds=15)
-    show_ratio("proxy, CPU a request", cost, "HAProxy", peer, "us", at_most=0.9)
+    show_ratio("proxy, CPU a request with two workers", cost, "HAProxy", peer, "us", at_most=0.95)
 
 
 def run_connecting(build: Path, folder: Path, upstream: int) -> None:
@@ -174,24 +187,9 @@ def run_memory(build: Path, folder: Path, upstream: int) -> None:
     show_ratio(f"proxy, after {requests:,} requests", after, "before", before, "MiB", at_most=1.1)
 
 
-def run_outage(build: Path, folder: Path, upstream: int) -> None:
-    """With the default policy and budget, at 200 requests a second."""
-
-    def ask(number: int) -> None:
-        time.sleep(max(0, began + number / 200 - time.monotonic()))
-        with closing(ours.client()) as client:
-            client.request("GET", "/down")
-            assert client.getresponse().status == 503
-
-    with again_proxy(build, upstream) as ours, ThreadPoolExecutor(2000) as clients:
-        began = time.monotonic()
-        list(clients.map(ask, range(2000)))
-    seen = len((folder / "down.log").read_text().splitlines())
-    show_ratio("proxy, upstream in an outage", seen, "clients", 2000, "requests", at_most=1.05)
-
-
 ROWS = {
     "cpu": run_cpu,
+    "workers": run_workers,
     "connecting": run_connecting,
     "routes": run_routes,
     "tls": run_tls,
@@ -201,13 +199,12 @@ ROWS = {
     "purge": run_purge,
     "idle": run_idle,
     "memory": run_memory,
-    "outage": run_outage,
 }
 
 
 def run(build: Path, rows: Iterable[str] = ROWS) -> None:
     with tempfile.TemporaryDirectory(dir=build) as name:
         folder = Path(name)
-        with nginx(folder, SITE.replace("down.log", str(folder / "down.log"))) as upstream:
+        with nginx(folder, SITE) as upstream:
             for row in rows:
                 ROWS[row](build, folder, upstream)

@@ -22,6 +22,13 @@ endif()
 target_compile_options(proxy-parts PUBLIC -UNDEBUG)
 again_program(again-proxy SOURCES app/main.c LINK proxy-parts)
 
+# A request passes through many small functions in many files, so optimising them together saves
+# about 2% of its CPU. The tests wrap calls in the linker, which that would bypass.
+if(NOT AGAIN_TESTS)
+  set_target_properties(proxy-parts again-proxy-program PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
+target_compile_options(proxy-parts PUBLIC -fno-plt)
+
 # The same program, with calls that fail on cue.
 if(AGAIN_TESTS)
   add_executable(faulty_proxy app/main.c
