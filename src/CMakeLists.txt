@@ -10,6 +10,7 @@ again_library(again
           core/guards/latency_trend.c core/guards/queue_test.c
           core/guards/outage.c
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
+          core/guards/rate_tokens.c
           core/guards/rate_settings.c
           core/http/judge.c core/http/quota.c core/http/repeat.c core/http/retry_after.c
           core/text/date.c core/text/duration.c core/text/fields.c core/text/number.c

@@ -73,6 +73,10 @@ typedef struct again_http_result {
     again_ns unix_now; /**< the wall clock, in nanoseconds; used if the answer has no Date */
     again_http_lookup *lookup; /**< NULL if there are no headers */
     const void *headers;       /**< passed to `lookup` */
+    /** The decoded body or its start, or NULL. Only the first KiB of a 403 or 429 is read, since
+     * some servers say nowhere else whether it is a throttle. */
+    const char *body;
+    size_t body_size;
 } again_http_result;
 
 /** Classifies the `result` of one attempt at `request`. `so_far` is the call's status, or NULL.
@@ -107,6 +111,12 @@ typedef struct again_http_quota {
  * that comes while requests remain shows that a quota of tokens is spent.
  * @return False, with `*out` unchanged, if the headers name no quota or came from a cache. */
 bool again_http_quota_read(const again_http_result *result, again_http_quota *out);
+
+/** Tells the call's rate guard, if it has one, about every quota in the headers of `result`. That
+ * includes quotas of a language model's tokens, for which the guard learns what a call costs. Call
+ * it before again_report(), in place of again_report_quota(). */
+void again_http_report_quotas(const again_call *call, const again_http_result *result,
+                              again_ns now);
 
 /** @} */
 

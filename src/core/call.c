@@ -421,6 +421,14 @@ void again_report_quota(const again_call *handle, int64_t remaining, again_ns re
                                 max64(call->now, now));
 }
 
+void again_call_report_tokens(const again_call *handle, const again_token_report *report,
+                              again_ns now)
+{
+    const again_call_state *call = const_state_of(handle);
+    if (call->phase == PHASE_ATTEMPTING)
+        again_guards_note_tokens(&call->context, &call->guards, report, max64(call->now, now));
+}
+
 static again_reason as_stop(again_reason reason)
 {
     return reason > AGAIN_SUCCEEDED ? reason : AGAIN_STOP_INVALID;

@@ -112,6 +112,13 @@ void again_guards_note_quota(const again_context *context, const again_guard_not
         again_rate_note_quota(context->rate, &notes->turn, remaining, reset_after, now);
 }
 
+void again_guards_note_tokens(const again_context *context, const again_guard_notes *notes,
+                              const again_token_report *report, again_ns now)
+{
+    if (context->rate)
+        again_rate_note_tokens(context->rate, &notes->turn, report, now);
+}
+
 static void note_answer(const again_context *context, const again_guard_notes *notes,
                         again_outcome outcome, again_ns now)
 {

@@ -55,6 +55,8 @@ void again_guards_switch_attempt(again_guard_notes *notes);
 /* Passes on the quota that an answer announced, before its attempt is reported. */
 void again_guards_note_quota(const again_context *context, const again_guard_notes *notes,
                              int64_t remaining, again_ns reset_after, again_ns now);
+void again_guards_note_tokens(const again_context *context, const again_guard_notes *notes,
+                              const again_token_report *report, again_ns now);
 /* Tells each guard how the attempt went. */
 void again_guards_note(const again_context *context, again_guard_notes *notes,
                        again_outcome outcome, again_ns now);

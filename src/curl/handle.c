@@ -156,9 +156,8 @@ again_outcome again_handle_take_reply(const again_handle *handle, const again_re
                                       again_ns now)
 {
     again_http_result answer = again_reply_as_result(reply);
-    again_http_quota quota;
-    if (handle->has_rate && again_http_quota_read(&answer, &quota))
-        again_report_quota(handle->call, quota.remaining, quota.reset_after, now);
+    if (handle->has_rate)
+        again_http_report_quotas(handle->call, &answer, now);
     return again_http_judge(&handle->request->http, &answer, again_status_of(handle->call));
 }
 

@@ -176,5 +176,7 @@ again_http_result again_reply_as_result(const again_reply *reply)
                                .status = reply->status,
                                .unix_now = AGAIN_SECONDS(time(NULL)),
                                .lookup = again_look_up_header,
-                               .headers = reply->headers};
+                               .headers = reply->headers,
+                               .body = reply->body,
+                               .body_size = reply->body_size};
 }

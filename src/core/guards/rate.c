@@ -15,6 +15,7 @@
 
 #include "auto_rate.h"
 #include "rate_quota.h"
+#include "rate_tokens.h"
 
 /* The stagger is this fraction of the interval, up to a limit. */
 enum { STAGGERS_IN_INTERVAL = 8 };
@@ -52,6 +53,7 @@ static void forget_instants(again_rate_state *rate)
     word_store(&rate->quota.noted_at, 0);
     word_store(&rate->quota.resets_at, 0);
     word_store(&rate->has_windows, 0);
+    again_tokens_forget(&rate->tokens);
 }
 
 /* A file outlasts a reboot, after which the clock begins again and its instants mean nothing. */
@@ -129,11 +131,13 @@ static again_ns burst_time(const again_rate_state *rate)
 static rate_view view_rate(const again_rate_state *rate, const again_turn *turn, again_ns now)
 {
     double share = host_share(rate, now);
+    token_turn tokens = again_tokens_next_turn(&rate->tokens);
     rate_view seen = {.next_word = word_load(&rate->next_at),
                       .share = share,
                       .interval = interval_of(again_auto_rate(rate, now) * share),
-                      .pause_end = pause_end(rate, share)};
-    again_ns pace = max64(seen.interval, again_quota_interval(&rate->quota));
+                      .pause_end = max64(pause_end(rate, share), tokens.at)};
+    again_ns pace =
+        max64(seen.interval, max64(again_quota_interval(&rate->quota), tokens.interval));
     seen.stagger = min64(pace / STAGGERS_IN_INTERVAL, LONGEST_STAGGER);
     uint64_t earlier_tickets = turn->ticket ? turn->ticket - 1 : word_load(&rate->tickets);
     seen.ahead = (int64_t)(earlier_tickets - word_load(&rate->front));
@@ -204,6 +208,7 @@ static void record_start(again_rate_state *rate, again_turn *turn, rate_view see
                    max64(seen.ahead, 0));
     *turn = (again_turn){.attempt = word_add(&rate->sent, 1), .since = now};
     again_auto_rate_note_attempt(rate, now);
+    again_tokens_note_attempt(&rate->tokens, now);
 }
 
 static again_ns expected_turn(const again_rate_state *rate, rate_view seen, again_ns now)
@@ -308,6 +313,15 @@ void again_rate_note_quota(again_rate *handle, const again_turn *turn, int64_t r
                            again_ns reset_after, again_ns now)
 {
     again_quota_note(&rate_state(handle)->quota, turn->attempt, remaining, reset_after, now);
+}
+
+void again_rate_note_tokens(again_rate *handle, const again_turn *turn,
+                            const again_token_report *report, again_ns now)
+{
+    again_rate_state *rate = rate_state(handle);
+    int64_t sent_since = max64((int64_t)(word_load(&rate->sent) - turn->attempt), 0);
+    again_tokens_note(&rate->tokens, report,
+                      (token_attempt){turn->attempt, turn->since, sent_since}, now);
 }
 
 void again_rate_read(const again_rate *handle, again_ns now, again_rate_status *out)

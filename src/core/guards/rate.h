@@ -2,6 +2,8 @@
 #ifndef AGAIN_RATE_H
 #define AGAIN_RATE_H
 
+#include "token_report.h"
+
 #include <again/guards.h>
 
 /* One call's place in the queue, and then its attempt. It starts zeroed. */
@@ -39,6 +41,8 @@ void again_rate_note_throttle(again_rate *rate, const again_turn *turn, again_ns
                               again_ns now);
 void again_rate_note_quota(again_rate *rate, const again_turn *turn, int64_t remaining,
                            again_ns reset_after, again_ns now);
+void again_rate_note_tokens(again_rate *rate, const again_turn *turn,
+                            const again_token_report *report, again_ns now);
 
 /* For a guard that came from a file. */
 bool again_rate_is_valid(const again_rate *rate);

@@ -1,11 +1,12 @@
 /* What an again_rate holds. Each word is valid by itself, so a writer may die between two stores.
- * This is also format 1 of a rate file, so a change needs a new format and an upgrade from this
- * one. */
+ * This is also format 1 of a rate file. A word may be added at the end if zero is a valid start for
+ * it. Any other change needs a new format and an upgrade from this one. */
 #ifndef AGAIN_RATE_STATE_H
 #define AGAIN_RATE_STATE_H
 
 #include "../settings.h"
 #include "shared_word.h"
+#include "token_report.h"
 
 #include <again/guards.h>
 #include <string.h>
@@ -43,6 +44,22 @@ typedef struct known_quota {
     shared_word refill;         /* the time in which a bucket gains one attempt, or 0 */
 } known_quota;
 
+/* One quota of tokens, measured in the time that they take to refill. See rate_tokens.c. */
+typedef struct token_bucket {
+    shared_word said_full_at; /* the instant at which the latest answer had it full, or 0 */
+    shared_word full_at;      /* the same, with the attempts that were sent since */
+    shared_word cost;         /* of one attempt, on average */
+    shared_word depth;        /* how much of it may be spent, or 0 if that is unknown */
+    shared_word need;         /* what throttles have shown that a call may need */
+} token_bucket;
+
+typedef struct known_tokens {
+    shared_word source;   /* the number of the attempt whose answer was noted last */
+    shared_word noted_at; /* an instant, or 0 if nothing is known */
+    shared_word samples;  /* how many attempts the costs are an average of */
+    token_bucket buckets[TOKEN_QUOTAS];
+} known_tokens;
+
 /* The settings as given, so that zero is the default. */
 typedef struct stored_rate_settings {
     double per_second;
@@ -67,6 +84,7 @@ typedef struct __attribute__((may_alias)) again_rate_state {
     shared_word fleet_share; /* a double: this host's part of the rate, or 0 for all of it */
     shared_word has_windows; /* the server seems to count in fixed windows */
     shared_word departed;    /* tickets in the queue whose calls have left */
+    known_tokens tokens;
 } again_rate_state;
 
 _Static_assert(sizeof(again_rate_state) <= sizeof(again_rate), "again_rate is too small");
@@ -102,6 +120,9 @@ STORED_AT(again_rate_state, fleet_lease, 264);
 STORED_AT(again_rate_state, fleet_share, 272);
 STORED_AT(again_rate_state, has_windows, 280);
 STORED_AT(again_rate_state, departed, 288);
+STORED_AT(again_rate_state, tokens.source, 296);
+STORED_AT(again_rate_state, tokens.buckets[0].said_full_at, 320);
+STORED_AT(again_rate_state, tokens.buckets[2].need, 432);
 
 static inline again_rate_state *rate_state(again_rate *rate)
 {

@@ -15,6 +15,10 @@ enum {
     STATUS_SITE_OVERLOADED = 529 /* not in any RFC, but some APIs shed load with it */
 };
 
+enum { SEARCHED_BODY_SIZE = 1024 };
+/* GitHub's manual asks for this wait after a secondary limit that names none. */
+#define SECONDARY_LIMIT_WAIT AGAIN_SECONDS(60)
+
 /* The first range that holds the status counts. No status proves that nothing ran. */
 static const struct http_rule {
     int first, last;
@@ -52,6 +56,41 @@ static bool should_retry_says(const again_http_result *result, const char *word)
            again_span_is(header_of(result, "Stripe-Should-Retry"), word);
 }
 
+static bool body_has(const again_http_result *result, const char *text)
+{
+    size_t size = result->body_size < SEARCHED_BODY_SIZE ? result->body_size : SEARCHED_BODY_SIZE;
+    size_t length = strlen(text);
+    for (size_t at = 0; result->body && at + length <= size; at++)
+        if (memcmp(result->body + at, text, length) == 0)
+            return true;
+    return false;
+}
+
+static bool has_header(const again_http_result *result, const char *name)
+{
+    return !span_is_empty(header_of(result, name));
+}
+
+/* GitHub's secondary limit leaves quota, and its 403 can have the same headers as a refused
+ * permission. Only the message tells them apart. */
+static bool is_secondary_limit(const again_http_result *result)
+{
+    bool is_429 = result->status == STATUS_TOO_MANY_REQUESTS;
+    return (is_429 && has_header(result, "X-GitHub-Request-Id")) ||
+           ((is_429 || result->status == STATUS_FORBIDDEN) &&
+            body_has(result, "exceeded a secondary rate limit"));
+}
+
+/* Stripe also sends 429 when another request holds an object's lock. It then invites a retry, and
+ * names no limiter. */
+static bool is_lock_timeout(const again_http_result *result)
+{
+    return result->status == STATUS_TOO_MANY_REQUESTS &&
+           !has_header(result, "Stripe-Rate-Limited-Reason") &&
+           (again_span_is(header_of(result, "Stripe-Should-Retry"), "true") ||
+            body_has(result, "\"lock_timeout\""));
+}
+
 /* False if the answer asks for no wait. A quota that is not spent is no reason to wait, but a 429
  * that only names a reset means that reset. */
 static bool read_wait(const again_http_result *result, again_ns *wait)
@@ -59,10 +98,15 @@ static bool read_wait(const again_http_result *result, again_ns *wait)
     again_http_quota quota;
     if (again_http_retry_after(result, wait))
         return true;
-    if (!again_http_quota_read(result, &quota) || quota.remaining > 0 ||
-        (quota.remaining < 0 && result->status != STATUS_TOO_MANY_REQUESTS))
+    if (again_http_quota_read(result, &quota) &&
+        (quota.remaining == 0 ||
+         (quota.remaining < 0 && result->status == STATUS_TOO_MANY_REQUESTS))) {
+        *wait = max64(quota.reset_after, 0);
+        return true;
+    }
+    if (!is_secondary_limit(result))
         return false;
-    *wait = max64(quota.reset_after, 0);
+    *wait = SECONDARY_LIMIT_WAIT;
     return true;
 }
 
@@ -84,6 +128,8 @@ static again_outcome judge_answer(const again_http_request *request,
     }
     if (is_limited || result->status == STATUS_SITE_OVERLOADED)
         outcome.flags |= AGAIN_THROTTLED;
+    if (is_lock_timeout(result))
+        outcome.flags = AGAIN_HEALTHY;
     if (should_retry_says(result, "false") ||
         again_span_is(header_of(result, "Idempotent-Replayed"), "true"))
         outcome.flags |= AGAIN_NO_RETRY;

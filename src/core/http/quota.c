@@ -1,6 +1,10 @@
 /* Rate-limit headers. Vendors use a pair of headers for each quota, and the IETF's drafts also one
  * RateLimit header with a list. Each quota that is found is compared with the tightest so far. A
- * value that cannot be read counts as missing. */
+ * value that cannot be read counts as missing.
+ *
+ * Quotas of tokens cannot be compared with those of requests until a call's cost is known. The rate
+ * guard learns that, so it gets each of them whole. */
+#include "../call.h"
 #include "../text/date.h"
 #include "../text/duration.h"
 #include "headers.h"
@@ -17,24 +21,43 @@ static const quota no_quota = {MISSING, MISSING};
 static const struct header_pair {
     const char *remaining;
     const char *resets[2]; /* the first one that can be read counts */
-    bool counts_requests;  /* and not tokens */
-} header_pairs[] = {
-    {"X-RateLimit-Remaining", {"X-RateLimit-Reset-After", "X-RateLimit-Reset"}, true},
-    {"X-Rate-Limit-Remaining", {"X-Rate-Limit-Reset"}, true},
-    {"RateLimit-Remaining", {"RateLimit-Reset"}, true},
-    {"x-ratelimit-remaining-requests", {"x-ratelimit-reset-requests"}, true},
-    {"x-ratelimit-remaining-tokens", {"x-ratelimit-reset-tokens"}, false},
-    {"x-ratelimit-remaining-project-tokens", {"x-ratelimit-reset-project-tokens"}, false},
-    {"x-rate-limit-remaining-requests", {"x-rate-limit-reset-requests"}, true},
-    {"x-rate-limit-remaining-tokens", {"x-rate-limit-reset-tokens"}, false},
-    {"anthropic-ratelimit-requests-remaining", {"anthropic-ratelimit-requests-reset"}, true},
-    {"anthropic-ratelimit-tokens-remaining", {"anthropic-ratelimit-tokens-reset"}, false},
-    {"anthropic-ratelimit-input-tokens-remaining",
-     {"anthropic-ratelimit-input-tokens-reset"},
-     false},
-    {"anthropic-ratelimit-output-tokens-remaining",
-     {"anthropic-ratelimit-output-tokens-reset"},
-     false},
+} request_headers[] = {
+    {"X-RateLimit-Remaining", {"X-RateLimit-Reset-After", "X-RateLimit-Reset"}},
+    {"X-Rate-Limit-Remaining", {"X-Rate-Limit-Reset"}},
+    {"RateLimit-Remaining", {"RateLimit-Reset"}},
+    {"x-ratelimit-remaining-requests", {"x-ratelimit-reset-requests"}},
+    {"x-rate-limit-remaining-requests", {"x-rate-limit-reset-requests"}},
+    {"anthropic-ratelimit-requests-remaining", {"anthropic-ratelimit-requests-reset"}},
+};
+
+#define OPENAI_HEADERS(start, what)                                                                \
+    start "limit-" what,                                                                           \
+    {                                                                                              \
+        start "remaining-" what,                                                                   \
+        {                                                                                          \
+            start "reset-" what                                                                    \
+        }                                                                                          \
+    }
+#define ANTHROPIC_HEADERS(what)                                                                    \
+    "anthropic-ratelimit-" what "-limit",                                                          \
+    {                                                                                              \
+        "anthropic-ratelimit-" what "-remaining",                                                  \
+        {                                                                                          \
+            "anthropic-ratelimit-" what "-reset"                                                   \
+        }                                                                                          \
+    }
+
+static const struct token_headers {
+    size_t place; /* in a report; one vendor's quotas each have their own */
+    const char *limit;
+    struct header_pair pair;
+} token_headers[] = {
+    {0, OPENAI_HEADERS("x-ratelimit-", "tokens")},
+    {1, OPENAI_HEADERS("x-ratelimit-", "project-tokens")},
+    {0, OPENAI_HEADERS("x-rate-limit-", "tokens")},
+    {0, ANTHROPIC_HEADERS("tokens")},
+    {1, ANTHROPIC_HEADERS("input-tokens")},
+    {2, ANTHROPIC_HEADERS("output-tokens")},
 };
 
 static int64_t read_remaining(again_span text)
@@ -148,14 +171,11 @@ static bool is_from_cache(const again_http_result *result)
            read_remaining(header_of(result, "Age")) > 0;
 }
 
-bool again_http_quota_read(const again_http_result *result, again_http_quota *out)
+static quota read_requests(const again_http_result *result)
 {
-    if (is_from_cache(result))
-        return false;
-    quota tightest = no_quota, tokens = no_quota, older_form = no_quota;
-    for (size_t i = 0; i < COUNT_OF(header_pairs); i++)
-        keep_tighter(header_pairs[i].counts_requests ? &tightest : &tokens,
-                     read_pair(result, &header_pairs[i]));
+    quota tightest = no_quota, older_form = no_quota;
+    for (size_t i = 0; i < COUNT_OF(request_headers); i++)
+        keep_tighter(&tightest, read_pair(result, &request_headers[i]));
     for (size_t i = 0; i < MOST_RATELIMIT_LINES; i++) {
         again_span list = nth_header_of(result, "RateLimit", i);
         if (span_is_empty(list))
@@ -163,9 +183,58 @@ bool again_http_quota_read(const again_http_result *result, again_http_quota *ou
         read_ratelimit(list, result, &tightest, &older_form);
     }
     keep_tighter(&tightest, older_form);
+    return tightest;
+}
+
+bool again_http_quota_read(const again_http_result *result, again_http_quota *out)
+{
+    if (is_from_cache(result))
+        return false;
+    quota tightest = read_requests(result), tokens = no_quota;
+    for (size_t i = 0; i < COUNT_OF(token_headers); i++)
+        keep_tighter(&tokens, read_pair(result, &token_headers[i].pair));
     add_tokens(&tightest, tokens, result->status);
     if (tightest.remaining == MISSING && tightest.reset_after == MISSING)
         return false;
     *out = (again_http_quota){.remaining = tightest.remaining, .reset_after = tightest.reset_after};
     return true;
+}
+
+/* Without its limit, a quota does not show how fast it refills. The tightest of those is returned.
+ */
+static quota read_tokens(const again_http_result *result, again_token_report *report)
+{
+    quota tightest = no_quota;
+    for (size_t i = 0; i < COUNT_OF(token_headers); i++) {
+        const struct token_headers *names = &token_headers[i];
+        quota found = read_pair(result, &names->pair);
+        bool is_whole = found.remaining != MISSING && found.reset_after != MISSING;
+        int64_t limit = is_whole ? read_remaining(header_of(result, names->limit)) : MISSING;
+        if (limit > 0)
+            report->quotas[names->place] =
+                (again_token_quota){limit, found.remaining, found.reset_after};
+        else
+            keep_tighter(&tightest, found);
+    }
+    return tightest;
+}
+
+static bool names_a_quota(const again_token_report *report)
+{
+    for (size_t i = 0; i < TOKEN_QUOTAS; i++)
+        if (report->quotas[i].limit)
+            return true;
+    return false;
+}
+
+void again_http_report_quotas(const again_call *call, const again_http_result *result, again_ns now)
+{
+    if (is_from_cache(result))
+        return;
+    again_token_report tokens = {.was_throttled = result->status == STATUS_TOO_MANY_REQUESTS};
+    quota tightest = read_requests(result);
+    add_tokens(&tightest, read_tokens(result, &tokens), result->status);
+    again_report_quota(call, tightest.remaining, tightest.reset_after, now);
+    if (names_a_quota(&tokens))
+        again_call_report_tokens(call, &tokens, now);
 }

@@ -373,6 +373,14 @@ def test_the_budget_and_breaker_apply(call, server):
     [
         reply(429, headers={"Retry-After": 500}),
         reply(200, headers={"X-RateLimit-Remaining": 0, "X-RateLimit-Reset-After": 500}),
+        reply(
+            200,
+            headers={
+                "x-ratelimit-limit-tokens": 90000,
+                "x-ratelimit-remaining-tokens": 20,
+                "x-ratelimit-reset-tokens": "23h59m",
+            },
+        ),
     ],
 )
 def test_a_throttle_or_a_spent_quota_pauses_the_calls_that_share_a_rate(server, answer):

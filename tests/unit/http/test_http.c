@@ -106,6 +106,45 @@ TEST(a_throttle_waits_for_the_reset_in_every_vendors_form)
     }
 }
 
+static again_outcome judge_with_body(int status, const char *const *lines, const char *body)
+{
+    again_http_result result = answer(status, lines);
+    result.body = body;
+    result.body_size = strlen(body);
+    return again_http_judge(&get, &result, NULL);
+}
+
+TEST(githubs_secondary_limit_is_a_throttle_of_a_minute_and_a_plain_403_is_permanent)
+{
+    static const char limited[] = "{\"message\": \"You have exceeded a secondary rate limit.\"}";
+    static const header_lines quota_left = {"X-GitHub-Request-Id: 1", "X-RateLimit-Remaining: 14",
+                                            "X-RateLimit-Reset: 1798794310"};
+    again_outcome throttles[] = {judge_with_body(403, quota_left, limited),
+                                 judge_with_body(403, NULL, limited),
+                                 judge_with_body(429, NULL, limited), judge(&get, 429, quota_left)};
+    for (size_t i = 0; i < COUNT_OF(throttles); i++) {
+        assert_true(throttles[i].verdict == AGAIN_UNSURE && (throttles[i].flags & AGAIN_THROTTLED));
+        assert_int_equal(throttles[i].retry_after, AGAIN_SECONDS(60));
+    }
+    assert_int_equal(judge_with_body(403, (header_lines){"Retry-After: 90"}, limited).retry_after,
+                     AGAIN_SECONDS(90));
+    assert_int_equal(judge_with_body(403, quota_left, "{\"message\": \"No access\"}").verdict,
+                     AGAIN_PERMANENT);
+    assert_int_equal(judge_with_body(422, quota_left, limited).verdict, AGAIN_PERMANENT);
+}
+
+TEST(stripes_lock_timeout_is_retried_but_is_no_throttle)
+{
+    again_outcome locked[] = {
+        judge(&keyed, 429, (header_lines){"Stripe-Should-Retry: true"}),
+        judge_with_body(429, NULL, "{\"error\": {\"code\": \"lock_timeout\"}}")};
+    for (size_t i = 0; i < COUNT_OF(locked); i++)
+        assert_true(locked[i].verdict == AGAIN_UNSURE && locked[i].flags == AGAIN_HEALTHY);
+    static const header_lines limited = {"Stripe-Should-Retry: true",
+                                         "Stripe-Rate-Limited-Reason: global-rate"};
+    assert_true(judge(&keyed, 429, limited).flags & AGAIN_THROTTLED);
+}
+
 TEST(the_quota_is_the_tightest_count_of_requests)
 {
     static const header_lines lines = {"RateLimit: hour;r=900;t=3000, burst;r=7;t=1",
@@ -239,6 +278,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_request_can_repeat_by_its_method_its_key_or_the_callers_word),
         cmocka_unit_test(a_throttle_waits_for_the_reset_in_every_vendors_form),
+        cmocka_unit_test(
+            githubs_secondary_limit_is_a_throttle_of_a_minute_and_a_plain_403_is_permanent),
+        cmocka_unit_test(stripes_lock_timeout_is_retried_but_is_no_throttle),
         cmocka_unit_test(the_quota_is_the_tightest_count_of_requests),
         cmocka_unit_test(a_403_is_a_throttle_only_if_its_headers_say_so),
         cmocka_unit_test(a_412_after_a_lost_reply_leaves_the_write_in_doubt),

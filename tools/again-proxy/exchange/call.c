@@ -645,9 +645,7 @@ static bool may_be_retried(const call *self)
 static void report_quota(const call *self, const reply *head)
 {
     again_http_result result = judge_describe_reply(head, self->attempt->stage, 0);
-    again_http_quota quota;
-    if (again_http_quota_read(&result, &quota))
-        again_report_quota(&self->retries, quota.remaining, quota.reset_after, again_now());
+    again_http_report_quotas(&self->retries, &result, again_now());
 }
 
 static void take_head(call *self, bool is_whole)
@@ -686,6 +684,8 @@ static void collect(call *self, const stream_part *part)
         fail_locally(self, "the proxy has no room for the reply");
     } else if (part->is_last) {
         again_ns now = again_now();
+        if (judge_needs_body(&self->attempt->reply))
+            self->outcome = judge_attempt(self, 0);
         keep_answer(self, self->outcome, part);
         again_report(&self->retries, self->outcome, now);
         after_attempt(self, self->outcome, now);

@@ -66,7 +66,14 @@ again_http_result judge_describe_reply(const reply *head, again_http_stage stage
                                .status = head->status,
                                .unix_now = AGAIN_SECONDS(time(NULL)),
                                .lookup = look_up_field,
-                               .headers = &head->fields};
+                               .headers = &head->fields,
+                               .body = head->body.is_on_disk ? NULL : head->body.memory.data,
+                               .body_size = (size_t)head->body.size};
+}
+
+bool judge_needs_body(const reply *head)
+{
+    return head->status == STATUS_FORBIDDEN || head->status == STATUS_TOO_MANY_REQUESTS;
 }
 
 /* Changes the verdict, but keeps in the flags what the old one said about the upstream's health,
@@ -198,7 +205,7 @@ again_ns streaming_delay(auto_switch mode, const reply *head)
 {
     if (mode == SWITCH_OFF)
         return is_event_stream(head) ? 0 : AGAIN_UNLIMITED;
-    if (mode == SWITCH_ON || is_made_to_stream(head))
+    if ((mode == SWITCH_ON && !judge_needs_body(head)) || is_made_to_stream(head))
         return 0;
     return head->length == UNKNOWN_LENGTH ? OPEN_ENDED_DELAY : AGAIN_UNLIMITED;
 }

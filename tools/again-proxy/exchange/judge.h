@@ -17,6 +17,8 @@ bool judge_may_race(const route *rules, const request *asked);
 /* With a `failure` of 0, it describes the head alone. */
 again_http_result judge_describe_reply(const reply *head, again_http_stage stage,
                                        again_http_failure failure);
+/* True if the reply's body can change the outcome that its head gave. */
+bool judge_needs_body(const reply *head);
 /* The outcome according to <again/http.h> and the route's retry-on and resend-on. */
 again_outcome judge_outcome(const route *rules, const again_http_request *asked,
                             const again_http_result *result, const again_status *call);
