@@ -26,7 +26,7 @@ enum { NEED_DECAY = 64 };
 enum { GUESSED_PART = 64 };
 /* With room for fewer attempts than this, those that wait go in order. */
 enum { LITTLE_ROOM = 16 };
-#define LONGEST_REFILL AGAIN_SECONDS(7 * 86400)
+#define LONGEST_REFILL AGAIN_SECONDS(7 * INT64_C(86400))
 /* A server that has not named its quotas for this long may no longer have them. */
 #define TOKENS_LIFETIME AGAIN_SECONDS(600)
 

@@ -391,6 +391,14 @@ def test_a_throttle_or_a_spent_quota_pauses_the_calls_that_share_a_rate(server, 
     assert (later.reason, later.attempts, len(server.seen)) == ("rate", 0, 1)
 
 
+def test_githubs_secondary_limit_is_told_from_a_plain_403_by_its_body(server):
+    limited = reply(403, b'{"message": "You have exceeded a secondary rate limit"}')
+    url = server.script(reply(403, b'{"message": "Forbidden"}'), limited)
+    with Driver("curl_driver") as call:
+        reasons = [call(url=url, paced=1, policy="deadline=30s").reason for _ in range(3)]
+    assert (reasons[0], reasons[2], len(server.seen)) == ("permanent", "rate", 2)
+
+
 def test_the_handle_keeps_its_connection_and_options_and_is_left_clean(server):
     url = server.script(
         reply(503),

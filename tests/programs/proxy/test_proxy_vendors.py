@@ -20,7 +20,7 @@ class TokenLimited:
         self.full_at, self.throttles, self.lock = {}, Counter(), threading.Lock()
 
     def take(self, key):
-        """Returns the seconds until there is room, which are 0 if there was, and until it is full."""
+        """Returns the seconds until the bucket has room (0 if it had), and until it is full."""
         with self.lock:
             now = time.monotonic()
             missing = max(self.full_at.get(key, now) - now, 0)

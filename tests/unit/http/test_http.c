@@ -131,6 +131,13 @@ TEST(githubs_secondary_limit_is_a_throttle_of_a_minute_and_a_plain_403_is_perman
     assert_int_equal(judge_with_body(403, quota_left, "{\"message\": \"No access\"}").verdict,
                      AGAIN_PERMANENT);
     assert_int_equal(judge_with_body(422, quota_left, limited).verdict, AGAIN_PERMANENT);
+
+    again_rate rate = {0};
+    again_context paced = {.flags = AGAIN_IDEMPOTENT, .rate = &rate};
+    again_ns now = 0;
+    assert_int_equal(play_at(&now, NULL, &paced, OUTCOMES(throttles[0], ok)).reason,
+                     AGAIN_SUCCEEDED);
+    assert_between(now, AGAIN_SECONDS(60), AGAIN_SECONDS(62));
 }
 
 TEST(stripes_lock_timeout_is_retried_but_is_no_throttle)
