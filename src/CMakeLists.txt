@@ -12,6 +12,7 @@ again_library(again
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
           core/guards/rate_tokens.c
           core/guards/rate_settings.c
+          core/http/chain.c
           core/http/judge.c core/http/quota.c core/http/repeat.c core/http/retry_after.c
           core/text/date.c core/text/duration.c core/text/fields.c core/text/number.c
           core/text/span.c core/text/writer.c
@@ -26,8 +27,8 @@ if(LIBCURL_FOUND)
     PARTS again
     LINK PkgConfig::LIBCURL
     REQUIRES libcurl
-    SOURCES curl/download.c curl/failure.c curl/handle.c curl/reply.c curl/request.c
-            curl/transfer.c)
+    SOURCES curl/chain.c curl/download.c curl/failure.c curl/handle.c curl/reply.c
+            curl/request.c curl/transfer.c)
 endif()
 
 again_find(HIREDIS "hiredis>=0.14" libhiredis-dev "libagain-fleet and again-proxy --fleet")

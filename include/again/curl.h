@@ -61,7 +61,11 @@ typedef enum again_curl_flag {
     /** Follow redirects; for GET and HEAD only. Of `headers`, another origin gets only Accept,
      * Accept-Encoding, Accept-Language, User-Agent, Range and the If- conditions. */
     AGAIN_CURL_FOLLOW = 1 << 0,
-    AGAIN_CURL_HTTPS_ONLY = 1 << 1 /**< refuse plain http, in a redirect too */
+    AGAIN_CURL_HTTPS_ONLY = 1 << 1, /**< refuse plain http, in a redirect too */
+    /** The server is your own, so tell it each attempt's deadline and whether it is a retry, in W3C
+     * baggage. The call also obeys such signals in `headers`, and writes them anew. See
+     * again_http_chain_read(). A redirect to another origin gets none of them. */
+    AGAIN_CURL_CHAIN = 1 << 2
 } again_curl_flag;
 
 /** What to send. It is copied, and its pointers must outlive the call. */

@@ -118,6 +118,45 @@ bool again_http_quota_read(const again_http_result *result, again_http_quota *ou
 void again_http_report_quotas(const again_call *call, const again_http_result *result,
                               again_ns now);
 
+/** Reads the signals of a chain of services from the `headers` of a request that you serve, and
+ * narrows `*context` by them, for the calls that you make on its behalf. The caller's deadline
+ * lowers `not_after`, and the mark of a retry sets AGAIN_IN_RETRY.
+ *
+ * A deadline is `again-deadline` in W3C baggage, grpc-timeout or x-envoy-expected-rq-timeout-ms,
+ * and the earliest counts. A mark is `again-retry` in baggage, or a count past the first attempt in
+ * grpc-previous-rpc-attempts, x-envoy-attempt-count, amz-sdk-request or x-stainless-retry-count.
+ *
+ * `now` is when the request arrived, on the clock of your calls. `unix_now` is the wall clock at
+ * that moment, in nanoseconds.
+ * @return How many signals it ignored: malformed ones, and deadlines that are over a minute in
+ *     the past, which show that a clock is wrong. */
+int again_http_chain_read(again_http_lookup *lookup, const void *headers, again_ns now,
+                          again_ns unix_now, again_context *context);
+
+/** Room for the value of a header, with its NUL. */
+typedef enum again_http_size {
+    AGAIN_HTTP_BAGGAGE_SIZE = 8193, /**< baggage that is within the W3C limits */
+    AGAIN_HTTP_TIMEOUT_SIZE = 16    /**< whatever again_http_chain_timeout() writes */
+} again_http_size;
+
+/** Writes the baggage header for one attempt into the `size` bytes at `text`, as snprintf does.
+ * It has the members of `baggage`, which may be NULL, byte for byte. Only `again-deadline` and
+ * `again-retry` are replaced, by what `context` says: give it again_child() of the call. They are
+ * left out where they would take the header past 64 members or 8192 bytes.
+ *
+ * For someone else's server, a NULL `context` only removes them. `unix_now` is the wall clock at
+ * the instant `now`, in nanoseconds.
+ * @return The length of the whole value. If it is 0, send no such header. */
+size_t again_http_chain_baggage(const char *baggage, const again_context *context, again_ns now,
+                                again_ns unix_now, char *text, size_t size);
+
+/** Writes the time that `context` has left at `now` into the `size` bytes at `text`, as snprintf
+ * does. It is the value for the header `name`: grpc-timeout or x-envoy-expected-rq-timeout-ms, in
+ * any letter case.
+ * @return Its length, or 0 for any other name or if there is no deadline. */
+size_t again_http_chain_timeout(const char *name, const again_context *context, again_ns now,
+                                char *text, size_t size);
+
 /** @} */
 
 #ifdef __cplusplus

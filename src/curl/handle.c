@@ -6,6 +6,7 @@
 #include "handle.h"
 
 #include "../core/arithmetic.h"
+#include "chain.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -393,6 +394,9 @@ CURLcode again_handle_prepare(again_handle *handle, again_ns now)
     set_callbacks(easy, handle);
     set_rare_callbacks(easy, is_plain(handle) ? NULL : handle);
     set_tick_timer(handle, true);
+    if ((request->flags & AGAIN_CURL_CHAIN) &&
+        !again_chain_headers(request->headers, handle->call, now, &handle->request->chained))
+        return CURLE_OUT_OF_MEMORY;
     const struct curl_slist *headers =
         again_request_headers(handle->request, handle->download->if_range, handle->download->range);
     CURLcode result = set_method(easy, request);

@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    KNOWN_REQUEST_FLAGS = AGAIN_CURL_FOLLOW | AGAIN_CURL_HTTPS_ONLY,
+    KNOWN_REQUEST_FLAGS = AGAIN_CURL_FOLLOW | AGAIN_CURL_HTTPS_ONLY | AGAIN_CURL_CHAIN,
     DEFAULT_RESPONSE_LIMIT = 16 << 20
 };
 
@@ -102,6 +102,7 @@ int again_request_init(again_request *self, const again_curl_request *given)
 void again_request_clear(again_request *self)
 {
     free(self->key_header);
+    curl_slist_free_all(self->chained);
 }
 
 /* Ours go in front of the caller's list, so nothing is copied. */
@@ -116,7 +117,8 @@ const struct curl_slist *again_request_headers(again_request *self, char *if_ran
         if_range,
         if_range ? range : NULL,
     };
-    struct curl_slist *list = (struct curl_slist *)request->headers;
+    struct curl_slist *list =
+        request->flags & AGAIN_CURL_CHAIN ? self->chained : (struct curl_slist *)request->headers;
     for (size_t i = 0; i < MOST_ADDED_HEADERS; i++) {
         if (lines[i]) {
             self->added_headers[i] = (struct curl_slist){lines[i], list};

@@ -10,6 +10,7 @@ typedef struct again_request {
     again_curl_request given; /* with its defaults filled in */
     again_http_request http;  /* as the rules see it */
     char *key_header;
+    struct curl_slist *chained; /* with AGAIN_CURL_CHAIN, the attempt's copy of the given headers */
     struct curl_slist first_header; /* where libcurl's list begins */
     bool may_hold_secrets;          /* that list does */
     struct curl_slist added_headers[MOST_ADDED_HEADERS];

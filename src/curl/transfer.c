@@ -4,6 +4,7 @@
  * the easy handle, libcurl runs it, and the handle records what happens. again_curl_done turns
  * that into an outcome, and reports it. If the sink has part of a body by then, the next attempt
  * may only ask for the rest, which download.c arranges. */
+#include "chain.h"
 #include "failure.h"
 #include "handle.h"
 
@@ -24,7 +25,7 @@ struct again_curl_transfer {
 
 static int open_transfer(again_curl_transfer *transfer, CURL *easy,
                          const again_curl_request *request, const again_policy *policy,
-                         again_context *context)
+                         again_context *context, again_ns now)
 {
     if (!easy || !request)
         return -EINVAL;
@@ -36,6 +37,8 @@ static int open_transfer(again_curl_transfer *transfer, CURL *easy,
                                       .has_rate = context->rate != NULL,
                                       .limits_silence = !policy || policy->timeout == 0};
     int error = again_request_init(&transfer->request, request);
+    if (!error && (request->flags & AGAIN_CURL_CHAIN))
+        again_chain_obey(request->headers, now, context);
     if (context->flags & AGAIN_IDEMPOTENT)
         transfer->request.http.is_idempotent = true;
     if (again_http_can_repeat(&transfer->request.http))
@@ -224,9 +227,11 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer transfer = {0};
-    int error = request && request->commit ? -EINVAL
-                                           : open_transfer(&transfer, easy, request, policy, &own);
-    again_init(&transfer.call, policy, &own, again_now());
+    again_ns now = again_now();
+    int error = request && request->commit
+                    ? -EINVAL
+                    : open_transfer(&transfer, easy, request, policy, &own, now);
+    again_init(&transfer.call, policy, &own, now);
     if (error) {
         transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
         abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL,
@@ -246,7 +251,7 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer *transfer = calloc(1, sizeof *transfer);
-    int error = transfer ? open_transfer(transfer, easy, request, policy, &own) : -ENOMEM;
+    int error = transfer ? open_transfer(transfer, easy, request, policy, &own, now) : -ENOMEM;
     if (error) {
         free(transfer);
         return error;
