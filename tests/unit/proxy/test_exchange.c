@@ -108,7 +108,9 @@ TEST(a_read_that_times_out_is_sent_again)
     ask(GET);
     assert_comes_after(AGAIN_SECONDS(2), rig.upstreams[0].has_ended);
     assert_comes_after(AGAIN_SECONDS(1), rig.upstream_count == 2);
-    assert_string_equal(rig.upstreams[1].got, rig.upstreams[0].got);
+    size_t same = rig.upstreams[0].size - strlen("\r\n");
+    assert_memory_equal(rig.upstreams[1].got, rig.upstreams[0].got, same);
+    assert_string_equal(rig.upstreams[1].got + same, "baggage: again-retry=1\r\n\r\n");
 }
 
 TEST(a_write_that_times_out_is_not_sent_again)

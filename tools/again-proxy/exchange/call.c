@@ -69,6 +69,7 @@ struct call {
     hedge *hedge;     /* or NULL */
     attempt *attempt; /* the current one: `first`, or the hedge's */
     attempt *other;   /* a second one in flight, or NULL */
+    again_ns attempt_began;
 
     /* About the current attempt's reply. */
     bool has_head, has_length;
@@ -95,6 +96,25 @@ static void enter(call *self, call_state state, again_ns due)
 {
     self->state = state;
     timer_set(&self->timer, due);
+}
+
+/* When the attempt would time out if its caller had given no deadline. */
+static again_ns own_time_limit(const call *self)
+{
+    const chain_signals *chain = &self->plan->request.chain;
+    again_ns timeout = self->plan->rules->policy.timeout;
+    if (!chain_has_callers_deadline(chain))
+        return status_of(self)->finish_by;
+    return earlier(chain->own_deadline,
+                   timeout ? time_after(self->attempt_began, timeout) : AGAIN_UNLIMITED);
+}
+
+/* A keyed write that was sent outlasts its caller's deadline, as it does its caller's leaving. Its
+ * key then stays out of doubt, and a repeat can wait for the reply. */
+static again_ns time_limit(const call *self)
+{
+    bool goes_on = self->plan->is_keyed && self->attempt->stage != AGAIN_HTTP_UNSENT;
+    return goes_on ? own_time_limit(self) : status_of(self)->finish_by;
 }
 
 /* ---- Permits ---- */
@@ -136,7 +156,7 @@ static void report_to_guard(call *self, again_outcome outcome, again_ns now)
     bool is_answer = !(outcome.flags & AGAIN_UNHEALTHY) &&
                      (outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT ||
                       (outcome.flags & AGAIN_HEALTHY));
-    if (ended->failure.kind == AGAIN_HTTP_CANCELLED || ended->failure.is_local ||
+    if (attempt_was_given_up(ended) || ended->failure.is_local ||
         (!is_answer && upstream_has_other_healthy(self->plan->upstream, ended->endpoint, now)))
         outcome.flags |= AGAIN_HEALTH_UNKNOWN;
     permit_report(&self->permit, outcome, now);
@@ -158,10 +178,15 @@ static void note_failure(call *self, int cause)
         self->failures[self->failure_count++] = (int16_t)cause;
 }
 
+/* A request that is already a retry gets one attempt that is sent. AGAIN_IN_RETRY would also end it
+ * after one that found nobody listening, which adds no load. */
 static again_outcome outcome_of(const call *self, const reply *head, again_http_failure failure)
 {
     again_http_result result = judge_describe_reply(head, self->attempt->stage, failure);
-    return judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
+    again_outcome outcome = judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
+    if (self->plan->request.chain.is_retry && result.stage != AGAIN_HTTP_UNSENT)
+        outcome.flags |= AGAIN_NO_RETRY;
+    return outcome;
 }
 
 /* The wait in a 503 is for the replica that sent it. The call and the rate guard have to wait only
@@ -190,10 +215,10 @@ static bool was_cut_short(const call *self, again_ns now)
     if (attempt_awaits_client(failed))
         return true;
     if (!failed->endpoint)
-        return failed->failure.kind == AGAIN_HTTP_CANCELLED;
+        return attempt_was_given_up(failed);
     bool began_late = now >= self->plan->deadline &&
                       now - failed->search.chosen_at < self->plan->rules->policy.deadline / 2;
-    return (failed->failure.kind == AGAIN_HTTP_CANCELLED ||
+    return (attempt_was_given_up(failed) ||
             (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
            !health_is_overdue(failed->endpoint->health, &failed->search, now);
 }
@@ -265,6 +290,7 @@ static again_ns begin_hedge_if_due(call *self, again_ns now)
     }
     self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
     self->hedge->latest = self->other;
+    self->attempt_plan.request.chain.is_retry = true;
     attempt_start(self->other, &self->attempt_plan, now);
     return AGAIN_UNLIMITED;
 }
@@ -467,6 +493,7 @@ static void fail_attempt(call *self, again_http_failure kind)
     attempt *failed = self->attempt;
     again_ns now = again_now();
     failed->failure.kind = kind;
+    failed->failure.is_callers_timeout = kind == AGAIN_HTTP_TIMED_OUT && now < own_time_limit(self);
     if (kind == AGAIN_HTTP_TIMED_OUT && !attempt_awaits_client(failed))
         permit_give_up(&self->permit);
     cancel_other(self);
@@ -497,6 +524,8 @@ static void begin_attempt(call *self, again_ns now, again_ns until)
     end_awaiting_retry(self);
     if (self->last_failure)
         route_metrics_count_retry(self->plan->route->metrics, self->last_failure);
+    self->attempt_plan.request.chain.is_retry |= self->attempt->stage > AGAIN_HTTP_UNSENT;
+    self->attempt_began = now;
     self->has_head = false;
     self->stream_at = AGAIN_UNLIMITED;
     if (request_of(self)->is_arriving && !transfer_keeps_permit(self))
@@ -668,7 +697,7 @@ static void take_head(call *self, bool is_whole)
         return;
     again_ns delay = streaming_delay(self->plan->rules->stream, head);
     self->stream_at = delay == 0 ? IMMEDIATELY : time_after(again_now(), delay);
-    timer_set(&self->timer, earlier(self->stream_at, status_of(self)->finish_by));
+    timer_set(&self->timer, earlier(self->stream_at, time_limit(self)));
 }
 
 /* When memory is short, a reply streams unless it is needed whole for its key or for a retry. */
@@ -751,7 +780,7 @@ static affinity *find_affinity(void *owner)
 
 static void on_attempt_timer(call *self, again_ns now)
 {
-    again_ns finish_by = status_of(self)->finish_by;
+    again_ns finish_by = time_limit(self);
     if (request_of(self)->is_arriving && !transfer_keeps_permit(self) && now < finish_by)
         permit_leave(&self->permit);
     if (now >= self->stream_at) {
@@ -817,6 +846,8 @@ void call_describe_work(call *self, work_source from)
         return;
     self->permit.work = work_describe(request_of(self), self->plan->rules, from);
     self->permit.work.deadline = self->plan->deadline;
+    /* With one attempt to spend, it is as costly a probe of an outage as a write. */
+    self->permit.work.is_read &= !self->plan->request.chain.is_retry;
 }
 
 static void free_call(timer *closed)
@@ -844,6 +875,7 @@ static again_hedge *hedge_guard(const call_plan *plan)
 {
     again_hedge *guard = plan->route->hedge;
     bool may_race = guard && !plan->is_keyed && !plan->needs_affinity &&
+                    !plan->request.chain.is_retry &&
                     judge_may_race(plan->rules, plan->request.request);
     return may_race ? guard : NULL;
 }

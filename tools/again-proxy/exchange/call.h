@@ -44,7 +44,7 @@ typedef struct call_plan {
     const route *rules; /* the route's, or its cautious ones */
     const client_limits *limits;
     forwarded_request request;
-    again_ns deadline; /* the policy's, counted from the request's arrival */
+    again_ns deadline; /* the caller's, or the policy's counted from the request's arrival */
     again_ns patience; /* for an attempt that has neither a client nor a timeout */
     bool is_keyed;     /* it holds its key in the store while it runs */
     bool needs_affinity;

@@ -375,10 +375,18 @@ static bool may_begin_early(const exchange *self)
            !self->request.is_upgrade;
 }
 
+static bool is_too_late(const exchange *self)
+{
+    return chain_has_callers_deadline(&self->plan.request.chain) &&
+           again_now() >= self->plan.deadline;
+}
+
 static void after_reading(exchange *self)
 {
     if (self->key_problem)
         refuse(self, self->key_problem);
+    else if (is_too_late(self))
+        refuse(self, DEADLINE_PASSED);
     else if (self->identity)
         claim_key(self);
     else
@@ -457,19 +465,20 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
     const settings *chosen = self->live->settings;
     again_ns deadline = rules->policy.deadline, timeout = rules->policy.timeout;
     again_ns patience = timeout == AGAIN_UNLIMITED ? chosen->limits.idle_timeout : timeout;
-    self->plan = (call_plan){
-        .loop = self->home->server.loop,
-        .service = self->home->service,
-        .upstream = self->home->upstream,
-        .route = matched,
-        .rules = rules,
-        .limits = &chosen->limits,
-        .request = {&self->request, self->client_host.text, from->is_tls, &rules->forwarding},
-        .deadline = deadline ? time_after(from->began, deadline) : AGAIN_UNLIMITED,
-        .patience = patience,
-        .needs_affinity = from->affinity != NULL,
-        .events = &for_call,
-        .owner = self};
+    self->plan =
+        (call_plan){.loop = self->home->server.loop,
+                    .service = self->home->service,
+                    .upstream = self->home->upstream,
+                    .route = matched,
+                    .rules = rules,
+                    .limits = &chosen->limits,
+                    .request = {&self->request, self->client_host.text, from->is_tls,
+                                .rules = &rules->forwarding},
+                    .deadline = deadline ? time_after(from->began, deadline) : AGAIN_UNLIMITED,
+                    .patience = patience,
+                    .needs_affinity = from->affinity != NULL,
+                    .events = &for_call,
+                    .owner = self};
     self->relay_plan = (relay_plan){.loop = self->plan.loop,
                                     .request = &self->plan.request,
                                     .upstreams = &chosen->upstreams,
@@ -518,6 +527,16 @@ static void describe_work(exchange *self)
     call_describe_work(self->call, from);
 }
 
+static void obey_caller(exchange *self)
+{
+    chain_signals *chain = &self->plan.request.chain;
+    int ignored = chain_read(chain, &self->request.fields, self->began, self->plan.deadline);
+    if (ignored)
+        metrics_count_ignored_signals(self->home->service->metrics, ignored);
+    if (chain->deadline)
+        self->plan.deadline = chain->deadline;
+}
+
 static problem check_head(exchange *self)
 {
     request *asked = &self->request;
@@ -530,6 +549,7 @@ static problem check_head(exchange *self)
                                        &self->identity);
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
+    obey_caller(self);
     describe_work(self);
     forward_prepare_request(asked);
     if (!charge_head(self))
@@ -544,7 +564,7 @@ static bool queues_before_body(exchange *self)
     const request *asked = &self->request;
     bool is_costly = asked->length > LARGE_BODY ||
                      (asked->length != 0 && (asked->fields.present & FIELD_EXPECT));
-    if (!is_costly || self->identity || self->key_problem ||
+    if (!is_costly || self->identity || self->key_problem || is_too_late(self) ||
         admission_is_open(self->plan.route->admission))
         return false;
     if (!call_queue(self->call))

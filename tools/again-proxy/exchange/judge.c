@@ -11,11 +11,6 @@
 
 /* ---- A request ---- */
 
-static const char *look_up_field(const void *all, const char *name, size_t index)
-{
-    return fields_find(all, name, index);
-}
-
 /* A key makes a request safe to resend only with --upstream-dedupes. Otherwise a write with a key
  * must run only once even if it is a PUT or a DELETE, so it is described as a POST. That holds
  * without a store too, since a proxy in front may have one. */
@@ -27,7 +22,7 @@ again_http_request judge_describe_request(const route *rules, const request *ask
         takes_keys || rules->upstream_dedupes ? fields_find(all, rules->key_header, 0) : NULL;
     bool has_key = key && *key;
     bool is_conditional =
-        !again_http_is_safe(asked->method) && again_http_is_conditional(look_up_field, all);
+        !again_http_is_safe(asked->method) && again_http_is_conditional(fields_look_up, all);
     return (again_http_request){.method = has_key && takes_keys ? "POST" : asked->method,
                                 .is_keyed = has_key && rules->upstream_dedupes,
                                 .is_idempotent = rules->is_idempotent,
@@ -65,7 +60,7 @@ again_http_result judge_describe_reply(const reply *head, again_http_stage stage
                                .failure = failure,
                                .status = head->status,
                                .unix_now = AGAIN_SECONDS(time(NULL)),
-                               .lookup = look_up_field,
+                               .lookup = fields_look_up,
                                .headers = &head->fields,
                                .body = head->body.is_on_disk ? NULL : head->body.memory.data,
                                .body_size = (size_t)head->body.size};

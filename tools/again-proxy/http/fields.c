@@ -20,6 +20,8 @@ typedef struct known_field {
 #define KNOWN(name, id) {name, sizeof(name) - 1, id}
 #define LIST(...) (const known_field[]){__VA_ARGS__, {0}}
 static const known_field *const known_fields[UCHAR_MAX + 1] = {
+    ['a'] = LIST(KNOWN("amz-sdk-request", FIELD_ATTEMPT_COUNTER)),
+    ['b'] = LIST(KNOWN("baggage", FIELD_BAGGAGE)),
     ['c'] = LIST(KNOWN("content-length", FIELD_CONTENT_LENGTH),
                  KNOWN("content-type", FIELD_CONTENT_TYPE),
                  KNOWN("connection", FIELD_CONNECTION),
@@ -27,6 +29,8 @@ static const known_field *const known_fields[UCHAR_MAX + 1] = {
     ['d'] = LIST(KNOWN("date", FIELD_DATE)),
     ['e'] = LIST(KNOWN("expect", FIELD_EXPECT)),
     ['f'] = LIST(KNOWN("forwarded", FIELD_OTHER_FORWARDING)),
+    ['g'] = LIST(KNOWN("grpc-timeout", FIELD_GRPC_TIMEOUT),
+                 KNOWN("grpc-previous-rpc-attempts", FIELD_ATTEMPT_COUNTER)),
     ['h'] = LIST(KNOWN("host", FIELD_HOST)),
     ['k'] = LIST(KNOWN("keep-alive", FIELD_KEEP_ALIVE)),
     ['l'] = LIST(KNOWN("location", FIELD_LOCATION)),
@@ -38,7 +42,10 @@ static const known_field *const known_fields[UCHAR_MAX + 1] = {
     ['x'] = LIST(KNOWN("x-forwarded-for", FIELD_X_FORWARDED_FOR),
                  KNOWN("x-forwarded-proto", FIELD_X_FORWARDED_PROTO),
                  KNOWN("x-forwarded-host", FIELD_X_FORWARDED_HOST),
-                 KNOWN("x-accel-buffering", FIELD_X_ACCEL_BUFFERING)),
+                 KNOWN("x-accel-buffering", FIELD_X_ACCEL_BUFFERING),
+                 KNOWN("x-envoy-expected-rq-timeout-ms", FIELD_ENVOY_TIMEOUT),
+                 KNOWN("x-envoy-attempt-count", FIELD_ATTEMPT_COUNTER),
+                 KNOWN("x-stainless-retry-count", FIELD_ATTEMPT_COUNTER)),
 };
 /* clang-format on */
 
@@ -180,6 +187,21 @@ const char *fields_find(const fields *self, const char *name, size_t index)
         if (field_is(&one, name) && index-- == 0)
             return one.value;
     return NULL;
+}
+
+const char *fields_look_up(const void *self, const char *name, size_t index)
+{
+    return fields_find(self, name, index);
+}
+
+void fields_join(const fields *self, field_id id, buffer *out)
+{
+    for (field one = {0}; (self->present & id) && fields_next(self, &one);) {
+        if (one.id == id && one.value_size > 0) {
+            buffer_add(out, one.value, one.value_size);
+            buffer_add_text(out, ", ");
+        }
+    }
 }
 
 bool list_has_word(const char *list, span word)

@@ -26,7 +26,11 @@ typedef enum field_id {
     FIELD_X_FORWARDED_PROTO = 1 << 15,
     /* Forwarded, X-Real-IP, the other X-Forwarded-*, and any of them with '_' in place of '-'. */
     FIELD_OTHER_FORWARDING = 1 << 16,
-    FIELD_LOCATION = 1 << 17 /* or Content-Location */
+    FIELD_LOCATION = 1 << 17, /* or Content-Location */
+    FIELD_BAGGAGE = 1 << 18,
+    FIELD_GRPC_TIMEOUT = 1 << 19,
+    FIELD_ENVOY_TIMEOUT = 1 << 20,
+    FIELD_ATTEMPT_COUNTER = 1 << 21 /* of gRPC, Envoy, AWS or Stainless */
 } field_id;
 
 /* Zeroed, it is empty. After adding, check records.has_failed. */
@@ -76,8 +80,18 @@ bool fields_next(const fields *self, field *at);
 const char *fields_get(const fields *self, field_id id);
 /* The value of the field number `index`, from 0, with that name in any letter case, or NULL. */
 const char *fields_find(const fields *self, const char *name, size_t index);
+/* fields_find as an again_http_lookup. */
+const char *fields_look_up(const void *self, const char *name, size_t index);
+/* Adds the values of all fields with that id, each followed by a comma and a space. */
+void fields_join(const fields *self, field_id id, buffer *out);
 /* Whether a comma-separated list in any field with that id has the word. */
 bool fields_have_word(const fields *self, field_id id, const char *word);
+
+/* Takes a head's fields in turn, to write them in its version of HTTP. */
+typedef struct field_writer {
+    void (*add)(void *to, span name, span value);
+    void *to;
+} field_writer;
 
 bool field_is(const field *one, const char *name);
 bool list_has_word(const char *list, span word);

@@ -17,17 +17,6 @@ enum {
                  FIELD_OTHER_FORWARDING
 };
 
-/* Adds the values of all fields with that id, each followed by a comma and a space. */
-static void write_list(const fields *all, field_id id, buffer *out)
-{
-    for (field one = {0}; (all->present & id) && fields_next(all, &one);) {
-        if (one.id == id && one.value_size > 0) {
-            buffer_add(out, one.value, one.value_size);
-            buffer_add_text(out, ", ");
-        }
-    }
-}
-
 typedef struct hop_fields {
     const char *named; /* by Connection, or NULL */
     bool keeps_upgrade;
@@ -52,7 +41,7 @@ static void drop_hop_by_hop(fields *all, bool keeps_upgrade)
 {
     buffer named = {0};
     if (connection_names_a_field(all)) {
-        write_list(all, FIELD_CONNECTION, &named);
+        fields_join(all, FIELD_CONNECTION, &named);
         buffer_add(&named, "", 1);
     }
     all->records.has_failed |= named.has_failed;
@@ -123,7 +112,7 @@ void forward_prepare_reply(reply *answer)
         return;
     }
     buffer via = {0};
-    write_list(all, FIELD_VIA, &via);
+    fields_join(all, FIELD_VIA, &via);
     buffer_add(&via, ours, sizeof ours);
     all->records.has_failed |= via.has_failed;
     if (!via.has_failed)
@@ -155,7 +144,7 @@ static inline bool write_extended(const fields *all, field_id id, const char *na
         return true;
     }
     buffer list = {0};
-    write_list(all, id, &list);
+    fields_join(all, id, &list);
     buffer_add(&list, last, strlen(last) + 1);
     bool is_made = !list.has_failed;
     if (is_made)
@@ -198,11 +187,12 @@ bool forward_request_fields(const forwarded_request *from, const origin *to, con
     const fields *all = &from->request->fields;
     const char *host = fields_get(all, FIELD_HOST);
     write_field(out, "Host", preserves_host && host && *host ? host : to->authority);
-    if (!is_own)
-        return write_fields(all, REWRITTEN_IN_REQUEST | FORWARDING, out);
-    return write_fields(
-               all, REWRITTEN_IN_REQUEST | (*from->client_host ? FIELD_X_FORWARDED_FOR : 0), out) &&
-           write_origin_fields(from, host, out);
+    unsigned signals = chain_rewritten_fields(&from->chain, all, is_own);
+    unsigned of_client = *from->client_host ? FIELD_X_FORWARDED_FOR : 0;
+    return write_fields(all, REWRITTEN_IN_REQUEST | signals | (is_own ? of_client : FORWARDING),
+                        out) &&
+           (!is_own || write_origin_fields(from, host, out)) &&
+           (!signals || chain_write(&from->chain, all, signals, is_own, out));
 }
 
 /* The proxy never sets a locale, so the names are the English ones that HTTP needs. */

@@ -4,6 +4,7 @@
 #define PROXY_FORWARD_H
 
 #include "config/settings.h"
+#include "http/chain.h"
 #include "http/message.h"
 
 /* A request, and what the upstream is told about where it came from. */
@@ -12,6 +13,7 @@ typedef struct forwarded_request {
     const char *client_host; /* may be empty */
     bool came_over_tls;
     const forwarding_rules *rules; /* NULL for a request that the proxy makes itself */
+    chain_signals chain;
 } forwarded_request;
 
 /* Drops what a client says of where the request came from, unless the client is trusted. */
@@ -26,12 +28,6 @@ bool forward_count_hop(request *asked);
 void forward_keep_announced_trailers(fields *trailers, const fields *head);
 /* Drops those from an upstream's reply, and extends Via. */
 void forward_prepare_reply(reply *answer);
-
-/* Takes a head's fields in turn, to write them in its version of HTTP. */
-typedef struct field_writer {
-    void (*add)(void *to, span name, span value);
-    void *to;
-} field_writer;
 
 /* Both leave the framing to the caller, and return false if memory has run out. A request's fields
  * begin with Host. `at` is the address that `to` led to. */

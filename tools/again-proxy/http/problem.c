@@ -53,6 +53,8 @@ static const struct {
         "The upstream keeps failing, and the request could not wait for it to recover, so it was not passed on"},
     [RATE_LIMITED] = {"rate-limited", 429, RETRY_SOON, "The rate limit leaves no turn",
         "The request's turn under the proxy's --rate would come too late, and it was not passed on"},
+    [DEADLINE_PASSED] = {"deadline-passed", 504, NO_ADVICE, "The caller's deadline has passed",
+        "The deadline in the request's baggage or timeout header had passed, so it was not passed on"},
     [SPOOL_FAILED] = {"spool-failed", 503, RETRY_SOON, "No room for the body",
         "The proxy could not keep the request's body on its disk"},
     [OUT_OF_MEMORY] = {"out-of-memory", 503, RETRY_SOON, "Out of memory",

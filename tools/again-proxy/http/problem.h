@@ -19,6 +19,7 @@ typedef enum problem {
     OVERLOADED,
     UPSTREAM_DOWN,
     RATE_LIMITED,
+    DEADLINE_PASSED,
     SPOOL_FAILED,
     OUT_OF_MEMORY,
     SHUTTING_DOWN,

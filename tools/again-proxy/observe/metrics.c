@@ -32,6 +32,7 @@ typedef struct request_counts {
 struct metrics {
     request_counts requests;
     counter retries, late_replies, scope_fallbacks, keys[KEY_STATES], problems[PROBLEM_KINDS];
+    counter ignored_signals;
 };
 
 struct route_metrics {
@@ -147,6 +148,11 @@ void metrics_count_problem(metrics *self, problem kind)
 void metrics_count_late_reply(metrics *self)
 {
     counter_add(&self->late_replies, 1);
+}
+
+void metrics_count_ignored_signals(metrics *self, int count)
+{
+    counter_add(&self->ignored_signals, (uint64_t)count);
 }
 
 route_metrics *route_metrics_new(void)
@@ -330,6 +336,9 @@ void metrics_write(const metrics *self, const gauges *now, buffer *out)
     write_one(out, "scope_fallbacks_total", "counter",
               "Keyed requests that lacked the header, cookie or claim that names their scope.",
               (double)self->scope_fallbacks);
+    write_one(out, "ignored_signals_total", "counter",
+              "Deadlines and marks of a retry that were malformed, or over a minute in the past.",
+              (double)self->ignored_signals);
     write_gauges(now, out);
 }
 

@@ -92,6 +92,8 @@ void metrics_count_request(metrics *self, const request_record *ended);
 void metrics_count_problem(metrics *self, problem kind);
 /* Counts a key that was settled by a reply which came after its timeout. */
 void metrics_count_late_reply(metrics *self);
+/* Counts deadlines and marks of a retry that could not be used. */
+void metrics_count_ignored_signals(metrics *self, int count);
 void metrics_write(const metrics *self, const gauges *now, buffer *out);
 
 /* The counts that carry a route's name. */

@@ -50,7 +50,7 @@ static endpoint_report report_for(const attempt *self)
         return REPORT_ABANDONED;
     if (kind == AGAIN_HTTP_CONNECTION_FAILED || kind == AGAIN_HTTP_BAD_PEER)
         return REPORT_FAILED;
-    if (kind == AGAIN_HTTP_TIMED_OUT)
+    if (kind == AGAIN_HTTP_TIMED_OUT && !attempt_was_given_up(self))
         return self->state == ATTEMPT_CONNECTING ? REPORT_CONNECT_TIMED_OUT : REPORT_TIMED_OUT;
     if (self->stage != AGAIN_HTTP_ANSWERED)
         return REPORT_ABANDONED;

@@ -35,8 +35,9 @@ typedef struct attempt_failure {
     again_http_failure kind;
     connection_step step; /* that failed, if nothing was sent */
     bool is_head_too_large;
-    bool is_local;  /* the proxy lacked a resource, so the endpoint is not at fault */
-    char cause[96]; /* for people */
+    bool is_callers_timeout; /* it was the caller's deadline that ran out */
+    bool is_local;           /* the proxy lacked a resource, so the endpoint is not at fault */
+    char cause[96];          /* for people */
 } attempt_failure;
 
 /* What stays the same for all attempts of a request. */
@@ -90,6 +91,12 @@ void attempt_clear(attempt *self);
 void attempt_begin_stream(attempt *self);
 /* Whether it is open, and the whole request has been handed to its connection. */
 bool attempt_awaits_reply(const attempt *self);
+/* Whether its caller ended it, by leaving or by a deadline. Anyone can do that at any time, so it
+ * must not count against the upstream as a timeout does. */
+static inline bool attempt_was_given_up(const attempt *self)
+{
+    return self->failure.kind == AGAIN_HTTP_CANCELLED || self->failure.is_callers_timeout;
+}
 /* Stops or resumes reading. */
 void attempt_pause(attempt *self, bool is_paused);
 
