@@ -57,7 +57,7 @@ static again_span take_part(again_span *list, char separator)
 /* The names in baggage are case-sensitive. */
 static bool is_member(again_span member, const char *name)
 {
-    again_span own = take_part(&member, '=');
+    again_span own = again_span_trim(take_part(&member, '='));
     return again_span_take(&own, name) && span_is_empty(own);
 }
 
@@ -132,7 +132,7 @@ static int read_baggage(const chain_reading *into, again_span text)
     while (!span_is_empty(text)) {
         again_span member = take_part(&text, ','), rest = member;
         take_part(&rest, '=');
-        again_span value = take_part(&rest, ';'); /* properties may follow it */
+        again_span value = again_span_trim(take_part(&rest, ';')); /* properties may follow it */
         if (is_member(member, DEADLINE_MEMBER))
             ignored += read_unix_deadline(into, value);
         else if (is_member(member, RETRY_MEMBER))

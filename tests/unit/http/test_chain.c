@@ -86,6 +86,10 @@ TEST(only_our_members_are_replaced)
     assert_string_equal(baggage_for(came, &both),
                         "a = %2C;p,b=\xC2\xA0,again-retry=1,again-deadline=1798794002500");
     assert_string_equal(baggage_for(came, NULL), "a = %2C;p,b=\xC2\xA0");
+    assert_string_equal(baggage_for("\xC2\xA0"
+                                    "again-retry=1,a=1",
+                                    NULL),
+                        "a=1");
     assert_string_equal(baggage_for(NULL, &(again_context){0}), "");
     char small[4];
     assert_int_equal(again_http_chain_baggage("ab=cd", NULL, 0, 0, small, sizeof small), 5);
