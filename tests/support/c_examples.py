@@ -29,6 +29,13 @@ CALLERS = {
             begun == &second)""",
     ),
     "place_order": ("", 'place_order(curl_easy_init(), "{}", "k") == 201'),
+    "check_stock": (
+        """#include <string.h>
+        const char *find(const void *baggage, const char *name, size_t index)
+        { return index == 0 && strcmp(name, "baggage") == 0 ? baggage : NULL; }""",
+        """check_stock(curl_easy_init(), find, "again-retry=1") == AGAIN_STOP_NESTED
+        && check_stock(curl_easy_init(), find, "") == AGAIN_SUCCEEDED""",
+    ),
     "handle_charge": (
         """int charges; again_keys *keys;
         int charge_card(again_claim *claim, int32_t *code, again_bytes *result, void *arg)
