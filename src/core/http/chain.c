@@ -46,7 +46,7 @@ static again_span without_blanks(again_span text)
 }
 
 /* Takes the text up to `separator` off the front of *list, and the separator too. */
-static again_span take_part(again_span *list, char separator)
+static again_span take_list_item(again_span *list, char separator)
 {
     const char *found = memchr(list->at, separator, span_size(*list));
     again_span part = {list->at, found ? found : list->end};
@@ -57,7 +57,7 @@ static again_span take_part(again_span *list, char separator)
 /* The names in baggage are case-sensitive. */
 static bool is_member(again_span member, const char *name)
 {
-    again_span own = again_span_trim(take_part(&member, '='));
+    again_span own = again_span_trim(take_list_item(&member, '='));
     return again_span_take(&own, name) && span_is_empty(own);
 }
 
@@ -107,8 +107,8 @@ static int read_attempt_count(const chain_reading *into, again_span text)
 static int read_aws_request(const chain_reading *into, again_span text)
 {
     while (!span_is_empty(text)) {
-        again_span pair = take_part(&text, ';');
-        if (again_span_is(take_part(&pair, '='), "attempt"))
+        again_span pair = take_list_item(&text, ';');
+        if (again_span_is(take_list_item(&pair, '='), "attempt"))
             return read_attempt_count(into, without_blanks(pair));
     }
     return 0;
@@ -130,9 +130,10 @@ static int read_baggage(const chain_reading *into, again_span text)
 {
     int ignored = 0;
     while (!span_is_empty(text)) {
-        again_span member = take_part(&text, ','), rest = member;
-        take_part(&rest, '=');
-        again_span value = again_span_trim(take_part(&rest, ';')); /* properties may follow it */
+        again_span member = take_list_item(&text, ','), rest = member;
+        take_list_item(&rest, '=');
+        again_span value =
+            again_span_trim(take_list_item(&rest, ';')); /* properties may follow it */
         if (is_member(member, DEADLINE_MEMBER))
             ignored += read_unix_deadline(into, value);
         else if (is_member(member, RETRY_MEMBER))
@@ -229,7 +230,7 @@ size_t again_http_chain_baggage(const char *baggage, const again_context *contex
     size_t count = 0;
     again_write(&to, "%s", "");
     for (again_span rest = again_span_of(baggage ? baggage : ""); !span_is_empty(rest);) {
-        again_span member = take_part(&rest, ',');
+        again_span member = take_list_item(&rest, ',');
         if (!span_is_empty(member) && !is_member(member, DEADLINE_MEMBER) &&
             !is_member(member, RETRY_MEMBER))
             add_member(&to, &count, member);
