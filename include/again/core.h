@@ -283,6 +283,7 @@ typedef struct again_budget again_budget;   /**< see again_budget_init() */
 typedef struct again_breaker again_breaker; /**< see again_breaker_init() */
 typedef struct again_rate again_rate;       /**< see again_rate_init() */
 typedef struct again_hedge again_hedge;     /**< see again_hedge_init() */
+typedef struct again_callers again_callers; /**< see again_callers_read() */
 
 /** What is particular to one call. It is copied, and its pointers must outlive the call. */
 typedef struct again_context {
@@ -299,12 +300,15 @@ typedef struct again_context {
     again_ns queue_timeout; /**< the longest wait in the queue of `rate`. Default none */
     bool waits_out_pauses;  /**< a pause that the server asks for is not part of queue_timeout */
     again_hedge *hedge;     /**< only for a caller who drives again_hedge_begin */
+    again_callers *callers; /**< gives each `caller` a rate of its own. It needs `rate` too */
+    uint64_t caller;        /**< any number or hash but 0 that tells whose call it is */
+    uint64_t kind; /**< likewise for operations, such as a method and a path without its ids */
 } again_context;
 
 /** The state of a call. It needs no cleanup, and may be copied to a new place. Use it from one
  * thread at a time. The storage is bytes so that copying it is safe under strict aliasing. */
 typedef struct again_call {
-    AGAIN_ALIGNED unsigned char opaque[512];
+    AGAIN_ALIGNED unsigned char opaque[576];
 } again_call;
 
 typedef enum again_action { AGAIN_STOP = 0, AGAIN_GO, AGAIN_WAIT } again_action;
@@ -324,6 +328,11 @@ again_action again_step(again_call *call, again_ns now, again_ns *until);
  * Go on with again_step(). If no attempt is in flight or the outcome is invalid, a call that is
  * still running ends as AGAIN_STOP_INVALID. */
 void again_report(again_call *call, again_outcome outcome, again_ns now);
+
+/** Tells the call's `callers`, if it has them, which of the server's limits an answer named.
+ * `bucket` is any number or hash that tells those apart, or 0 if it named none. Call it before
+ * again_report_quota() and again_report(). */
+void again_report_bucket(again_call *call, uint64_t bucket, again_ns now);
 
 /** Tells the call's rate guard, if it has one, what an answer said about the server's quota. The
  * server will take `remaining` more requests until the quota is renewed in `reset_after`. If

@@ -63,7 +63,8 @@ typedef struct again_budget_status {
 /** Fills `*out` with the state of `budget` at the instant `now`. */
 void again_budget_read(const again_budget *budget, again_ns now, again_budget_status *out);
 
-/** Refuses all attempts, first ones too, after a run of failures. It then lets one attempt, the
+/** Refuses all attempts, first ones too, after a run of failures, which outcomes with
+ * AGAIN_THROTTLED are not. It then lets one attempt, the
  * probe, through after each cooldown, and closes when one is answered. */
 struct again_breaker {
     AGAIN_ALIGNED uint64_t opaque[16];
@@ -156,6 +157,46 @@ typedef struct again_rate_status {
 
 /** Fills `*out` with the state of `rate` at the instant `now`. */
 void again_rate_read(const again_rate *rate, again_ns now, again_rate_status *out);
+
+/** @} */
+
+/** @defgroup again-callers A rate for each caller
+ *
+ * Use it when the server limits each user, API key or path separately. Put it in the context
+ * beside `rate`, with the call's `caller` and `kind`. A throttle or a quota then holds back only
+ * its own caller, in the bucket that again_report_bucket() names, and only the kinds of call that
+ * it seems meant for. Every call also passes `rate`. That keeps a given limit for all of them, and
+ * learns one when many callers are throttled together.
+ *
+ * It holds 4096 rates, and forgets the idlest. It has no settings and needs no cleanup, but it must
+ * start zeroed. It is large, so make it static or take it from calloc.
+ *
+ * Include `<again/guards.h>`, and link with `pkg-config --libs again`.
+ * @see libagain(3)
+ * @{ */
+
+struct again_callers {
+    AGAIN_ALIGNED unsigned char opaque[2688 * 1024];
+};
+
+/** Locks a mutex of yours, or unlocks it if `is_locking` is false. */
+typedef void again_lock(void *arg, bool is_locking);
+
+/** Makes every use of `callers` call `lock` with `arg`, before and after. Call it first of all, if
+ * several threads or a fleet will share the guard. */
+void again_callers_set_lock(again_callers *callers, again_lock *lock, void *arg);
+
+typedef struct again_callers_status {
+    int64_t limited;        /**< rates that slow or pause their caller now */
+    int64_t paused;         /**< those of them that are in a pause */
+    again_ns longest_pause; /**< what is left of it */
+    int64_t queued;         /**< calls in the queues of those rates */
+    int64_t throttles;      /**< so far */
+    int64_t refused;        /**< calls that their own rate has stopped so far */
+} again_callers_status;
+
+/** Fills `*out` with the state of `callers` at the instant `now`. */
+void again_callers_read(again_callers *callers, again_ns now, again_callers_status *out);
 
 /** @} */
 

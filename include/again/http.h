@@ -114,9 +114,8 @@ bool again_http_quota_read(const again_http_result *result, again_http_quota *ou
 
 /** Tells the call's rate guard, if it has one, about every quota in the headers of `result`. That
  * includes quotas of a language model's tokens, for which the guard learns what a call costs. Call
- * it before again_report(), in place of again_report_quota(). */
-void again_http_report_quotas(const again_call *call, const again_http_result *result,
-                              again_ns now);
+ * it before again_report(), in place of again_report_bucket() and again_report_quota(). */
+void again_http_report_quotas(again_call *call, const again_http_result *result, again_ns now);
 
 /** Reads the signals of a chain of services from the `headers` of a request that you serve, and
  * narrows `*context` by them, for the calls that you make on its behalf. The caller's deadline

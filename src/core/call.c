@@ -67,6 +67,7 @@ static bool reaches_deadline(const again_call_state *call, again_ns instant)
 static bool context_is_valid(const again_context *context)
 {
     return (context->flags & ~(uint64_t)KNOWN_CONTEXT_FLAGS) == 0 &&
+           (context->rate || !context->callers) &&
            (context->queue_timeout >= 0 || context->queue_timeout == AGAIN_ZERO);
 }
 
@@ -411,6 +412,13 @@ void again_report_attempt(again_call *handle, int64_t attempt, again_outcome out
 }
 
 /* ---- Other reports, and endings ---- */
+
+void again_report_bucket(again_call *handle, uint64_t bucket, again_ns now)
+{
+    again_call_state *call = state_of(handle);
+    if (call->phase == PHASE_ATTEMPTING)
+        again_guards_note_bucket(&call->context, &call->guards, bucket, max64(call->now, now));
+}
 
 void again_report_quota(const again_call *handle, int64_t remaining, again_ns reset_after,
                         again_ns now)

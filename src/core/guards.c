@@ -32,11 +32,15 @@ again_action again_guards_take_turn(const again_context *context, again_guard_no
                                     const again_turn_limits *limits, again_ns now,
                                     again_turn_wait *wait)
 {
+    if (context->callers)
+        return again_callers_take_turn(context, &notes->caller, &notes->turn, limits, now, wait);
     return again_rate_take_turn(context->rate, &notes->turn, limits, now, wait);
 }
 
 void again_guards_leave_queue(const again_context *context, again_guard_notes *notes)
 {
+    if (context->callers)
+        again_callers_leave(context, &notes->caller);
     again_rate_leave(context->rate, &notes->turn);
 }
 
@@ -92,7 +96,8 @@ bool again_guards_grant_hedge(const again_context *context, again_guard_notes *n
         return false;
     notes->other_turn = (again_turn){0};
     bool has_turn =
-        !context->rate || again_rate_take_free_turn(context->rate, &notes->other_turn, now);
+        (!context->callers || again_callers_allow_hedge(context, &notes->caller, now)) &&
+        (!context->rate || again_rate_take_free_turn(context->rate, &notes->other_turn, now));
     again_hedge_count_or_refund(context->hedge, has_turn);
     return has_turn;
 }
@@ -105,21 +110,50 @@ void again_guards_switch_attempt(again_guard_notes *notes)
     notes->is_hedge = !notes->is_hedge;
 }
 
+void again_guards_note_bucket(const again_context *context, again_guard_notes *notes,
+                              uint64_t bucket, again_ns now)
+{
+    if (context->callers)
+        again_callers_note_bucket(context, &notes->caller, bucket, now);
+}
+
+static again_rate *open_rate_for_quota(const again_context *context, const again_guard_notes *notes,
+                                       again_turn *turn, again_ns now)
+{
+    *turn = notes->turn;
+    return context->callers ? again_callers_lock_rate(context, &notes->caller, turn, now)
+                            : context->rate;
+}
+
+static void close_rate_for_quota(const again_context *context)
+{
+    if (context->callers)
+        again_callers_unlock_rate(context);
+}
+
 void again_guards_note_quota(const again_context *context, const again_guard_notes *notes,
                              int64_t remaining, again_ns reset_after, again_ns now)
 {
-    if (context->rate && remaining >= 0 && reset_after >= 0)
-        again_rate_note_quota(context->rate, &notes->turn, remaining, reset_after, now);
+    if (!context->rate || remaining < 0 || reset_after < 0)
+        return;
+    again_turn turn;
+    again_rate *rate = open_rate_for_quota(context, notes, &turn, now);
+    again_rate_note_quota(rate, &turn, remaining, reset_after, now);
+    close_rate_for_quota(context);
 }
 
 void again_guards_note_tokens(const again_context *context, const again_guard_notes *notes,
                               const again_token_report *report, again_ns now)
 {
-    if (context->rate)
-        again_rate_note_tokens(context->rate, &notes->turn, report, now);
+    if (!context->rate)
+        return;
+    again_turn turn;
+    again_rate *rate = open_rate_for_quota(context, notes, &turn, now);
+    again_rate_note_tokens(rate, &turn, report, now);
+    close_rate_for_quota(context);
 }
 
-static void note_answer(const again_context *context, const again_guard_notes *notes,
+static void note_answer(const again_context *context, again_guard_notes *notes,
                         again_outcome outcome, again_ns now)
 {
     if (context->breaker) {
@@ -129,6 +163,8 @@ static void note_answer(const again_context *context, const again_guard_notes *n
     }
     if (context->rate)
         again_rate_note_answer(context->rate, &notes->turn, now);
+    if (context->callers)
+        again_callers_note_answer(context, &notes->caller, now);
     if (context->hedge && is_final(outcome))
         again_hedge_note_answer(context->hedge, time_between(notes->began, now), notes->is_hedge,
                                 now);
@@ -140,6 +176,12 @@ static void note_answer(const again_context *context, const again_guard_notes *n
         again_budget_earn(context->budget, now);
 }
 
+/* Such a throttle says nothing about the calls of other callers. */
+static bool is_one_callers_throttle(const again_context *context, again_outcome outcome)
+{
+    return context->caller && (outcome.flags & AGAIN_THROTTLED);
+}
+
 static void note_failure(const again_context *context, again_guard_notes *notes,
                          again_outcome outcome, again_ns now)
 {
@@ -147,22 +189,26 @@ static void note_failure(const again_context *context, again_guard_notes *notes,
     if (notes->is_cancelled && context->breaker &&
         !again_breaker_is_overdue(context->breaker, time_between(notes->began, now)))
         return;
-    if (context->breaker)
-        again_breaker_note_failure(context->breaker, notes->has_failed, now);
-    notes->has_failed = true;
-    if (context->budget)
+    if (!(outcome.flags & AGAIN_THROTTLED)) {
+        if (context->breaker)
+            again_breaker_note_failure(context->breaker, notes->has_failed, now);
+        notes->has_failed = true;
+    }
+    if (context->budget && !is_one_callers_throttle(context, outcome))
         again_hold_note_failure(context->budget, &notes->hold, outcome,
                                 time_between(notes->began, now), now);
 }
 
-/* A throttle goes only to the rate guard, which already limits the load. The budget and the
- * breaker do not count it as a failure. */
+/* With a rate guard, a throttle goes only to that, since it already limits the load. */
 void again_guards_note(const again_context *context, again_guard_notes *notes,
                        again_outcome outcome, again_ns now)
 {
     enum again_outcome_flag health = health_of(outcome);
     notes->was_throttled = context->rate && is_throttle(outcome);
-    if (notes->was_throttled)
+    if (notes->was_throttled && context->callers)
+        again_callers_note_throttle(context, &notes->caller, &notes->turn, outcome.retry_after,
+                                    now);
+    else if (notes->was_throttled)
         again_rate_note_throttle(context->rate, &notes->turn, outcome.retry_after, now);
     else if (health == AGAIN_HEALTHY)
         note_answer(context, notes, outcome, now);
@@ -180,6 +226,8 @@ again_reason again_guards_grant_retry(const again_context *context, const again_
     /* A call that outwaited its backoffs had one last probe, and this was it. */
     if (notes->hold.stage != HOLD_BACKOFFS && !notes->hold.is_exempt)
         return AGAIN_STOP_DOWN;
+    if (is_one_callers_throttle(context, failure) && again_budget_is_low(context->budget, now))
+        return AGAIN_STOP_BUDGET;
     if (!again_budget_pay(context->budget, failure.flags & AGAIN_OVERLOAD, now))
         return AGAIN_STOP_BUDGET;
     return AGAIN_RUNNING;

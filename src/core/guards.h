@@ -2,6 +2,7 @@
 #ifndef AGAIN_CORE_GUARDS_H
 #define AGAIN_CORE_GUARDS_H
 
+#include "guards/callers.h"
 #include "guards/hold.h"
 #include "guards/rate.h"
 
@@ -12,6 +13,7 @@ typedef struct again_guard_notes {
     again_turn other_turn; /* of the other attempt, while two are in flight */
     again_ns began;        /* the start of the latest attempt that is not a hedge */
     again_hold_notes hold;
+    again_caller_notes caller;
     bool is_hedge; /* the attempt that is reported next is a hedge */
     bool has_failed;
     bool was_throttled; /* in its last attempt, under a rate */
@@ -28,7 +30,7 @@ static inline bool has_guards(const again_context *context)
 
 static inline bool is_queued(const again_guard_notes *notes)
 {
-    return notes->turn.ticket != 0;
+    return notes->turn.ticket != 0 || notes->caller.stage != CALLER_ARRIVING;
 }
 
 /* Before a retry: whether the budget's hold lets it go. `delay` is the policy's. */
@@ -52,6 +54,9 @@ again_ns again_guards_hedge_time(const again_context *context, const again_guard
 bool again_guards_grant_hedge(const again_context *context, again_guard_notes *notes, again_ns now);
 /* Makes the other attempt the one that is reported next. */
 void again_guards_switch_attempt(again_guard_notes *notes);
+/* Passes on the bucket that an answer named, or 0, before its quota. */
+void again_guards_note_bucket(const again_context *context, again_guard_notes *notes,
+                              uint64_t bucket, again_ns now);
 /* Passes on the quota that an answer announced, before its attempt is reported. */
 void again_guards_note_quota(const again_context *context, const again_guard_notes *notes,
                              int64_t remaining, again_ns reset_after, again_ns now);

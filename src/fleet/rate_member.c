@@ -74,15 +74,6 @@ static bool is_same_ceiling(ceiling_words a, ceiling_words b)
     return a.ceiling == b.ceiling && a.wave_at == b.wave_at;
 }
 
-/* The end of the pause that the rate-limited server asked for. A quota that this host has only
- * counted down by itself is not passed on. */
-static again_ns pause_asked_for(const again_rate_state *rate)
-{
-    bool is_quota_spent = word_load(&rate->quota.last) == word_load(&rate->quota.source);
-    return max64(instant_load(&rate->paused_until),
-                 is_quota_spent ? instant_load(&rate->quota.resets_at) : INT64_MIN);
-}
-
 /* Attempts a second, and a second's worth for each call in the queue. */
 static double measure_demand(const exchange *with)
 {

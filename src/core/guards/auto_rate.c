@@ -112,8 +112,9 @@ void again_auto_rate_note_attempt(again_rate_state *rate, again_ns now)
     }
 }
 
-static double recent_attempts(const learnt_rate *learnt, again_ns now)
+double again_auto_rate_recent_attempts(const again_rate_state *rate, again_ns now)
 {
+    const learnt_rate *learnt = &rate->learnt;
     uint64_t word = word_load(&learnt->this_second);
     double count = (double)(word >> SECOND_BITS);
     double overlap = 1 - in_seconds((again_ns)(instant_word(now) % AGAIN_SECONDS(1)));
@@ -169,7 +170,7 @@ void again_auto_rate_note_throttle(again_rate_state *rate, uint64_t attempt, aga
     if (has_windows)
         return;
     double sending = again_auto_rate(rate, now);
-    double ceiling = (recent_attempts(learnt, now) - 1) / share;
+    double ceiling = (again_auto_rate_recent_attempts(rate, now) - 1) / share;
     /* If nothing was accepted since the last wave, the server may be down for all rates. Doubling
      * comes back from that quickly. */
     bool is_down = sending != 0 && attempt == wave_end + 1;

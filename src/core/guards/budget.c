@@ -86,6 +86,12 @@ double again_budget_available(const again_budget *handle, again_ns now)
     return (double)max64(balance, 0) / RETRY_PARTS;
 }
 
+bool again_budget_is_low(const again_budget *handle, again_ns now)
+{
+    return again_budget_available(handle, now) <
+           (double)reserve_size(const_budget_state(handle)) / 4;
+}
+
 void again_budget_read(const again_budget *budget, again_ns now, again_budget_status *out)
 {
     *out = (again_budget_status){.settings = budget_settings_of(const_budget_state(budget)),

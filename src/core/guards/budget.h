@@ -14,5 +14,7 @@ bool again_budget_pay(again_budget *budget, bool overload, again_ns now);
 /* The retries that it could pay for. */
 double again_budget_available(const again_budget *budget, again_ns now);
 void again_budget_halve(again_budget *budget, again_ns now);
+/* Whether less than a quarter of the reserve is left. */
+bool again_budget_is_low(const again_budget *budget, again_ns now);
 
 #endif

@@ -201,14 +201,19 @@ static void move_front(again_rate_state *rate, uint64_t front, int64_t passed_ov
     }
 }
 
+static void number_attempt(again_rate_state *rate, again_turn *turn, again_ns now)
+{
+    *turn = (again_turn){.attempt = word_add(&rate->sent, 1), .since = now};
+    again_auto_rate_note_attempt(rate, now);
+    again_tokens_note_attempt(&rate->tokens, now);
+}
+
 static void record_start(again_rate_state *rate, again_turn *turn, rate_view seen, again_ns now)
 {
     if (turn->ticket || seen.ahead > 0)
         move_front(rate, turn->ticket ? turn->ticket : word_load(&rate->tickets),
                    max64(seen.ahead, 0));
-    *turn = (again_turn){.attempt = word_add(&rate->sent, 1), .since = now};
-    again_auto_rate_note_attempt(rate, now);
-    again_tokens_note_attempt(&rate->tokens, now);
+    number_attempt(rate, turn, now);
 }
 
 static again_ns expected_turn(const again_rate_state *rate, rate_view seen, again_ns now)
@@ -278,6 +283,15 @@ bool again_rate_take_free_turn(again_rate *handle, again_turn *turn, again_ns no
     return true;
 }
 
+void again_rate_count_attempt(again_rate *handle, again_turn *turn, again_ns now)
+{
+    again_rate_state *rate = rate_state(handle);
+    number_attempt(rate, turn, now);
+    /* It did not keep to the rate, so its throttle must not count as a new wave. */
+    if (again_rate_holds_back(handle, now))
+        word_store(&rate->learnt.wave_end, turn->attempt);
+}
+
 /* A ticket at either end of the queue is taken out. One in the middle is passed over later. */
 void again_rate_leave(again_rate *handle, again_turn *turn)
 {
@@ -300,8 +314,14 @@ void again_rate_note_answer(again_rate *handle, const again_turn *turn, again_ns
 void again_rate_note_throttle(again_rate *handle, const again_turn *turn, again_ns wait,
                               again_ns now)
 {
+    word_add(&rate_state(handle)->throttles, 1);
+    again_rate_learn_from_throttle(handle, turn, wait, now);
+}
+
+void again_rate_learn_from_throttle(again_rate *handle, const again_turn *turn, again_ns wait,
+                                    again_ns now)
+{
     again_rate_state *rate = rate_state(handle);
-    word_add(&rate->throttles, 1);
     again_auto_rate_note_throttle(rate, turn->attempt, wait, now);
     again_quota_note_throttle(&rate->quota, turn->attempt, wait, now);
     if (wait > 0)
@@ -322,6 +342,28 @@ void again_rate_note_tokens(again_rate *handle, const again_turn *turn,
     int64_t sent_since = max64((int64_t)(word_load(&rate->sent) - turn->attempt), 0);
     again_tokens_note(&rate->tokens, report,
                       (token_attempt){turn->attempt, turn->since, sent_since}, now);
+}
+
+bool again_rate_holds_back(const again_rate *handle, again_ns now)
+{
+    const again_rate_state *rate = const_rate_state(handle);
+    return again_auto_rate(rate, now) != rate->settings.per_second ||
+           max64(pause_end(rate, 1), again_tokens_next_turn(&rate->tokens).at) > now;
+}
+
+bool again_rate_was_spent_by(const again_rate *handle, const again_turn *turn)
+{
+    const known_quota *quota = &const_rate_state(handle)->quota;
+    return word_load(&quota->source) == turn->attempt && word_load(&quota->last) == turn->attempt;
+}
+
+void again_rate_end_pause(again_rate *handle, const again_turn *turn, again_ns now)
+{
+    again_rate_state *rate = rate_state(handle);
+    if (instant_load(&rate->paused_until) > now)
+        word_store(&rate->paused_until, instant_word(now));
+    if (word_load(&rate->quota.source) < turn->attempt)
+        word_store(&rate->quota.resets_at, 0);
 }
 
 void again_rate_read(const again_rate *handle, again_ns now, again_rate_status *out)

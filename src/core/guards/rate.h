@@ -33,16 +33,30 @@ again_action again_rate_take_turn(again_rate *rate, again_turn *turn,
                                   again_turn_wait *wait);
 /* Takes a turn only if one is free now and nobody waits. */
 bool again_rate_take_free_turn(again_rate *rate, again_turn *turn, again_ns now);
+/* Numbers an attempt that is sent without a turn. */
+void again_rate_count_attempt(again_rate *rate, again_turn *turn, again_ns now);
 /* For a call that ends while it is in the queue. */
 void again_rate_leave(again_rate *rate, again_turn *turn);
 
 void again_rate_note_answer(again_rate *rate, const again_turn *turn, again_ns now);
 void again_rate_note_throttle(again_rate *rate, const again_turn *turn, again_ns wait,
                               again_ns now);
+/* The same for a throttle that another rate has counted. */
+void again_rate_learn_from_throttle(again_rate *rate, const again_turn *turn, again_ns wait,
+                                    again_ns now);
 void again_rate_note_quota(again_rate *rate, const again_turn *turn, int64_t remaining,
                            again_ns reset_after, again_ns now);
 void again_rate_note_tokens(again_rate *rate, const again_turn *turn,
                             const again_token_report *report, again_ns now);
+
+/* The attempt was sent during a pause and was not throttled. A quota that it told of still holds.
+ */
+void again_rate_end_pause(again_rate *rate, const again_turn *turn, again_ns now);
+
+/* Whether anything that the server said slows or pauses calls now. */
+bool again_rate_holds_back(const again_rate *rate, again_ns now);
+/* Whether the answer to that attempt said that no quota is left. */
+bool again_rate_was_spent_by(const again_rate *rate, const again_turn *turn);
 
 /* For a guard that came from a file. */
 bool again_rate_is_valid(const again_rate *rate);

@@ -181,6 +181,15 @@ static inline void number_store(shared_word *word, double number)
     word_store(word, bits);
 }
 
+/* The end of the pause that the rate-limited server asked for. A quota that this host has only
+ * counted down by itself is not passed on. */
+static inline again_ns pause_asked_for(const again_rate_state *rate)
+{
+    bool is_quota_spent = word_load(&rate->quota.last) == word_load(&rate->quota.source);
+    return max64(instant_load(&rate->paused_until),
+                 is_quota_spent ? instant_load(&rate->quota.resets_at) : INT64_MIN);
+}
+
 /* The part of the rate that this host may send. It is 1 outside a fleet. */
 static inline double host_share(const again_rate_state *rate, again_ns now)
 {

@@ -227,10 +227,23 @@ static bool names_a_quota(const again_token_report *report)
     return false;
 }
 
-void again_http_report_quotas(const again_call *call, const again_http_result *result, again_ns now)
+/* A hash of the name that GitHub or Discord gives the quota, or 0. */
+static uint64_t read_bucket(const again_http_result *result)
+{
+    again_span name = header_of(result, "X-RateLimit-Resource");
+    if (span_is_empty(name))
+        name = header_of(result, "X-RateLimit-Bucket");
+    uint64_t hash = 0;
+    for (; !span_is_empty(name); name.at++)
+        hash = (hash + (unsigned char)*name.at) * UINT64_C(0x100000001B3);
+    return hash;
+}
+
+void again_http_report_quotas(again_call *call, const again_http_result *result, again_ns now)
 {
     if (is_from_cache(result))
         return;
+    again_report_bucket(call, read_bucket(result), now);
     again_token_report tokens = {.was_throttled = result->status == STATUS_TOO_MANY_REQUESTS};
     quota tightest = read_requests(result);
     add_tokens(&tightest, read_tokens(result, &tokens), result->status);

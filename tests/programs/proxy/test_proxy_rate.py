@@ -60,7 +60,7 @@ def test_a_request_whose_client_has_left_the_queue_is_never_sent(server, proxy, 
         reply(200, headers={"RateLimit": '"default";r=0;t=50'}),
     ],
 )
-def test_a_throttle_or_a_spent_quota_pauses_everyone(server, proxy, answer):
+def test_a_throttle_or_a_spent_quota_pauses_its_caller(server, proxy, answer):
     server.script(answer)
     front = proxy("--rate", "auto", "--attempts", 1, "--queue-timeout", "20s")
     front.ask()

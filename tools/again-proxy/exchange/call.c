@@ -671,7 +671,7 @@ static bool may_be_retried(const call *self)
             (verdict == AGAIN_UNSURE && again_http_can_repeat(&self->http)));
 }
 
-static void report_quota(const call *self, const reply *head)
+static void report_quota(call *self, const reply *head)
 {
     again_http_result result = judge_describe_reply(head, self->attempt->stage, 0);
     again_http_report_quotas(&self->retries, &result, again_now());
@@ -842,8 +842,6 @@ call *call_new(const call_plan *plan)
 
 void call_describe_work(call *self, work_source from)
 {
-    if (!self->permit.admission)
-        return;
     self->permit.work = work_describe(request_of(self), self->plan->rules, from);
     self->permit.work.deadline = self->plan->deadline;
     /* With one attempt to spend, it is as costly a probe of an outage as a write. */
@@ -903,6 +901,9 @@ void call_begin(call *self)
                              .budget = plan->route->budget,
                              .breaker = plan->route->breaker,
                              .rate = plan->route->rate,
+                             .callers = plan->route->callers,
+                             .caller = self->permit.work.caller,
+                             .kind = self->permit.work.kind,
                              .hedge = hedge_guard(plan),
                              .queue_timeout =
                                  rules->queue_timeout ? rules->queue_timeout : AGAIN_ZERO,

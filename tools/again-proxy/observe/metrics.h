@@ -108,6 +108,7 @@ typedef struct route_report {
     bool has_concurrency, has_rate, has_hedge;
     again_hedge_status hedge;
     again_rate_status rate;
+    again_callers_status callers;
     again_concurrency_status concurrency;
 } route_report;
 

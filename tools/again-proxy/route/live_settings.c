@@ -5,6 +5,7 @@
 
 #include "flags.h"
 #include "net/tls.h"
+#include "route/caller_rates.h"
 #include "route/router.h"
 
 #include <stdlib.h>
@@ -145,9 +146,9 @@ static bool open_rate(live_route *self, sources from, char *why)
 {
     const route *wanted = self->configured;
     if (from.default_route && !wanted->has_own_rate)
-        return SHARE(self, from.default_route, rate);
+        return SHARE(self, from.default_route, rate) && SHARE(self, from.default_route, callers);
     if (from.old && keeps_rate(wanted, from.old->configured))
-        return SHARE(self, from.old, rate);
+        return SHARE(self, from.old, rate) && SHARE(self, from.old, callers);
     if (!wanted->rate.has_settings)
         return true;
     if (*route_rate_file(wanted)) {
@@ -156,7 +157,10 @@ static bool open_rate(live_route *self, sources from, char *why)
     } else if ((self->rate = malloc(sizeof *self->rate))) {
         again_rate_init(self->rate, &wanted->rate.settings);
     }
-    return hold_new(&self->holders.rate, self->rate, why);
+    if (!hold_new(&self->holders.rate, self->rate, why))
+        return false;
+    self->callers = caller_rates_new();
+    return hold_new(&self->holders.callers, self->callers, why);
 }
 
 static bool open_hedge(live_route *self, sources from, char *why)
@@ -244,6 +248,8 @@ static void live_route_close(live_route *self)
         else
             free(self->rate);
     }
+    if (self->callers && release(self->holders.callers))
+        caller_rates_free(self->callers);
     if (self->admission && release(self->holders.admission))
         admission_free(self->admission);
     if (release(self->holders.breaker))
@@ -354,7 +360,7 @@ void live_settings_write_metrics(const live_settings *self, buffer *out)
                                     .has_concurrency = one->admission != NULL};
         reports[i].has_rate = one->rate != NULL;
         if (reports[i].has_rate)
-            again_rate_read(one->rate, again_now(), &reports[i].rate);
+            caller_rates_read(one->callers, one->rate, &reports[i].callers, &reports[i].rate);
         reports[i].has_hedge = one->hedge != NULL;
         if (reports[i].has_hedge)
             again_hedge_read(one->hedge, &reports[i].hedge);

@@ -18,13 +18,14 @@ typedef struct live_route {
     again_budget *budget;
     again_breaker *breaker;
     again_rate *rate;
+    again_callers *callers; /* comes and goes with the rate */
     again_hedge *hedge;
     admission *admission;
     route_metrics *metrics;
 
     /* How many live routes hold each of those. The last one frees it, on any thread. */
     struct {
-        atomic_int *budget, *breaker, *rate, *hedge, *admission, *metrics;
+        atomic_int *budget, *breaker, *rate, *callers, *hedge, *admission, *metrics;
     } holders;
 } live_route;
 

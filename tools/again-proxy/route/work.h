@@ -14,7 +14,8 @@ typedef struct work_source {
     span claimed_scope;  /* a hash of its scope, if that was read from a JWT for its key */
 } work_source;
 
-/* All but the deadline. The hashes are only for this process, and must not be stored or logged. */
+/* All but the deadline. The hashes must not be logged, since a short credential could be found
+ * from one. */
 again_work work_describe(const request *asked, const route *rules, work_source from);
 
 #endif
