@@ -39,7 +39,9 @@ if(HIREDIS_FOUND)
     PARTS again
     LINK PkgConfig::HIREDIS -pthread
     REQUIRES_PRIVATE hiredis
-    SOURCES fleet/budget_member.c fleet/connection.c fleet/fleet.c fleet/rate_member.c fleet/url.c)
+    SOURCES fleet/budget_member.c fleet/connection.c fleet/fleet.c fleet/rate_member.c fleet/url.c
+            # libagain does not export the table's functions.
+            fleet/callers_member.c core/guards/caller_table.c)
 endif()
 
 again_find(LIBCRYPTO "libcrypto>=3.0" libssl-dev "libagain-keys, again-keys and again-proxy")

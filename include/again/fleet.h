@@ -67,7 +67,15 @@ int again_fleet_add_budget(again_fleet *fleet, const char *name, again_budget *b
  * @return 0, -EINVAL for a bad name, -EEXIST if the guard or the name is in use, or -ENOMEM. */
 int again_fleet_add_rate(again_fleet *fleet, const char *name, again_rate *rate);
 
-/** Stops sharing `guard`, a budget or a rate, which the fleet then never touches again. It does
+/** Shares the pauses and limits that `callers` learns with those that other hosts add under the
+ * same `name`. Each host passes on those of its 64 latest limited callers, or fewer in a large
+ * fleet. Callers, kinds and buckets need the same numbers on all hosts. The rules of
+ * again_fleet_add_budget() apply, and again_callers_set_lock() must come first.
+ * @return 0, -EINVAL for a bad name or no lock, -EEXIST if the guard or the name is in use, or
+ *     -ENOMEM. */
+int again_fleet_add_callers(again_fleet *fleet, const char *name, again_callers *callers);
+
+/** Stops sharing `guard`, of any kind, which the fleet then never touches again. It does
  * not wait for the server. A rate keeps its share for a minute. A guard that was not added is
  * ignored. */
 void again_fleet_remove(again_fleet *fleet, const void *guard);

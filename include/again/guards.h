@@ -176,7 +176,7 @@ void again_rate_read(const again_rate *rate, again_ns now, again_rate_status *ou
  * @{ */
 
 struct again_callers {
-    AGAIN_ALIGNED unsigned char opaque[2688 * 1024];
+    AGAIN_ALIGNED unsigned char opaque[2752 * 1024];
 };
 
 /** Locks a mutex of yours, or unlocks it if `is_locking` is false. */

@@ -69,7 +69,7 @@ static void begin(const exchange *with)
     notes->full = notes->seen.full;
 }
 
-static void describe(const exchange *with, int64_t numbers[MOST_NUMBERS])
+static void describe(const exchange *with, int64_t *numbers)
 {
     budget_notes *notes = with->notes;
     const again_budget_state *budget = budget_state(with->guard);
@@ -92,7 +92,7 @@ static void describe(const exchange *with, int64_t numbers[MOST_NUMBERS])
     numbers[ANSWERS] = min64(max64(recent_answers(budget), 0), LARGEST_RESERVE);
 }
 
-static void apply(const exchange *with, const int64_t result[MOST_NUMBERS])
+static void apply(const exchange *with, const int64_t *result)
 {
     budget_notes *notes = with->notes;
     const stored_budget_settings *settings = &budget_state(with->guard)->settings;
@@ -128,4 +128,5 @@ static shared_word *lease_of(void *guard)
 }
 
 const member_kind again_fleet_budget_kind = {
-    "budget", script, sizeof(budget_notes), lease_of, begin, describe, apply, keep_equal_share};
+    "budget", script,   USUAL_NUMBERS, sizeof(budget_notes), lease_of,
+    begin,    describe, apply,         keep_equal_share};

@@ -92,25 +92,28 @@ bool again_fleet_connect(connection *self)
 }
 
 bool again_fleet_queue_script(connection *self, const char *script, const char *key,
-                              const char *host, const int64_t numbers[MOST_NUMBERS])
+                              const char *host, const int64_t *numbers, size_t count)
 {
-    enum { FIXED_WORDS = 5, WORDS = FIXED_WORDS + MOST_NUMBERS };
+    enum { FIXED_WORDS = 5, WORDS = FIXED_WORDS + MOST_SENT_NUMBERS };
+    while (count > MOST_SENT_NUMBERS || (count > USUAL_NUMBERS && numbers[count - 1] == 0))
+        count--;
     const char *words[WORDS] = {"EVAL", script, "1", key, host};
-    char digits[MOST_NUMBERS][sizeof "-9223372036854775808"];
-    for (size_t i = 0; i < MOST_NUMBERS; i++) {
+    char digits[MOST_SENT_NUMBERS][sizeof "-9223372036854775808"];
+    for (size_t i = 0; i < count; i++) {
         (void)snprintf(digits[i], sizeof digits[i], "%" PRId64, numbers[i]);
         words[FIXED_WORDS + i] = digits[i];
     }
-    return redisAppendCommandArgv(self->context, WORDS, words, NULL) == REDIS_OK ||
+    return redisAppendCommandArgv(self->context, (int)(FIXED_WORDS + count), words, NULL) ==
+               REDIS_OK ||
            fail_on_socket(self, "cannot send");
 }
 
-static bool read_numbers(const redisReply *reply, int64_t numbers[MOST_NUMBERS])
+static bool read_numbers(const redisReply *reply, int64_t *numbers, size_t most)
 {
     /* Lua's numbers are exact up to here. The bound also keeps our arithmetic from overflowing. */
     const int64_t largest = INT64_C(1) << 53;
-    memset(numbers, 0, MOST_NUMBERS * sizeof *numbers);
-    if (reply->type != REDIS_REPLY_ARRAY || reply->elements > MOST_NUMBERS)
+    memset(numbers, 0, most * sizeof *numbers);
+    if (reply->type != REDIS_REPLY_ARRAY || reply->elements > most)
         return false;
     for (size_t i = 0; i < reply->elements; i++) {
         const redisReply *element = reply->element[i];
@@ -122,13 +125,13 @@ static bool read_numbers(const redisReply *reply, int64_t numbers[MOST_NUMBERS])
     return true;
 }
 
-bool again_fleet_await_result(connection *self, int64_t numbers[MOST_NUMBERS])
+bool again_fleet_await_result(connection *self, int64_t *numbers, size_t most)
 {
     void *received = NULL;
     if (redisGetReply(self->context, &received) != REDIS_OK)
         return fail_on_socket(self, "the connection failed");
     redisReply *reply = received;
-    bool is_read = read_numbers(reply, numbers);
+    bool is_read = read_numbers(reply, numbers, most);
     if (!is_read)
         note_failure(self, "the server answered",
                      reply->type == REDIS_REPLY_ERROR ? reply->str : "with something unexpected");

@@ -6,7 +6,8 @@
 
 #include <again/fleet.h>
 
-enum { MOST_NUMBERS = 8 };
+/* A script gets at least this many numbers. Beyond them, zeros at the end are left out. */
+enum { USUAL_NUMBERS = 8, MOST_SENT_NUMBERS = 448 };
 
 typedef struct connection {
     server_url server;
@@ -20,10 +21,10 @@ typedef struct connection {
 bool again_fleet_connect(connection *self);
 /* Only adds to a buffer. The script gets `host` and then the numbers. */
 bool again_fleet_queue_script(connection *self, const char *script, const char *key,
-                              const char *host, const int64_t numbers[MOST_NUMBERS]);
+                              const char *host, const int64_t *numbers, size_t count);
 /* Sends what is queued, and waits for the result of the earliest script. If the server only
  * refuses that script, the connection stays open for the results of the others. */
-bool again_fleet_await_result(connection *self, int64_t numbers[MOST_NUMBERS]);
+bool again_fleet_await_result(connection *self, int64_t *numbers, size_t most);
 
 void again_fleet_disconnect(connection *self);
 

@@ -3,8 +3,8 @@
  * A member is a guard that was added. Four times a second the thread makes an exchange: each
  * member describes its state as numbers, a Lua script on the server merges them with those of
  * the other hosts, and the member applies the result. If the server cannot be reached, each
- * member falls back on an equal share. budget_member.c and rate_member.c have those steps for
- * each kind.
+ * member falls back on an equal share. Each kind has those steps in its own file, such as
+ * rate_member.c.
  *
  * The mutex is held while a guard is touched, and never during network I/O. Only the thread
  * frees a member, so that it can walk the list without the mutex.
@@ -13,6 +13,7 @@
  * report the others' corrections as new spending. So a guard has a lease: one word with the
  * instant at which its holder last renewed it. Only the holder exchanges, and another process
  * takes over once the lease is LEASE_TIME old. */
+#include "../core/guards/caller_table.h"
 #include "../core/guards/rate_state.h"
 #include "member.h"
 
@@ -32,11 +33,11 @@ typedef struct member {
     struct member *next;
     const member_kind *kind;
     void *guard; /* NULL once it is removed */
-    char key[sizeof "again::budget:" + LONGEST_NAME + LONGEST_NAME];
+    char key[sizeof "again::callers:" + LONGEST_NAME + LONGEST_NAME];
     uint64_t lease; /* as this member wrote it, or 0 if it is not the holder */
     int64_t hosts;
     bool is_in_exchange, has_result;
-    int64_t numbers[MOST_NUMBERS];
+    int64_t *numbers; /* after the notes */
     max_align_t notes[];
 } member;
 
@@ -101,7 +102,7 @@ static member *describe_members(again_fleet *self)
     member *first = self->members;
     for (member *one = first; one; one = one->next) {
         exchange with = exchange_for(self, one);
-        memset(one->numbers, 0, sizeof one->numbers);
+        memset(one->numbers, 0, one->kind->most_numbers * sizeof *one->numbers);
         one->has_result = false;
         one->is_in_exchange = hold_lease(one, &with);
         if (one->is_in_exchange)
@@ -118,10 +119,11 @@ static bool run_scripts(again_fleet *self, member *first)
     for (member *one = first; is_up && one; one = one->next)
         if (one->is_in_exchange)
             is_up = again_fleet_queue_script(&self->link, one->kind->script, one->key,
-                                             self->host_id, one->numbers);
+                                             self->host_id, one->numbers, one->kind->most_numbers);
     for (member *one = first; self->link.context && one; one = one->next) {
         if (one->is_in_exchange) {
-            one->has_result = again_fleet_await_result(&self->link, one->numbers);
+            one->has_result =
+                again_fleet_await_result(&self->link, one->numbers, one->kind->most_numbers);
             is_up = is_up && one->has_result;
         }
     }
@@ -319,10 +321,13 @@ static int add_member(again_fleet *self, const member_kind *kind, const char *na
 {
     if (!self || !guard || !is_name(name))
         return -EINVAL;
-    member *one = malloc(sizeof *one + kind->notes_size);
+    size_t notes_length = kind->notes_size / sizeof(max_align_t) + 1;
+    member *one = malloc(sizeof *one + notes_length * sizeof(max_align_t) +
+                         kind->most_numbers * sizeof(int64_t));
     if (!one)
         return -ENOMEM;
     *one = (member){.kind = kind, .guard = guard, .hosts = 1};
+    one->numbers = (int64_t *)(void *)(one->notes + notes_length);
     (void)snprintf(one->key, sizeof one->key, "again:%s:%s:%s", self->name, kind->name, name);
     pthread_mutex_lock(&self->mutex);
     bool is_refused = is_in_use(self, one);
@@ -347,6 +352,13 @@ int again_fleet_add_budget(again_fleet *self, const char *name, again_budget *bu
 int again_fleet_add_rate(again_fleet *self, const char *name, again_rate *rate)
 {
     return add_member(self, &again_fleet_rate_kind, name, rate);
+}
+
+int again_fleet_add_callers(again_fleet *self, const char *name, again_callers *callers)
+{
+    if (callers && !((const caller_table *)(void *)callers)->lock)
+        return -EINVAL;
+    return add_member(self, &again_fleet_callers_kind, name, callers);
 }
 
 void again_fleet_remove(again_fleet *self, const void *guard)

@@ -50,18 +50,19 @@ typedef struct exchange {
 typedef struct member_kind {
     const char *name;
     const char *script;
+    size_t most_numbers; /* for the script, or in its result */
     size_t notes_size;
     shared_word *(*lease_of)(void *guard);
     /* This process has taken the guard's lease. The notes are zeroed. */
     void (*begin)(const exchange *with);
     /* Before each exchange: fills in the script's numbers. */
-    void (*describe)(const exchange *with, int64_t numbers[MOST_NUMBERS]);
+    void (*describe)(const exchange *with, int64_t *numbers);
     /* After an exchange that worked. */
-    void (*apply)(const exchange *with, const int64_t result[MOST_NUMBERS]);
+    void (*apply)(const exchange *with, const int64_t *result);
     /* After an exchange that failed. */
     void (*keep_equal_share)(const exchange *with);
 } member_kind;
 
-extern const member_kind again_fleet_budget_kind, again_fleet_rate_kind;
+extern const member_kind again_fleet_budget_kind, again_fleet_rate_kind, again_fleet_callers_kind;
 
 #endif

@@ -6,7 +6,8 @@
  *
  * The longest pause and the latest learnt ceiling go to all hosts. Instants travel as distances
  * from now, so the hosts' clocks need not agree. */
-#include "../core/guards/rate_state.h"
+#include "rate_member.h"
+
 #include "member.h"
 
 enum { DEMAND, LEAST_HOSTS, PAUSE, CEILING, HAS_CUT, WAVE_AGE };
@@ -19,12 +20,8 @@ enum {
     RESULT_WAVE_AGE
 };
 
-/* Shares, ceilings and demand are sent in millionths, and times in milliseconds. */
-#define MILLIONTHS 1e6
 /* The weight of the latest exchange in the average of attempts a second. */
 #define LATEST_WEIGHT 0.4
-/* A pause comes back from the server longer by the round trip. So small a change is ignored. */
-#define PAUSE_TOLERANCE AGAIN_MS(50)
 /* After the server is back, the other hosts get this long to return before their shares go. */
 #define REJOIN_TIME AGAIN_SECONDS(3)
 
@@ -74,18 +71,16 @@ static bool is_same_ceiling(ceiling_words a, ceiling_words b)
     return a.ceiling == b.ceiling && a.wave_at == b.wave_at;
 }
 
-/* Attempts a second, and a second's worth for each call in the queue. */
-static double measure_demand(const exchange *with)
+double again_fleet_measure_demand(const again_rate *rate, again_ns looked_at, again_ns now,
+                                  int64_t *attempts, double *per_second)
 {
-    rate_notes *notes = with->notes;
     again_rate_status status;
-    again_rate_read(with->guard, with->now, &status);
-    double seconds = in_seconds(max64(time_between(notes->looked_at, with->now), AGAIN_MS(100)));
-    double latest = (double)((uint64_t)status.attempts - (uint64_t)notes->attempts) / seconds;
-    notes->per_second += LATEST_WEIGHT * (latest - notes->per_second);
-    notes->attempts = status.attempts;
-    notes->looked_at = with->now;
-    double demand = notes->per_second + (double)max64(status.queued, 0);
+    again_rate_read(rate, now, &status);
+    double seconds = in_seconds(max64(time_between(looked_at, now), AGAIN_MS(100)));
+    double latest = (double)((uint64_t)status.attempts - (uint64_t)*attempts) / seconds;
+    *per_second += LATEST_WEIGHT * (latest - *per_second);
+    *attempts = status.attempts;
+    double demand = *per_second + (double)max64(status.queued, 0);
     return demand < HIGHEST_RATE ? demand : HIGHEST_RATE;
 }
 
@@ -98,11 +93,14 @@ static void begin(const exchange *with)
                                               .shared_pause = INT64_MIN};
 }
 
-static void describe(const exchange *with, int64_t numbers[MOST_NUMBERS])
+static void describe(const exchange *with, int64_t *numbers)
 {
     rate_notes *notes = with->notes;
     const again_rate_state *rate = rate_state(with->guard);
-    numbers[DEMAND] = (int64_t)(measure_demand(with) * MILLIONTHS);
+    double demand = again_fleet_measure_demand(with->guard, notes->looked_at, with->now,
+                                               &notes->attempts, &notes->per_second);
+    notes->looked_at = with->now;
+    numbers[DEMAND] = (int64_t)(demand * MILLIONTHS);
     numbers[LEAST_HOSTS] = with->now < notes->rejoining_until ? with->hosts : 1;
     /* An instant far ahead is from before a reboot, and the guard has not been used since. */
     bool is_stale = time_between(with->now, instant_load(&rate->latest)) > CLOCK_SPREAD;
@@ -121,7 +119,7 @@ static void describe(const exchange *with, int64_t numbers[MOST_NUMBERS])
 }
 
 /* The wait for the next attempt was reckoned at the old share, so it is scaled to the new one. */
-static void set_share(again_rate_state *rate, double share, again_ns now)
+void again_fleet_set_share(again_rate_state *rate, double share, again_ns now)
 {
     share = share < SMALLEST_SHARE ? SMALLEST_SHARE : share < 1 ? share : 1;
     double factor = host_share(rate, now) / share;
@@ -144,7 +142,7 @@ static void take_pause(const exchange *with, again_ns pause)
     notes->shared_pause = end;
 }
 
-static void take_ceiling(const exchange *with, const int64_t result[MOST_NUMBERS])
+static void take_ceiling(const exchange *with, const int64_t *result)
 {
     rate_notes *notes = with->notes;
     again_rate_state *rate = rate_state(with->guard);
@@ -166,9 +164,10 @@ static void take_ceiling(const exchange *with, const int64_t result[MOST_NUMBERS
     notes->shared = ceiling_words_of(rate);
 }
 
-static void apply(const exchange *with, const int64_t result[MOST_NUMBERS])
+static void apply(const exchange *with, const int64_t *result)
 {
-    set_share(rate_state(with->guard), (double)result[RESULT_SHARE] / MILLIONTHS, with->now);
+    again_fleet_set_share(rate_state(with->guard), (double)result[RESULT_SHARE] / MILLIONTHS,
+                          with->now);
     take_pause(with, saturating_multiply(AGAIN_MS(1), result[RESULT_PAUSE]));
     take_ceiling(with, result);
 }
@@ -179,7 +178,7 @@ static void keep_equal_share(const exchange *with)
     notes->rejoining_until = saturating_add(with->now, REJOIN_TIME);
     /* A share that an earlier process left in a file is a better guess than the whole rate. */
     if (with->hosts > 1)
-        set_share(rate_state(with->guard), 1 / (double)with->hosts, with->now);
+        again_fleet_set_share(rate_state(with->guard), 1 / (double)with->hosts, with->now);
 }
 
 static shared_word *lease_of(void *guard)
@@ -187,5 +186,6 @@ static shared_word *lease_of(void *guard)
     return &rate_state(guard)->fleet_lease;
 }
 
-const member_kind again_fleet_rate_kind = {"rate",   script, sizeof(rate_notes), lease_of, begin,
-                                           describe, apply,  keep_equal_share};
+const member_kind again_fleet_rate_kind = {
+    "rate", script,   USUAL_NUMBERS, sizeof(rate_notes), lease_of,
+    begin,  describe, apply,         keep_equal_share};

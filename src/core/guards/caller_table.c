@@ -79,7 +79,7 @@ caller_entry *again_caller_find(caller_table *table, uint64_t name)
     return entry_at(table, *link_to_name(table, name));
 }
 
-caller_entry *again_caller_use(caller_table *table, uint64_t name, again_ns now)
+caller_entry *again_caller_use(caller_table *table, uint64_t name)
 {
     caller_entry *entry = again_caller_find(table, name);
     if (entry) {
@@ -90,7 +90,6 @@ caller_entry *again_caller_use(caller_table *table, uint64_t name, again_ns now)
         give_name(table, entry, name);
     }
     put_on_list(table, entry);
-    entry->used_at = now;
     return entry;
 }
 

@@ -2,6 +2,8 @@
 #ifndef AGAIN_CALLER_TABLE_H
 #define AGAIN_CALLER_TABLE_H
 
+#include "shared_word.h"
+
 #include <again/guards.h>
 
 enum { MOST_CALLER_RATES = 4096, MOST_THROTTLED_KINDS = 8, KNOWN_KIND_BITS = 10 };
@@ -14,14 +16,14 @@ typedef struct caller_fleet_notes {
     again_ns taken_pause, taken_wave; /* the instants that came from other hosts */
     int64_t attempts;                 /* at the latest exchange */
     double per_second;                /* an average */
+    double demand, others_demand;
 } caller_fleet_notes;
 
 /* One caller's rate in one bucket. */
 typedef struct caller_entry {
     again_rate rate;
     uint64_t name;
-    uint64_t serial; /* tells it from earlier entries of that name */
-    again_ns used_at;
+    uint64_t serial;       /* tells it from earlier entries of that name */
     again_ns throttled_at; /* the first of the latest run of throttles */
     again_ns tested_at;    /* when a request last tested its pause, or it was last throttled */
     uint32_t kinds[MOST_THROTTLED_KINDS]; /* those that were throttled */
@@ -45,6 +47,7 @@ typedef struct known_kind {
 typedef struct __attribute__((may_alias)) caller_table {
     again_lock *lock;
     void *lock_arg;
+    shared_word fleet_lease; /* an instant: see fleet/fleet.c */
     uint64_t serials;
     int64_t throttles, refused;
     again_ns surprised_at; /* when the count below began */
@@ -84,7 +87,7 @@ uint64_t again_caller_name(uint64_t caller, uint64_t bucket, unsigned depth);
 caller_entry *again_caller_find(caller_table *table, uint64_t name);
 /* Finds or makes the entry, and notes that it is in use. That never displaces one of the last few
  * hundred entries that were used. */
-caller_entry *again_caller_use(caller_table *table, uint64_t name, again_ns now);
+caller_entry *again_caller_use(caller_table *table, uint64_t name);
 /* No entry may have that name yet. */
 void again_caller_rename(caller_table *table, caller_entry *entry, uint64_t name);
 /* Protects the entry from a flood of callers about whom there is nothing to remember. */

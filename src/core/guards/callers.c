@@ -60,8 +60,7 @@ static known_kind *known_kind_of(const caller_visit *visit)
 
 static caller_entry *use_entry(const caller_visit *visit, uint64_t bucket, unsigned depth)
 {
-    return again_caller_use(visit->table, again_caller_name(visit->context->caller, bucket, depth),
-                            visit->now);
+    return again_caller_use(visit->table, again_caller_name(visit->context->caller, bucket, depth));
 }
 
 /* NULL if it has been forgotten or renamed. */

@@ -118,13 +118,33 @@ def test_a_busy_host_gets_nearly_all_of_the_rate(fleet_server, join):
         assert set(answers) == {200}
 
 
-def test_a_pause_and_a_learnt_ceiling_reach_all_hosts(fleet_server, server, join):
+def test_a_callers_pause_reaches_all_hosts_and_spares_the_others(fleet_server, server, join, port):
     one, other = join(2, "--rate", "auto", "--attempts", 1)
-    server.script(reply(429, headers={"Retry-After": 500}))
-    assert one.ask().status == 429
+    busy, quiet = {"X-Api-Key": "busy-secret"}, {"X-Api-Key": "quiet"}
+    server.script(reply(429, headers={"Retry-After": 500}), reply())
+    assert one.ask("GET", "/", busy).status == 429
     wait_until(lambda: 400 < other.metrics()["route_rate_pause_seconds{route=default}"] <= 500)
-    assert other.ask().problem == "rate-limited" and len(server.seen) == 1
-    assert limits([other])[0] > 0
+    assert other.ask("GET", "/", busy).problem == "rate-limited" and len(server.seen) == 1
+    assert other.ask("GET", "/", quiet).status == other.ask("GET", "/other", busy).status == 200
+    assert "secret" not in command(port, "HGETALL again:shop:callers:default")
+
+
+def test_a_limit_that_many_callers_met_together_reaches_all_hosts(fleet_server, server, join):
+    one, other = join(2, "--rate", "auto", "--attempts", 1)
+    server.script(reply(429))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda key: one.ask("GET", "/", {"X-Api-Key": key}), "abcdefgh"))
+    wait_until(lambda: "route_rate_limit{route=default}" in other.metrics())
+
+
+def test_a_host_passes_on_only_its_latest_callers(fleet_server, server, join, port):
+    one, other = join(2, "--rate", "auto", "--attempts", 1)
+    for key in range(80):  # Each is busy before its throttle, so the limit is not a shared one.
+        server.script(reply(), reply(), reply(), reply(429, headers={"Retry-After": 500}))
+        assert [one.ask("GET", "/", {"X-Api-Key": key}).status for _ in range(4)][-1] == 429
+    wait_until(lambda: other.metrics()["route_rate_callers_paused{route=default}"] >= 64)
+    record = command(port, "HVALS again:shop:callers:default").splitlines()
+    assert max(len(line.split()) for line in record) <= 1 + 64 * 7
 
 
 def test_a_silent_host_loses_its_share(fleet_server, join):

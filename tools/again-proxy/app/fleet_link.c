@@ -8,15 +8,19 @@
 
 #ifdef HAS_FLEET
 
-typedef enum guard_kind { BUDGET, RATE, GUARD_KINDS } guard_kind;
+typedef enum guard_kind { BUDGET, RATE, CALLERS, GUARD_KINDS } guard_kind;
 
 static void *guard_of(const live_route *one, guard_kind kind)
 {
+    if (kind == CALLERS)
+        return one->callers;
     return kind == BUDGET ? (void *)one->budget : (void *)one->rate;
 }
 
 static const char *file_of(const live_route *one, guard_kind kind)
 {
+    if (kind == CALLERS)
+        return "";
     return kind == BUDGET ? route_budget_file(one->configured) : route_rate_file(one->configured);
 }
 
@@ -55,7 +59,8 @@ typedef void guard_action(again_fleet *fleet, const char *name, guard_kind kind,
 static void add_guard(again_fleet *fleet, const char *name, guard_kind kind, void *guard)
 {
     int error = kind == BUDGET ? again_fleet_add_budget(fleet, name, guard)
-                               : again_fleet_add_rate(fleet, name, guard);
+                : kind == RATE ? again_fleet_add_rate(fleet, name, guard)
+                               : again_fleet_add_callers(fleet, name, guard);
     if (error)
         say("route %s cannot join the fleet: %s", name, strerror(-error));
 }
