@@ -154,7 +154,7 @@ class Tenants:
 class TenantResult:
     others_succeeded: float  # a share
     others_delay: float  # the 99th percentile
-    throttled_served: float  # a second
+    throttled_served: float  # a second, in the second half, by when its limit has been learnt
     throttled_refused: float  # by the service, a second
 
 
@@ -207,6 +207,7 @@ async def ask_as(stream: Stream, port: int) -> bool:
 
 async def play_tenants(scenario: Tenants, listener: socket.socket, port: int) -> TenantResult:
     clock, limit, statuses = traffic.Clock(), scenario.make_limiter(), list[int]()
+    served = list[float]()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.IncompleteReadError, asyncio.CancelledError, ConnectionError):
@@ -214,6 +215,8 @@ async def play_tenants(scenario: Tenants, listener: socket.socket, port: int) ->
                 key = head.partition("x-api-key: ")[2].partition("\r")[0]
                 status, headers = limit(clock.now(), head.partition(" http/")[0], key)
                 statuses.append(status)
+                if status == 200 and key == scenario.throttled.key:
+                    served.append(clock.now())
                 writer.write(f"HTTP/1.1 {status} \r\n{headers}Content-Length: 0\r\n\r\n".encode())
         writer.close()
 
@@ -227,12 +230,12 @@ async def play_tenants(scenario: Tenants, listener: socket.socket, port: int) ->
         return await asyncio.gather(*(call(stream, n / stream.per_second) for n in range(count)))
 
     async with await asyncio.start_server(serve, sock=listener):
-        throttled, *rest = await asyncio.gather(*map(send, (scenario.throttled, *scenario.others)))
+        _, *rest = await asyncio.gather(*map(send, (scenario.throttled, *scenario.others)))
     others = [one for calls in rest for one in calls]
     return TenantResult(
         sum(succeeded for succeeded, _ in others) / len(others),
         sorted(took for _, took in others)[len(others) * 99 // 100],
-        sum(succeeded for succeeded, _ in throttled) / clock.now(),
+        sum(SECONDS / 2 <= moment < SECONDS for moment in served) / (SECONDS / 2),
         sum(status != 200 for status in statuses) / SECONDS,
     )
 
@@ -270,7 +273,7 @@ def run_tenants(build: Path) -> None:
         "calls a second for the busy one",
         {busy: results[busy]},
         lambda result: result.throttled_served,
-        at_least={busy: 0.8 * TENANT_RATE},
+        at_least={busy: 0.9 * TENANT_RATE},
     )
 
 

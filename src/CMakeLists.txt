@@ -12,6 +12,7 @@ again_library(again
           core/guards/auto_rate.c core/guards/rate.c core/guards/rate_quota.c
           core/guards/rate_tokens.c
           core/guards/rate_settings.c core/guards/caller_table.c core/guards/callers.c
+          core/guards/shared_limit.c
           core/http/chain.c
           core/http/judge.c core/http/quota.c core/http/repeat.c core/http/retry_after.c
           core/text/date.c core/text/duration.c core/text/fields.c core/text/number.c

@@ -2,6 +2,7 @@
 #ifndef AGAIN_CALLER_TABLE_H
 #define AGAIN_CALLER_TABLE_H
 
+#include "shared_limit.h"
 #include "shared_word.h"
 
 #include <again/guards.h>
@@ -27,13 +28,13 @@ typedef struct caller_entry {
     again_ns throttled_at; /* the first of the latest run of throttles */
     again_ns tested_at;    /* when a request last tested its pause, or it was last throttled */
     uint32_t kinds[MOST_THROTTLED_KINDS]; /* those that were throttled */
+    caller_record record;
     caller_fleet_notes fleet;
     entry_number same_hash, newer, older;
     uint8_t kind_count;
-    bool is_taught;     /* it was throttled or told a quota */
-    bool was_throttled; /* in its latest answer */
-    bool is_tested;     /* a request of another kind is on its way */
-    bool is_narrowed;   /* it holds back only its `kinds` */
+    bool is_taught;   /* it was throttled or told a quota */
+    bool is_tested;   /* a request of another kind is on its way */
+    bool is_narrowed; /* it holds back only its `kinds` */
 } caller_entry;
 
 typedef struct entry_list {
@@ -50,9 +51,7 @@ typedef struct __attribute__((may_alias)) caller_table {
     shared_word fleet_lease; /* an instant: see fleet/fleet.c */
     uint64_t serials;
     int64_t throttles, refused;
-    again_ns surprised_at; /* when the count below began */
-    int64_t surprises;     /* see callers.c */
-    bool are_surprises_shared;
+    shared_limit shared;
     uint64_t likely_bucket; /* of a kind that is not known */
     known_kind known_kinds[1 << KNOWN_KIND_BITS];
     entry_list plain, taught;

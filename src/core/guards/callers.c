@@ -11,8 +11,7 @@
  * Nobody any more: a request that a pause would refuse has nothing to lose, so now and then one is
  * sent. Its success ends the pause.
  *
- * Everybody: a throttle is a surprise if its caller had sent next to nothing. Many surprises at
- * once show a limit that callers share, so they also teach the rate that all calls pass. */
+ * Everybody: shared_limit.c tells when a throttle also teaches the rate that all calls pass. */
 #include "callers.h"
 
 #include "auto_rate.h"
@@ -27,12 +26,6 @@ enum { TESTS_PER_PAUSE = 8 };
 #define TEST_POLL AGAIN_MS(10)
 /* Two waits for the same instant can differ by this much through rounding. */
 #define SAME_PAUSE AGAIN_SECONDS(2)
-/* A caller with at most this many attempts in the last second has sent next to nothing. */
-#define FEW_ATTEMPTS 2.5
-/* A limit is shared after this many surprises in a second, if they are one in so many attempts.
- * Fewer will do once the shared rate has learnt a limit, since it then exceeds that only a little.
- */
-enum { LEAST_SURPRISES = 3, ATTEMPTS_PER_SURPRISE = 2, ATTEMPTS_PER_LATER_SURPRISE = 10 };
 
 /* One function's view of a call, while it has the table's lock. */
 typedef struct caller_visit {
@@ -191,8 +184,14 @@ again_action again_callers_take_turn(const again_context *context, again_caller_
         action = take_own_turn(&visit, limits, wait);
     }
     visit.table->refused += action == AGAIN_STOP;
+    const caller_entry *entry = action == AGAIN_GO ? find_own_entry(&visit) : NULL;
+    bool is_spared = entry && again_shared_limit_spares(&visit.table->shared, &entry->record,
+                                                        context->rate, now);
     unlock_callers(visit.table);
-    if (action == AGAIN_GO) {
+    if (is_spared) {
+        again_rate_leave(context->rate, shared_turn);
+        again_rate_number_attempt(context->rate, shared_turn, now);
+    } else if (action == AGAIN_GO) {
         again_turn_limits rest = *limits;
         rest.queue_timeout = time_between(notes->waited, limits->queue_timeout);
         action = again_rate_take_turn(context->rate, shared_turn, &rest, now, wait);
@@ -306,7 +305,7 @@ void again_callers_note_answer(const again_context *context, again_caller_notes 
         above->is_narrowed = true;
     }
     caller_entry *entry = entry_to_teach(&visit);
-    entry->was_throttled = false;
+    again_shared_limit_note_answer(&entry->record);
     again_rate_note_answer(&entry->rate, &notes->turn, now);
     if (notes->tests_pause)
         again_rate_end_pause(&entry->rate, &notes->turn, now);
@@ -329,27 +328,17 @@ static void rejoin_if_same_limit(const caller_visit *visit, again_ns wait)
     visit->notes->depth -= is_same;
 }
 
-/* Returns how many throttles the shared rate should now learn of. */
-static int64_t count_surprise(const caller_visit *visit)
+/* Each keeps its pause. But a limit of its own, learnt from a throttle that was meant for all,
+ * would keep the callers together far below the shared one. */
+static void unlearn_own_limits(caller_table *table, caller_entry *throttled, bool is_news)
 {
-    caller_table *table = visit->table;
-    if (table->surprises == 0 ||
-        time_between(table->surprised_at, visit->now) >= AGAIN_SECONDS(1)) {
-        table->surprised_at = visit->now;
-        table->surprises = 0;
-        table->are_surprises_shared = false;
-    }
-    table->surprises++;
-    if (table->are_surprises_shared)
-        return 1;
-    const again_rate *shared = visit->context->rate;
-    int64_t weight = again_rate_holds_back(shared, visit->now) ? ATTEMPTS_PER_LATER_SURPRISE
-                                                               : ATTEMPTS_PER_SURPRISE;
-    table->are_surprises_shared =
-        table->surprises >= LEAST_SURPRISES &&
-        (double)(table->surprises * weight) >=
-            again_auto_rate_recent_attempts(const_rate_state(shared), visit->now);
-    return table->are_surprises_shared ? table->surprises : 0;
+    if (!again_shared_limit_explains(&table->shared, &throttled->record))
+        return;
+    word_store(&rate_state(&throttled->rate)->learnt.ceiling, 0);
+    for (caller_entry *entry = entry_at(table, table->taught.newest); is_news && entry;
+         entry = entry_at(table, entry->older))
+        if (again_shared_limit_explains(&table->shared, &entry->record))
+            word_store(&rate_state(&entry->rate)->learnt.ceiling, 0);
 }
 
 void again_callers_note_throttle(const again_context *context, again_caller_notes *notes,
@@ -360,18 +349,19 @@ void again_callers_note_throttle(const again_context *context, again_caller_note
     rejoin_if_same_limit(&visit, wait);
     caller_entry *entry = entry_to_teach(&visit);
     again_rate_state *own = rate_state(&entry->rate);
-    bool is_surprise =
-        !entry->was_throttled && again_auto_rate_recent_attempts(own, now) <= FEW_ATTEMPTS;
     /* A rate that was given is where learning starts, and its burst may be the server's window. */
     own->settings = rate_state(context->rate)->settings;
     again_rate_note_throttle(&entry->rate, &notes->turn, wait, now);
     again_caller_mark_taught(visit.table, entry);
     note_stop(&visit, entry);
-    entry->was_throttled = notes->was_throttled = true;
-    visit.table->throttles++;
-    /* The shared pause is short, so that the next caller in the queue tests it. */
-    for (int64_t left = is_surprise ? count_surprise(&visit) : 0; left > 0; left--)
-        again_rate_learn_from_throttle(context->rate, shared_turn, min64(wait, TEST_GAP), now);
+    notes->was_throttled = true;
+    caller_table *table = visit.table;
+    table->throttles++;
+    uint64_t known_round = table->shared.shared_round;
+    caller_throttle throttle = {context->caller, again_auto_rate_recent_attempts(own, now), wait,
+                                shared_turn};
+    again_shared_limit_note_throttle(&table->shared, &entry->record, context->rate, throttle, now);
+    unlearn_own_limits(table, entry, table->shared.shared_round != known_round);
     unlock_callers(visit.table);
 }
 

@@ -283,6 +283,11 @@ bool again_rate_take_free_turn(again_rate *handle, again_turn *turn, again_ns no
     return true;
 }
 
+void again_rate_number_attempt(again_rate *handle, again_turn *turn, again_ns now)
+{
+    number_attempt(rate_state(handle), turn, now);
+}
+
 void again_rate_count_attempt(again_rate *handle, again_turn *turn, again_ns now)
 {
     again_rate_state *rate = rate_state(handle);

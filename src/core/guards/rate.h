@@ -34,6 +34,8 @@ again_action again_rate_take_turn(again_rate *rate, again_turn *turn,
 /* Takes a turn only if one is free now and nobody waits. */
 bool again_rate_take_free_turn(again_rate *rate, again_turn *turn, again_ns now);
 /* Numbers an attempt that is sent without a turn. */
+void again_rate_number_attempt(again_rate *rate, again_turn *turn, again_ns now);
+/* The same, but if the rate holds calls back, a throttle of this attempt will not cut it again. */
 void again_rate_count_attempt(again_rate *rate, again_turn *turn, again_ns now);
 /* For a call that ends while it is in the queue. */
 void again_rate_leave(again_rate *rate, again_turn *turn);
