@@ -62,9 +62,11 @@ class Proxy:
             raise RuntimeError(f"requests failed:\n{report}")
         return int(re.findall(r"(\d+) requests in", report)[0])
 
-    def cpu_microseconds_each(self, path: str = "/", keeps_alive: bool = True) -> float:
+    def cpu_microseconds_each(
+        self, path: str = "/", keeps_alive: bool = True, script: Path | None = None
+    ) -> float:
         before = self.cpu_seconds()
-        requests = self.load(seconds=1, path=path, keeps_alive=keeps_alive)
+        requests = self.load(seconds=1, script=script, path=path, keeps_alive=keeps_alive)
         return (self.cpu_seconds() - before) / requests * 1e6
 
     def cpu_milliseconds_a_download(self, path: str, size: int, count: int = 16) -> float:

@@ -15,7 +15,12 @@ from servers import nginx, nginx_with_tls
 
 HELLO = "location / { return 200 'hello, world'; }"
 SITE = f"""{HELLO}
-          location /large {{ sendfile on; }}"""
+          location /large {{ sendfile on; }}
+          location /quota {{ add_header RateLimit "a;r=1000000;t=1"; return 200 'hello'; }}"""
+API_KEYS = """math.randomseed({seed})
+request = function()
+    return wrk.format("GET", nil, {{["X-Api-Key"] = string.format("%08d", math.random({callers}))}})
+end"""
 FRESH_KEYS = """math.randomseed({seed})
 request = function()
     local key = string.format("%08x-%08x-{seed}", math.random(2^31 - 1), math.random(2^31 - 1))
@@ -79,6 +84,26 @@ def run_routes(build: Path, folder: Path, upstream: int) -> None:
             rounds=15,
         )
     show_ratio("proxy, CPU a request with 100 routes", cost, "none", peer, "us", at_most=1.05)
+
+
+def run_callers(build: Path, folder: Path, upstream: int) -> None:
+    """Every reply tells of a quota, so that each caller has something to be remembered by."""
+
+    def cost_with(proxy: Proxy, callers: int) -> float:
+        script = folder / "callers.lua"
+        script.write_text(API_KEYS.format(seed=time.time_ns() % 10**9, callers=callers))
+        return proxy.cpu_microseconds_each("/quota", script=script)
+
+    with (
+        again_proxy(build, upstream, "--rate", "auto") as crowded,
+        again_proxy(build, upstream, "--rate", "auto") as calm,
+    ):
+        cost, peer = medians(
+            lambda: cost_with(crowded, 10**6), lambda: cost_with(calm, 10), rounds=15
+        )
+        size, peer_size = crowded.mib("VmHWM"), calm.mib("VmHWM")
+    show_ratio("proxy, CPU a request with a million callers", cost, "ten", peer, "us", at_most=1.05)
+    show_ratio("proxy, memory with a million callers", size, "ten", peer_size, "MiB", at_most=1.5)
 
 
 def run_tls(build: Path, folder: Path, upstream: int) -> None:
@@ -192,6 +217,7 @@ ROWS = {
     "workers": run_workers,
     "connecting": run_connecting,
     "routes": run_routes,
+    "callers": run_callers,
     "tls": run_tls,
     "large": run_large,
     "latency": run_latency,

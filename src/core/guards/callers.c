@@ -152,6 +152,15 @@ static again_action take_own_turn(const caller_visit *visit, const again_turn_li
     caller_entry *entry = choose_entry(visit);
     if (!entry)
         return await_test(visit, limits, wait);
+    /* Such a rate has no limit. Its attempt is numbered once the shared rate lets it go, since what
+     * it learns depends on when attempts were really sent. */
+    if (!entry->is_taught) {
+        notes->turn = (again_turn){0};
+        notes->waited = 0;
+        notes->tests_pause = false;
+        notes->stage = CALLER_PASSED;
+        return AGAIN_GO;
+    }
     notes->waited = notes->turn.ticket ? time_between(notes->turn.since, visit->now) : 0;
     again_action action =
         again_rate_take_turn(&entry->rate, &notes->turn, limits, visit->now, wait);
@@ -169,8 +178,31 @@ static again_action take_own_turn(const caller_visit *visit, const again_turn_li
 static bool has_lost_own_turn(const caller_visit *visit)
 {
     const caller_entry *entry = find_own_entry(visit);
-    return entry && !visit->notes->tests_pause &&
+    if (!entry || visit->notes->tests_pause)
+        return false;
+    return (entry->is_taught && visit->notes->turn.attempt == 0) ||
            instant_load(&const_rate_state(&entry->rate)->paused_until) > visit->now;
+}
+
+static again_action take_shared_turn(const caller_visit *visit, again_turn *turn,
+                                     again_turn_limits limits, again_turn_wait *wait)
+{
+    again_rate *shared = visit->context->rate;
+    caller_entry *entry = find_own_entry(visit);
+    again_action action = AGAIN_GO;
+    limits.queue_timeout = time_between(visit->notes->waited, limits.queue_timeout);
+    if (entry &&
+        again_shared_limit_spares(&visit->table->shared, &entry->record, shared, visit->now)) {
+        again_rate_leave(shared, turn);
+        again_rate_number_attempt(shared, turn, visit->now);
+    } else {
+        action = again_rate_take_turn(shared, turn, &limits, visit->now, wait);
+    }
+    if (action == AGAIN_GO && entry && visit->notes->turn.attempt == 0)
+        again_rate_number_attempt(&entry->rate, &visit->notes->turn, visit->now);
+    if (action == AGAIN_GO)
+        visit->notes->turn.since = visit->now;
+    return action;
 }
 
 again_action again_callers_take_turn(const again_context *context, again_caller_notes *notes,
@@ -179,23 +211,14 @@ again_action again_callers_take_turn(const again_context *context, again_caller_
 {
     caller_visit visit = begin_visit(context, notes, now);
     again_action action = AGAIN_GO;
-    if (notes->stage != CALLER_PASSED || has_lost_own_turn(&visit)) {
-        again_rate_leave(context->rate, shared_turn);
+    if (notes->stage != CALLER_PASSED || has_lost_own_turn(&visit))
         action = take_own_turn(&visit, limits, wait);
-    }
     visit.table->refused += action == AGAIN_STOP;
-    const caller_entry *entry = action == AGAIN_GO ? find_own_entry(&visit) : NULL;
-    bool is_spared = entry && again_shared_limit_spares(&visit.table->shared, &entry->record,
-                                                        context->rate, now);
-    unlock_callers(visit.table);
-    if (is_spared) {
+    if (action == AGAIN_GO)
+        action = take_shared_turn(&visit, shared_turn, *limits, wait);
+    else
         again_rate_leave(context->rate, shared_turn);
-        again_rate_number_attempt(context->rate, shared_turn, now);
-    } else if (action == AGAIN_GO) {
-        again_turn_limits rest = *limits;
-        rest.queue_timeout = time_between(notes->waited, limits->queue_timeout);
-        action = again_rate_take_turn(context->rate, shared_turn, &rest, now, wait);
-    }
+    unlock_callers(visit.table);
     if (action != AGAIN_WAIT)
         notes->stage = CALLER_ARRIVING;
     return action;

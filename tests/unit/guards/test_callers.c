@@ -165,8 +165,9 @@ typedef struct batch {
 static void work(batch *run, worker *one)
 {
     if (!one->is_busy && run->begun < CALLS) {
-        one->key = (uint64_t)run->begun++ % run->keys;
+        one->key = (uint64_t)run->begun++ % (run->keys ? run->keys : 1);
         again_context context = context_for(one->key + 1, PAGE);
+        context.callers = run->keys ? &callers : NULL;
         again_init(&one->call, NULL, &context, run->now);
         one->is_busy = true;
     }
@@ -189,11 +190,13 @@ static void work(batch *run, worker *one)
     }
 }
 
-static batch run_batch(uint64_t keys, uint64_t limits)
+/* With no keys, the calls have only the shared rate. */
+static batch run_batch(uint64_t keys, uint64_t limits, double given)
 {
     static worker workers[WORKERS];
     memset(workers, 0, sizeof workers);
     start_afresh();
+    assert_int_equal(again_rate_init(&shared, &(again_rate_settings){.per_second = given}), 0);
     batch run = {.keys = keys, .limits = limits, .now = START};
     for (; run.ended < CALLS && run.now < START + AGAIN_SECONDS(120); run.now += AGAIN_MS(1))
         for (size_t i = 0; i < WORKERS; i++)
@@ -204,10 +207,10 @@ static batch run_batch(uint64_t keys, uint64_t limits)
 static void many_callers_under_one_limit_do_about_as_well_as_one(void **state)
 {
     (void)state;
-    static const uint64_t counts[] = {2, 3, 4, 5, 8, 15, 25, 50, 400};
-    batch alone = run_batch(1, 1);
+    static const uint64_t counts[] = {1, 2, 3, 4, 5, 8, 15, 25, 50, 400};
+    batch alone = run_batch(0, 1, 0);
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
-        batch run = run_batch(counts[i], 1);
+        batch run = run_batch(counts[i], 1, 0);
         assert_int_equal(run.succeeded, CALLS);
         assert_in_range(run.attempts, CALLS, alone.attempts + CALLS / 50);
         assert_in_range(run.now - START, 0, (alone.now - START) * 11 / 10);
@@ -217,12 +220,22 @@ static void many_callers_under_one_limit_do_about_as_well_as_one(void **state)
 static void many_callers_with_a_limit_each_are_not_slowed_as_one(void **state)
 {
     (void)state;
-    batch alone = run_batch(1, 1);
+    batch alone = run_batch(0, 1, 0);
     for (uint64_t keys = 2; keys <= 10; keys += 4) {
-        batch run = run_batch(keys, keys);
+        batch run = run_batch(keys, keys, 0);
         assert_int_equal(run.succeeded, CALLS);
         assert_in_range(run.now, START, alone.now);
     }
+}
+
+static void a_given_rate_that_is_too_high_is_lowered_as_it_is_without_callers(void **state)
+{
+    (void)state;
+    batch alone = run_batch(0, 1, 40);
+    batch run = run_batch(1, 1, 40);
+    assert_int_equal(run.attempts, alone.attempts);
+    assert_in_range(run.now, START, alone.now + TRIP);
+    assert_int_equal(run_batch(WORKERS, 1, 40).succeeded, CALLS);
 }
 
 int main(void)
@@ -235,6 +248,7 @@ int main(void)
         cmocka_unit_test(an_unknown_kind_learns_its_bucket_from_its_answer),
         cmocka_unit_test(a_wrong_guess_at_a_shared_limit_spares_a_caller_that_has_had_answers),
         cmocka_unit_test(many_callers_under_one_limit_do_about_as_well_as_one),
+        cmocka_unit_test(a_given_rate_that_is_too_high_is_lowered_as_it_is_without_callers),
         cmocka_unit_test(many_callers_with_a_limit_each_are_not_slowed_as_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
