@@ -131,7 +131,7 @@ def run_shared_limit(build: Path) -> None:
 
 # ---- Tenants. In each scenario one stream of calls is throttled, and the others should not be ----
 
-SECONDS, TENANT_RATE, TENANT_PATIENCE = 20, 10, 2
+SECONDS, TENANT_RATE, TENANT_PATIENCE = 40, 10, 2
 # Given the moment, the request line's start and the API key, gives the status and any headers.
 Limiter = Callable[[float, str, str], tuple[int, str]]
 

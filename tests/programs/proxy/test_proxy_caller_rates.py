@@ -91,8 +91,8 @@ def test_a_given_rate_is_one_limit_for_all_callers(server, proxy):
 @pytest.mark.parametrize("rate", ["off", "auto"])
 def test_one_tenants_throttles_leave_the_breaker_and_the_budget_to_the_others(server, proxy, rate):
     server.script(reply(429))
-    flags = "--rate", rate, "--breaker-policy", "failures=2", "--budget-policy", "reserve=20,refill=1h"
-    front = proxy(*flags, "--delay", "1ms", "--queue-timeout", "10ms")
+    flags = "--breaker-policy", "failures=2", "--budget-policy", "reserve=20,refill=1h"
+    front = proxy(*flags, "--rate", rate, "--delay", "1ms", "--queue-timeout", "10ms")
     assert {ask_as(front, "busy").status for _ in range(12)} == {429}
     server.script(reply(502), reply())
     assert ask_as(front, "quiet").status == 200
