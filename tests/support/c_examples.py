@@ -16,6 +16,10 @@ CALLERS = {
         "again_outcome get(const again_call *call, void *arg) { return again_from_errno(0); }",
         "call_github(get, NULL) == AGAIN_SUCCEEDED",
     ),
+    "call_for": (
+        "again_outcome get(const again_call *call, void *arg) { return again_from_errno(0); }",
+        "call_for(7, get, NULL) == AGAIN_SUCCEEDED",
+    ),
     "join_fleet": ("", 'join_fleet("redis://127.0.0.1:1") != NULL'),
     "consult_guard": (
         """again_concurrency guard; again_ticket first, second, *begun;

@@ -81,11 +81,11 @@ caller_entry *again_caller_find(caller_table *table, uint64_t name)
 
 caller_entry *again_caller_use(caller_table *table, uint64_t name)
 {
-    caller_entry *entry = again_caller_find(table, name);
-    if (entry) {
+    entry_number found = *link_to_name(table, name);
+    caller_entry *entry = found ? &table->entries[found - 1] : make_room(table);
+    if (found) {
         take_off_list(table, entry);
     } else {
-        entry = make_room(table);
         entry->serial = ++table->serials;
         give_name(table, entry, name);
     }
