@@ -327,7 +327,9 @@ void again_rate_learn_from_throttle(again_rate *handle, const again_turn *turn, 
                                     again_ns now)
 {
     again_rate_state *rate = rate_state(handle);
-    again_auto_rate_note_throttle(rate, turn->attempt, wait, now);
+    /* If too few tokens are left, their quota explains the throttle and already sets the pace. */
+    if (again_tokens_next_turn(&rate->tokens).at <= now)
+        again_auto_rate_note_throttle(rate, turn->attempt, wait, now);
     again_quota_note_throttle(&rate->quota, turn->attempt, wait, now);
     if (wait > 0)
         word_raise(&rate->paused_until,

@@ -80,22 +80,30 @@ static again_ns learn_cost(const token_bucket *bucket, cost_sample sample, again
     return max64(cost + (again_ns)(sample.weight * (double)(each - cost)), 0);
 }
 
-/* A throttle while little was left shows that a call needs more than that. The need then holds for
- * as long as the cost bears it out. */
-static again_ns learn_need(token_bucket *bucket, again_ns size, again_ns left, again_ns cost,
-                           bool was_throttled)
+/* A throttle while little was left shows that its call needed more: what refills in the wait that
+ * it asks for. 0 if the answer shows no such thing. */
+static again_ns need_shown_by(const again_token_report *report, again_ns size, again_ns left,
+                              again_ns cost)
+{
+    if (!report->was_throttled || left >= max64(RESERVED_ATTEMPTS * cost, size / LARGEST_PART))
+        return 0;
+    bool is_wait_for_tokens = report->wait > 0 && report->wait < size - left;
+    return left + (is_wait_for_tokens ? report->wait : min64(cost, size / LARGEST_PART));
+}
+
+/* A need holds for as long as the cost bears it out. */
+static again_ns learn_need(token_bucket *bucket, again_ns shown, again_ns cost)
 {
     again_ns need = refill_time_load(&bucket->need);
-    if (!was_throttled && need > cost + cost / LARGEST_PART)
+    if (need > cost + cost / LARGEST_PART)
         need -= need / NEED_DECAY;
-    else if (was_throttled && left < RESERVED_ATTEMPTS * cost)
-        need = max64(need, left + min64(cost, size / LARGEST_PART));
+    need = max64(need, shown + shown / LARGEST_PART);
     word_store(&bucket->need, (uint64_t)need);
-    return min64(need, size - 1);
+    return need;
 }
 
 static void note_bucket(token_bucket *bucket, const again_token_quota *said, cost_sample sample,
-                        token_attempt answered, bool was_throttled)
+                        token_attempt answered, const again_token_report *report)
 {
     again_ns size = size_of_bucket(said), missing = min64(said->full_after, size);
     again_ns full_at = saturating_add(answered.sent_at, missing);
@@ -106,9 +114,10 @@ static void note_bucket(token_bucket *bucket, const again_token_quota *said, cos
         word_store(&bucket->depth, 0);
         return;
     }
+    again_ns shown = need_shown_by(report, size, size - missing, cost);
     if (cost == 0 && size - missing < size / LARGEST_PART)
-        cost = size / GUESSED_PART;
-    again_ns need = learn_need(bucket, size, size - missing, cost, was_throttled);
+        cost = max64(size / GUESSED_PART, shown);
+    again_ns need = min64(learn_need(bucket, shown, cost), size - 1);
     cost = min64(cost, max64(size / LARGEST_PART, need));
     again_ns in_flight = saturating_multiply(cost, answered.sent_since);
     again_ns reserve = RESERVED_ATTEMPTS * cost + in_flight / RESERVED_PART_IN_FLIGHT;
@@ -126,8 +135,7 @@ void again_tokens_note(known_tokens *tokens, const again_token_report *report,
         return;
     cost_sample sample = take_sample(tokens, previous, answered.number, report->was_throttled);
     for (size_t i = 0; i < TOKEN_QUOTAS; i++)
-        note_bucket(&tokens->buckets[i], &report->quotas[i], sample, answered,
-                    report->was_throttled);
+        note_bucket(&tokens->buckets[i], &report->quotas[i], sample, answered, report);
     word_store(&tokens->noted_at, instant_word(now));
 }
 

@@ -16,6 +16,7 @@ typedef struct again_token_quota {
 typedef struct again_token_report {
     again_token_quota quotas[TOKEN_QUOTAS];
     bool was_throttled;
+    again_ns wait; /* that the throttle asked for, or 0 */
 } again_token_report;
 
 #endif

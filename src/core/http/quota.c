@@ -248,6 +248,9 @@ void again_http_report_quotas(again_call *call, const again_http_result *result,
     quota tightest = read_requests(result);
     add_tokens(&tightest, read_tokens(result, &tokens), result->status);
     again_report_quota(call, tightest.remaining, tightest.reset_after, now);
-    if (names_a_quota(&tokens))
-        again_call_report_tokens(call, &tokens, now);
+    if (!names_a_quota(&tokens))
+        return;
+    if (tokens.was_throttled && !again_http_retry_after(result, &tokens.wait))
+        tokens.wait = 0;
+    again_call_report_tokens(call, &tokens, now);
 }

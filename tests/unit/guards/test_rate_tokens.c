@@ -224,6 +224,22 @@ TEST(a_spent_quota_of_tokens_is_not_waited_out_whole_or_after_a_reboot)
     answer_at(AGAIN_SECONDS(20), 58000);
 }
 
+TEST(only_a_throttle_with_tokens_left_teaches_a_rate_of_requests)
+{
+    for (int level = 0; level <= 50000; level += 50000) {
+        worker one = {.status = 429};
+        again_rate_init(&rate, NULL);
+        again_init(&one.call, NULL, &paced, START);
+        assert_int_equal(again_step(&one.call, START, NULL), AGAIN_GO);
+        add_header(one.headers, "retry-after-ms", 100, "");
+        add_quota(one.headers, false, "tokens", PER_MINUTE, level, START);
+        deliver(&one, START);
+        again_rate_status status;
+        again_rate_read(&rate, START, &status);
+        assert_int_equal(status.per_second > 0, level > 0);
+    }
+}
+
 TEST(a_rest_earns_no_more_than_the_bucket_holds)
 {
     again_rate_init(&rate, NULL);
@@ -250,6 +266,7 @@ int main(void)
         cmocka_unit_test(a_bucket_that_is_too_small_for_the_first_attempts_throttles_few_others),
         cmocka_unit_test(a_rare_caller_is_not_charged_for_what_others_took),
         cmocka_unit_test(a_spent_quota_of_tokens_is_not_waited_out_whole_or_after_a_reboot),
+        cmocka_unit_test(only_a_throttle_with_tokens_left_teaches_a_rate_of_requests),
         cmocka_unit_test(a_rest_earns_no_more_than_the_bucket_holds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
