@@ -1,5 +1,5 @@
-again_find(SERVING "libuv>=1.44;openssl>=3.0;yaml-0.1;jansson>=2.11"
-           "libuv1-dev, libssl-dev, libyaml-dev, libjansson-dev" again-proxy)
+again_find(SERVING "libuv>=1.44;openssl>=3.0;yaml-0.1;jansson>=2.11;libnghttp2>=1.52"
+           "libuv1-dev, libssl-dev, libyaml-dev, libjansson-dev, libnghttp2-dev" again-proxy)
 include(${PROJECT_SOURCE_DIR}/cmake/llhttp.cmake)
 if(NOT SERVING_FOUND OR NOT TARGET again::llhttp)
   return()

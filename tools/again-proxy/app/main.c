@@ -127,7 +127,8 @@ static void configure_prober(const proxy *self)
 {
     const live_settings *current = self->service->current;
     prober_configure(self->prober, &current->settings->upstreams, current->upstream_tls,
-                     current->settings->health_path);
+                     current->settings->health_path,
+                     live_settings_default_route(current)->configured->upstream_protocol);
 }
 
 static void reload(proxy *self)

@@ -28,6 +28,8 @@ static inline void status_set_add(status_set *set, int status)
 
 typedef enum auto_switch { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } auto_switch;
 
+typedef enum protocol_choice { PROTOCOL_AUTO, PROTOCOL_HTTP1, PROTOCOL_HTTP2 } protocol_choice;
+
 /* What the upstream is told of the client. By default its address decides; see http/forward.c. */
 typedef struct forwarding_rules {
     auto_switch is_own_upstream, preserve_host;
@@ -50,6 +52,7 @@ typedef struct route {
     int64_t max_body;
     auto_switch stream;
     bool is_idempotent;
+    protocol_choice upstream_protocol;
     forwarding_rules forwarding;
 
     /* A route that sets a guard has one of its own, and otherwise shares the default route's. */

@@ -35,6 +35,8 @@ const setting setting_table[] = {
      .help = "its private key, unless that is in the same file"},
     {"cacert", "FILE", &readable_file_kind, PROXY(cacert),
      .help = "trust these certificates and no others"},
+    {"upstream-protocol", "auto|http1|http2", &protocol_kind, ROUTE(upstream_protocol),
+     .help = "what to speak to it (auto: as TLS agrees, and in\nclear text HTTP/2 only for gRPC)"},
     {"forwarded", "auto|on|off", &auto_switch_kind, ROUTE(forwarding.is_own_upstream),
      .help = "send Via and X-Forwarded-* (auto: to an upstream\nwith a loopback or private address)"},
     {"trusted-proxies", "LIST", &networks_kind, PROXY(trusted_proxies),

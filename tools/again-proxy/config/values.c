@@ -67,6 +67,34 @@ static void show_auto_switch(const shown *value)
 
 const value_kind auto_switch_kind = {parse_auto_switch, show_auto_switch, SINGLE};
 
+static bool parse_protocol(const assignment *given)
+{
+    static const struct {
+        const char *word;
+        protocol_choice choice;
+    } spellings[] = {{"auto", PROTOCOL_AUTO},     {"http1", PROTOCOL_HTTP1},
+                     {"http1.1", PROTOCOL_HTTP1}, {"http/1.1", PROTOCOL_HTTP1},
+                     {"http2", PROTOCOL_HTTP2},   {"http/2", PROTOCOL_HTTP2},
+                     {"h2", PROTOCOL_HTTP2},      {"h2c", PROTOCOL_HTTP2}};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        if (is_word(given->value, spellings[i].word)) {
+            *(protocol_choice *)given->field = spellings[i].choice;
+            return true;
+        }
+    }
+    return refuse_value(given->why, "%s needs one of auto|http1|http2, not \"%s\"",
+                        given->row->name, given->value);
+}
+
+static void show_protocol(const shown *value)
+{
+    static const char *const names[] = {
+        [PROTOCOL_AUTO] = "auto", [PROTOCOL_HTTP1] = "http1", [PROTOCOL_HTTP2] = "http2"};
+    show(value, names[*(const protocol_choice *)value->field]);
+}
+
+const value_kind protocol_kind = {parse_protocol, show_protocol, SINGLE};
+
 static bool parse_count(const assignment *given)
 {
     const setting *row = given->row;

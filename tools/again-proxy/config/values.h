@@ -63,6 +63,7 @@ struct setting {
 /* Each is listed with the type of its field. */
 extern const value_kind switch_kind;             /* bool */
 extern const value_kind auto_switch_kind;        /* auto_switch */
+extern const value_kind protocol_kind;           /* protocol_choice */
 extern const value_kind count_kind;              /* unsigned */
 extern const value_kind duration_kind;           /* again_ns */
 extern const value_kind duration_with_unit_kind; /* again_ns */

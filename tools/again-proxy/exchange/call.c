@@ -184,7 +184,8 @@ static again_outcome outcome_of(const call *self, const reply *head, again_http_
 {
     again_http_result result = judge_describe_reply(head, self->attempt->stage, failure);
     again_outcome outcome = judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
-    if (self->plan->request.chain.is_retry && result.stage != AGAIN_HTTP_UNSENT)
+    if ((self->plan->request.chain.is_retry && result.stage != AGAIN_HTTP_UNSENT) ||
+        request_of(self)->has_lost_body)
         outcome.flags |= AGAIN_NO_RETRY;
     return outcome;
 }
@@ -764,10 +765,12 @@ static void on_failed(void *owner, attempt *from)
     }
 }
 
-static void on_tunnel_writable(void *owner)
+static void on_writable(void *owner)
 {
     const call *self = owner;
-    if (self->state == CALL_STREAMING)
+    if (request_of(self)->is_arriving)
+        self->plan->events->sent_body(self->plan->owner);
+    else if (self->state == CALL_STREAMING)
         self->rest.events->writable(self->rest.owner);
 }
 
@@ -785,6 +788,10 @@ static void on_attempt_timer(call *self, again_ns now)
         permit_leave(&self->permit);
     if (now >= self->stream_at) {
         begin_stream(self, &(stream_part){0});
+    } else if (now >= finish_by && request_of(self)->is_grpc && request_of(self)->is_arriving &&
+               self->attempt->stage != AGAIN_HTTP_UNSENT) {
+        /* A client's stream has begun. Only its own deadline, which it enforces, may end it. */
+        permit_leave(&self->permit);
     } else if (now >= finish_by) {
         fail_attempt(self, AGAIN_HTTP_TIMED_OUT);
     } else {
@@ -883,7 +890,7 @@ void call_begin(call *self)
     static const attempt_events events = {.interim = on_interim,
                                           .received = on_received,
                                           .failed = on_failed,
-                                          .writable = on_tunnel_writable};
+                                          .writable = on_writable};
     const call_plan *plan = self->plan;
     const route *rules = plan->rules;
     self->attempt_plan =
@@ -891,6 +898,7 @@ void call_begin(call *self)
                        .upstream = plan->upstream,
                        .tried = &self->tried,
                        .request = plan->request,
+                       .protocol = rules->upstream_protocol,
                        .head_limit = plan->limits->max_headers,
                        .events = &events,
                        .owner = self,
@@ -917,6 +925,11 @@ void call_begin(call *self)
 void call_send_more(call *self)
 {
     attempt_send_body(self->attempt);
+}
+
+bool call_forget_body(call *self)
+{
+    return attempt_forget_body(self->attempt);
 }
 
 bool call_note_client_left(call *self)

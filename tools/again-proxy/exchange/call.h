@@ -23,6 +23,8 @@ typedef struct call_events {
     /* The wait that call_queue began is over. */
     void (*admitted)(void *owner, bool has_permit);
     void (*interim)(void *owner, reply *head);
+    /* More of a body that is still arriving has been sent. */
+    void (*sent_body)(void *owner);
     void (*answered)(void *owner, call_result result);
     /* An attempt that stayed open after `answered` has ended. */
     void (*answered_late)(void *owner, key_result effect, reply *late);
@@ -71,6 +73,8 @@ problem call_refusal(const call *self);
 void call_begin(call *self);
 /* Call it when more of a body has come that was still arriving at call_begin. */
 void call_send_more(call *self);
+/* True if all of the body so far has been sent. The owner must then empty it. */
+bool call_forget_body(call *self);
 /* Tells the concurrency guard that the client has left. True if the call has not started on
  * anything that would be worth finishing. */
 bool call_note_client_left(call *self);

@@ -23,6 +23,7 @@
 /* A request with a larger body than this queues before its body is read. A smaller body has usually
  * arrived with its head, so there is nothing to gain. */
 enum { LARGE_BODY = 64 << 10 };
+enum { MOST_KEPT_OF_STREAM = LARGEST_REQUEST_IN_MEMORY };
 
 typedef struct exchange {
     exchange_state state;
@@ -349,13 +350,39 @@ static bool charge_head(exchange *self)
            head_charge(self->plan.loop->memory, &self->head_charge, size);
 }
 
+/* A gRPC call may be a stream that never ends, or one in which the server speaks first. */
+static bool is_passed_through(const exchange *self)
+{
+    return self->request.is_grpc && !self->identity && !self->key_problem;
+}
+
+/* Such a body is kept only while it is small and a retry is possible. After that it goes at the
+ * upstream's pace. */
+static void pace_upload(void *owner)
+{
+    exchange *self = owner;
+    request *asked = &self->request;
+    client *asker = find_client(self);
+    if (!is_passed_through(self) || !asked->is_arriving || !asker)
+        return;
+    bool is_needless = asked->has_lost_body || relay_is_open(self->relay);
+    if ((is_needless || asked->body.size >= MOST_KEPT_OF_STREAM) && call_forget_body(self->call)) {
+        body_clear(&asked->body);
+        asked->has_lost_body = true;
+    }
+    asker->may_be_silent = true;
+    stream_pause(&asker->stream, asked->body.size >= MOST_KEPT_OF_STREAM);
+}
+
 static problem keep_body(exchange *self, const stream_part *part)
 {
     request *asked = &self->request;
-    if (asked->body.size + part->data.size > (uint64_t)self->plan.rules->max_body)
+    if (asked->body.size + part->data.size > (uint64_t)self->plan.rules->max_body &&
+        !is_passed_through(self))
         return BODY_TOO_LARGE;
     if (part->data.size > 0 &&
-        !body_add(&asked->body, self->plan.loop->memory, part->data, LARGEST_REQUEST_IN_MEMORY))
+        !body_add(&asked->body, self->plan.loop->memory, part->data,
+                  is_passed_through(self) ? SIZE_MAX : LARGEST_REQUEST_IN_MEMORY))
         return SPOOL_FAILED;
     if (part->data.size > 0 && self->identity)
         identity_add_body(self->identity, part->data);
@@ -371,8 +398,8 @@ static problem keep_body(exchange *self, const stream_part *part)
  * gives it a length. A key needs the whole body to tell whether the request is a repeat. */
 static bool may_begin_early(const exchange *self)
 {
-    return self->plan.rules->stream == SWITCH_ON && !self->identity && !self->key_problem &&
-           !self->request.is_upgrade;
+    return is_passed_through(self) || (self->plan.rules->stream == SWITCH_ON && !self->identity &&
+                                       !self->key_problem && !self->request.is_upgrade);
 }
 
 static bool is_too_late(const exchange *self)
@@ -409,6 +436,7 @@ static void on_client_part(void *owner, const stream_part *part)
         call_send_more(self->call);
     else if (part->is_last || may_begin_early(self))
         after_reading(self);
+    pace_upload(self);
 }
 
 static void on_client_writable(void *owner)
@@ -456,6 +484,7 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
 {
     static const call_events for_call = {.admitted = on_admitted,
                                          .interim = on_interim,
+                                         .sent_body = pace_upload,
                                          .answered = on_answered,
                                          .answered_late = on_answered_late,
                                          .closed = free_exchange,

@@ -198,6 +198,8 @@ static bool is_made_to_stream(const reply *head)
 
 again_ns streaming_delay(auto_switch mode, const reply *head)
 {
+    if (has_grpc_type(&head->fields))
+        return 0;
     if (mode == SWITCH_OFF)
         return is_event_stream(head) ? 0 : AGAIN_UNLIMITED;
     if ((mode == SWITCH_ON && !judge_needs_body(head)) || is_made_to_stream(head))

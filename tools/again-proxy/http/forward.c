@@ -53,6 +53,8 @@ static void drop_hop_by_hop(fields *all, bool keeps_upgrade)
 void forward_prepare_request(request *asked)
 {
     drop_hop_by_hop(&asked->fields, asked->is_upgrade);
+    asked->is_grpc =
+        !asked->is_upgrade && request_is(asked, "POST") && has_grpc_type(&asked->fields);
 }
 
 bool forward_count_hop(request *asked)
@@ -156,7 +158,9 @@ static inline bool write_extended(const fields *all, field_id id, const char *na
 static bool write_origin_fields(const forwarded_request *from, const char *host, field_writer out)
 {
     const fields *all = &from->request->fields;
-    const char *via = from->request->is_http_1_0 ? "1.0 " OUR_NAME_IN_VIA : "1.1 " OUR_NAME_IN_VIA;
+    const char *via = from->request->is_http_2     ? "2 " OUR_NAME_IN_VIA
+                      : from->request->is_http_1_0 ? "1.0 " OUR_NAME_IN_VIA
+                                                   : "1.1 " OUR_NAME_IN_VIA;
     if (!write_extended(all, FIELD_VIA, "Via", via, out) ||
         (*from->client_host &&
          !write_extended(all, FIELD_X_FORWARDED_FOR, "X-Forwarded-For", from->client_host, out)))

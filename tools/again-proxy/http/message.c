@@ -43,12 +43,9 @@ static span take_authority(span *target)
     return span_take(target, size);
 }
 
-int request_read_line(request *self, span line)
+int request_set_line(request *self, span method, span target)
 {
-    span method = take_word(&line), target = take_word(&line), version = line;
-    if (!is_token(method) || !is_visible(target) || version.size != strlen("HTTP/1.1") ||
-        memcmp(version.data, "HTTP/1.", version.size - 1) != 0 || version.data[7] < '0' ||
-        version.data[7] > '9')
+    if (!is_token(method) || !is_visible(target))
         return -EINVAL;
     span authority = take_authority(&target);
     bool needs_slash = authority.data && (target.size == 0 || *target.data != '/');
@@ -66,9 +63,46 @@ int request_read_line(request *self, span line)
     self->target = at;
     at = mempcpy(at, "/", needs_slash);
     *(char *)mempcpy(at, target.data, target.size) = '\0';
-    self->is_http_1_0 = version.data[7] == '0';
     bool is_whole_server = request_is(self, "OPTIONS") && strcmp(self->target, "*") == 0;
     return *self->target == '/' || is_whole_server || request_is(self, "CONNECT") ? 0 : -EINVAL;
+}
+
+int request_read_line(request *self, span line)
+{
+    span method = take_word(&line), target = take_word(&line), version = line;
+    if (version.size != strlen("HTTP/1.1") ||
+        memcmp(version.data, "HTTP/1.", version.size - 1) != 0 || version.data[7] < '0' ||
+        version.data[7] > '9')
+        return -EINVAL;
+    self->is_http_1_0 = version.data[7] == '0';
+    return request_set_line(self, method, target);
+}
+
+/* Servers expect one with POST, PUT and PATCH, even if it is 0. */
+bool request_needs_length(const request *self)
+{
+    return self->has_body ||
+           (*self->method == 'P' &&
+            (request_is(self, "POST") || request_is(self, "PUT") || request_is(self, "PATCH")));
+}
+
+bool is_connection_login(span name, span value)
+{
+    static const char *const schemes[] = {"NTLM", "Negotiate", "Nego2", "Kerberos"};
+    take_prefix(&name, name.size == strlen("Proxy-Authorization") ? "Proxy-" : "");
+    if (name.size != strlen("Authorization") || !take_prefix(&name, "Authorization"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        if (take_prefix(&value, schemes[i]))
+            return true;
+    return false;
+}
+
+bool has_grpc_type(const fields *all)
+{
+    const char *type = fields_get(all, FIELD_CONTENT_TYPE);
+    size_t size = strlen("application/grpc");
+    return type && strncasecmp(type, "application/grpc", size) == 0 && strchr("+; ", type[size]);
 }
 
 static bool is_name_character(char c)

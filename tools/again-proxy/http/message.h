@@ -15,21 +15,32 @@ typedef struct request {
     /* These share the method's allocation. A target that was a whole URL is cut into both. */
     const char *target, *authority;
     size_t line_size; /* of that allocation */
-    bool is_http_1_0;
+    bool is_http_1_0, is_http_2;
+    bool is_grpc;
     bool has_body;   /* perhaps an empty one */
     bool is_upgrade; /* it offers to switch to the protocols in its Upgrade field */
     bool accepts_trailers;
-    bool is_arriving; /* more of the body is to come */
-    int64_t length;   /* as announced: 0 without a body, and UNKNOWN_LENGTH for chunks */
+    bool is_arriving;   /* more of the body is to come */
+    bool has_lost_body; /* its start was dropped once it had been sent, so it cannot be resent */
+    int64_t length;     /* as announced: 0 without a body, and UNKNOWN_LENGTH for chunks */
     fields fields, trailers;
     body body;
 } request;
 
-/* Reads the method, the target and the version. Returns 0, -EINVAL or -ENOMEM. */
+#define HTTP2_FIRST_LINE "PRI * HTTP/2.0"
+
+/* Both return 0, -EINVAL or -ENOMEM. The line has the method, the target and HTTP/1's version. */
+int request_set_line(request *self, span method, span target);
 int request_read_line(request *self, span line);
 /* After the head: lets the host in the target override Host. False if either is not valid. */
 bool request_settle_host(request *self);
 void request_clear(request *self);
+/* Whether it should be sent with a Content-Length, if that is known. */
+bool request_needs_length(const request *self);
+/* Whether the field has credentials of a kind that logs in a whole connection, such as NTLM. */
+bool is_connection_login(span name, span value);
+/* gRPC-Web does not count, since it needs neither HTTP/2 nor trailers. */
+bool has_grpc_type(const fields *all);
 
 /* Makes *charged, which is what one head counts against --max-memory, follow its size. False, with
  * nothing charged, if the total is used up. A head of a usual size always fits, and is part of its

@@ -9,6 +9,7 @@
 #include <string.h>
 
 /* In ALPN each name follows its length. */
+#define HTTP_2 "\x02h2"
 #define HTTP_1_1 "\x08http/1.1"
 #define HTTP_1_0 "\x08http/1.0"
 
@@ -84,7 +85,7 @@ static int choose_protocol(SSL *connection, const unsigned char **chosen, unsign
                            const unsigned char *offered, unsigned offered_size, void *unused)
 {
     (void)connection, (void)unused;
-    static const unsigned char ours[] = HTTP_1_1 HTTP_1_0;
+    static const unsigned char ours[] = HTTP_2 HTTP_1_1 HTTP_1_0;
     int result = SSL_select_next_proto((unsigned char **)chosen, size, ours, sizeof ours - 1,
                                        offered, offered_size);
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
@@ -177,12 +178,21 @@ static bool expect_host(SSL *connection, const char *host)
     return SSL_set1_host(connection, name) && SSL_set_tlsext_host_name(connection, name);
 }
 
-SSL *tls_connect_to(SSL_CTX *context, const char *host, SSL_SESSION **session)
+bool tls_has_chosen_http2(const SSL *connection)
 {
-    static const unsigned char protocols[] = HTTP_1_1;
+    const unsigned char *name;
+    unsigned size;
+    SSL_get0_alpn_selected(connection, &name, &size);
+    return size == strlen("h2") && memcmp(name, "h2", size) == 0;
+}
+
+SSL *tls_connect_to(SSL_CTX *context, const char *host, bool offers_http2, SSL_SESSION **session)
+{
+    const char *protocols = offers_http2 ? HTTP_2 HTTP_1_1 : HTTP_1_1;
     SSL *connection = SSL_new(context);
     if (connection && expect_host(connection, host) && SSL_set_app_data(connection, session) &&
-        SSL_set_alpn_protos(connection, protocols, sizeof protocols - 1) == 0) {
+        SSL_set_alpn_protos(connection, (const unsigned char *)protocols,
+                            (unsigned)strlen(protocols)) == 0) {
         if (*session)
             resume(connection, *session);
         SSL_set_connect_state(connection);

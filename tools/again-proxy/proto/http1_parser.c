@@ -192,19 +192,8 @@ static bool asks_to_keep_alive(const fields *all, bool is_http_1_0)
 static problem read_request_line(parser *self, span line)
 {
     int error = request_read_line(self->request, line);
+    self->has_http2_preface = error && span_is(line, HTTP2_FIRST_LINE);
     return !error ? NO_PROBLEM : error == -ENOMEM ? OUT_OF_MEMORY : BAD_REQUEST;
-}
-
-static bool is_connection_login(span credentials)
-{
-    static const char *const schemes[] = {"NTLM", "Negotiate", "Nego2", "Kerberos"};
-    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
-        size_t size = strlen(schemes[i]);
-        if (credentials.size >= size && (*credentials.data | ' ') == (*schemes[i] | ' ') &&
-            strncasecmp(credentials.data, schemes[i], size) == 0)
-            return true;
-    }
-    return false;
 }
 
 static problem read_framing_field(parser *self, span line)
@@ -223,8 +212,7 @@ static problem read_request_field(parser *self, span line)
     if (span_is(name, "Transfer-Encoding") &&
         !(span_is(trimmed, "chunked") && trimmed.data + trimmed.size == line.data + line.size))
         return BAD_FRAMING;
-    if (span_is(name, "Authorization") || span_is(name, "Proxy-Authorization"))
-        self->has_login |= is_connection_login(trimmed);
+    self->has_login |= is_connection_login(name, trimmed);
     problem found = NO_PROBLEM;
     if (span_is(name, "Content-Length") || span_is(name, "Transfer-Encoding"))
         found = read_framing_field(self, line);

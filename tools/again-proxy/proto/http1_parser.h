@@ -16,11 +16,12 @@ typedef struct pile {
 
 typedef struct parser {
     /* For its user to read. */
-    problem problem;  /* after PARSE_FAILED, as if the message were a request */
-    bool is_complete; /* the message has ended, perhaps with its head */
-    bool has_body;    /* a reply's status and its request's method allow one */
-    bool keeps_alive; /* another message may follow on the connection */
-    bool has_login;   /* a request's credentials are of a kind that logs in its whole connection */
+    problem problem;        /* after PARSE_FAILED, as if the message were a request */
+    bool is_complete;       /* the message has ended, perhaps with its head */
+    bool has_body;          /* a reply's status and its request's method allow one */
+    bool keeps_alive;       /* another message may follow on the connection */
+    bool has_http2_preface; /* in place of a request's first line */
+    bool has_login; /* a request's credentials are of a kind that logs in its whole connection */
 
     llhttp_t llhttp;  /* zeroed until a message needs it */
     request *request; /* this or `reply` */

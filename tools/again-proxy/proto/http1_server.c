@@ -4,27 +4,23 @@
  *
  * An answer may come at any point after the head, and a 101 turns to tunnelling. Input that
  * arrives early, such as a pipelined request, is kept in `unread`, and no more is read until it has
- * been used. A connection that ends while its client may still be sending lingers: it discards
- * input for a moment, because closing on unread bytes makes a reset that can destroy the reply. */
+ * been used. A connection that ends while its client may still be sending lingers. */
 #include "proto/http1_server.h"
 
 #include "http/message.h"
 #include "proto/http1_parser.h"
 #include "proto/http1_writer.h"
+#include "proto/http2_server.h"
 
 #include <assert.h>
 #include <errno.h>
-#include <openssl/err.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 /* A client such as netcat may close its sending side after the request, and still read the reply.
  * So it counts as gone only after this long. */
 #define HANG_UP_GRACE AGAIN_MS(200)
-/* A request that is already on its way when the connection is to close gets this long. */
-#define CLOSING_GRACE AGAIN_MS(200)
-#define LINGER_TIME AGAIN_SECONDS(2)
-enum { MOST_WITHOUT_SLOT = 256, LEAST_UPLOAD_PER_SECOND = 1 << 10, HEAD_READ_SIZE = 16 << 10 };
+enum { HEAD_READ_SIZE = 16 << 10 };
 
 typedef enum client_state {
     CLIENT_IDLE,
@@ -35,7 +31,7 @@ typedef enum client_state {
     CLIENT_TUNNELLING,
     CLIENT_FLUSHING, /* the request has no owner any more, but some of its reply is unsent */
     CLIENT_LINGERING,
-    CLIENT_CLOSED
+    CLIENT_CLOSED /* or handed to HTTP/2 */
 } client_state;
 
 typedef enum reply_framing {
@@ -46,11 +42,9 @@ typedef enum reply_framing {
 } reply_framing;
 
 typedef struct http1_server {
-    net_socket socket;
-    server *server;
-    LIST_ENTRY(http1_server) link;
+    client_connection connection;
     client_state state;
-    bool holds_slot, has_no_more_input, is_paused, is_using_input;
+    bool has_had_request, has_no_more_input, is_paused, is_using_input;
     affinity affinity;
     backlog unread;
     again_ns read_at;                             /* when input was last used */
@@ -70,7 +64,7 @@ typedef struct http1_server {
 static void update_deadline(http1_server *self)
 {
     if (self->state != CLIENT_CLOSED)
-        timer_set(&self->socket.deadline,
+        timer_set(&self->connection.socket.deadline,
                   earlier(earlier(self->read_by, self->write_by), self->presumed_gone_at));
 }
 
@@ -99,9 +93,10 @@ static bool wants_input(const http1_server *self)
 static void update_reading(http1_server *self)
 {
     bool has_unread = !backlog_is_empty(&self->unread);
-    socket_set_reading(&self->socket, !has_unread && !self->has_no_more_input && !self->is_paused);
+    socket_set_reading(&self->connection.socket,
+                       !has_unread && !self->has_no_more_input && !self->is_paused);
     if (wants_input(self) && self->read_at) /* the first read comes without watching */
-        socket_watch(&self->socket);
+        socket_watch(&self->connection.socket);
 }
 
 /* Call this when the state has changed outside an event. Input that was read earlier causes no new
@@ -110,19 +105,10 @@ static void resume_input(http1_server *self)
 {
     update_reading(self);
     if (!backlog_is_empty(&self->unread) || self->has_no_more_input)
-        socket_wake(&self->socket);
+        socket_wake(&self->connection.socket);
 }
 
 /* ---- Closing ---- */
-
-static void release_slot(http1_server *self)
-{
-    if (!self->holds_slot)
-        return;
-    self->holds_slot = false;
-    --*self->server->connections;
-    self->server->clients_without_slot++;
-}
 
 static void free_client(net_socket *closed)
 {
@@ -138,15 +124,12 @@ static void close_client(http1_server *self)
 {
     void *owner = self->client.stream.owner;
     self->client.stream.owner = NULL;
-    socket_send_batched(&self->socket);
+    socket_send_batched(&self->connection.socket);
     if (self->state == CLIENT_IDLE) /* otherwise a reply may be cut, and must not look whole */
-        socket_notify_close(&self->socket);
+        socket_notify_close(&self->connection.socket);
     affinity_clear(&self->affinity);
     self->state = CLIENT_CLOSED;
-    release_slot(self);
-    self->server->clients_without_slot--;
-    LIST_REMOVE(self, link);
-    socket_close(&self->socket, free_client);
+    client_connection_close(&self->connection);
     if (owner)
         self->client.stream.events->closed(owner, NULL);
 }
@@ -154,24 +137,25 @@ static void close_client(http1_server *self)
 /* Closes after a whole reply. It lingers first if the client may still be sending. */
 static void close_gracefully(http1_server *self)
 {
-    bool has_sent_all = self->parser.is_complete && backlog_is_empty(&self->unread) &&
-                        (self->socket.is_polled || socket_has_no_input(&self->socket));
+    bool has_sent_all =
+        self->parser.is_complete && backlog_is_empty(&self->unread) &&
+        (self->connection.socket.is_polled || socket_has_no_input(&self->connection.socket));
     bool asked_to_close = has_sent_all && !self->parser.keeps_alive;
     if (self->framing == FRAMING_CLOSE)
-        socket_reset_on_close(&self->socket, false);
-    if (self->socket.tls || !asked_to_close)
-        socket_end_output(&self->socket);
-    if (self->socket.output == OUTPUT_ENDING && self->server->stage != STOPPING) {
-        enter(self, CLIENT_FLUSHING, again_now() + self->server->limits->idle_timeout);
+        socket_reset_on_close(&self->connection.socket, false);
+    if (self->connection.socket.tls || !asked_to_close)
+        socket_end_output(&self->connection.socket);
+    if (self->connection.socket.output == OUTPUT_ENDING &&
+        self->connection.server->stage != STOPPING) {
+        enter(self, CLIENT_FLUSHING, again_now() + self->connection.server->limits->idle_timeout);
         return;
     }
-    if (asked_to_close || self->has_no_more_input ||
-        self->server->clients_without_slot >= MOST_WITHOUT_SLOT) {
+    if (asked_to_close || self->has_no_more_input || server_is_crowded(self->connection.server)) {
         close_client(self);
         return;
     }
-    release_slot(self);
-    bool is_brief = has_sent_all || self->server->stage == STOPPING;
+    client_connection_release_slot(&self->connection);
+    bool is_brief = has_sent_all || self->connection.server->stage == STOPPING;
     enter(self, CLIENT_LINGERING, again_now() + (is_brief ? CLOSING_GRACE : LINGER_TIME));
     resume_input(self);
 }
@@ -179,16 +163,16 @@ static void close_gracefully(http1_server *self)
 static void await_request(http1_server *self, again_ns timeout)
 {
     enter(self, CLIENT_IDLE,
-          again_now() + (self->server->stage == SERVING ? timeout : CLOSING_GRACE));
+          again_now() + (self->connection.server->stage == SERVING ? timeout : CLOSING_GRACE));
     resume_input(self);
 }
 
 static void after_flush(http1_server *self)
 {
-    if (self->is_aborted || self->socket.error)
+    if (self->is_aborted || self->connection.socket.error)
         close_client(self);
     else if (self->keeps_alive)
-        await_request(self, self->server->limits->idle_timeout);
+        await_request(self, self->connection.server->limits->idle_timeout);
     else
         close_gracefully(self);
 }
@@ -199,7 +183,7 @@ static void drop_unfinished_lines(http1_server *self)
     parser_clear(&self->parser);
     fields_clear(&self->head.trailers);
     if (self->head_charge)
-        head_charge(self->socket.loop->memory, &self->head_charge, 0);
+        head_charge(self->connection.socket.loop->memory, &self->head_charge, 0);
 }
 
 static void end_request(http1_server *self)
@@ -208,9 +192,9 @@ static void end_request(http1_server *self)
     self->client.stream.owner = NULL;
     self->is_paused = false;
     self->presumed_gone_at = AGAIN_UNLIMITED;
-    if (backlog_is_empty(&self->socket.unsent))
+    if (backlog_is_empty(&self->connection.socket.unsent))
         after_flush(self);
-    else if (self->server->stage == STOPPING)
+    else if (self->connection.server->stage == STOPPING)
         close_client(self);
     else
         enter(self, CLIENT_FLUSHING, AGAIN_UNLIMITED);
@@ -218,11 +202,11 @@ static void end_request(http1_server *self)
 
 static void note_output(http1_server *self)
 {
-    bool is_stalled = socket_is_stalled(&self->socket);
+    bool is_stalled = socket_is_stalled(&self->connection.socket);
     if (is_stalled == (self->write_by != AGAIN_UNLIMITED))
         return;
     self->write_by =
-        is_stalled ? again_now() + self->server->limits->idle_timeout : AGAIN_UNLIMITED;
+        is_stalled ? again_now() + self->connection.server->limits->idle_timeout : AGAIN_UNLIMITED;
     update_deadline(self);
 }
 
@@ -248,6 +232,7 @@ static void await_answer(http1_server *self, client_state state)
 static void dispatch_request(http1_server *self, problem found)
 {
     const request *head = &self->head;
+    self->has_had_request = true;
     self->is_for_head = request_is(head, "HEAD");
     self->is_http_1_0 = head->is_http_1_0;
     if (self->parser.has_login)
@@ -258,7 +243,8 @@ static void dispatch_request(http1_server *self, problem found)
     self->parser.is_complete &= !found;
     drop_unfinished_lines(self);
     await_answer(self, found ? CLIENT_ANSWERING : CLIENT_HOLDING_BODY);
-    self->server->on_request(self->server->arg, &self->client, &self->head, found);
+    self->connection.server->on_request(self->connection.server->arg, &self->client, &self->head,
+                                        found);
 }
 
 static void refuse(http1_server *self, problem kind)
@@ -274,21 +260,32 @@ static void refuse(http1_server *self, problem kind)
 
 static void begin_request(http1_server *self)
 {
-    const client_limits *limits = self->server->limits;
+    const client_limits *limits = self->connection.server->limits;
     self->client.began = self->read_at;
     self->framing = FRAMING_NO_BODY;
     parser_begin_request(&self->parser, &self->head, limits->max_headers);
     enter(self, CLIENT_READING_HEAD, self->client.began + limits->client_timeout);
-    if (!self->holds_slot)
-        refuse(self, TOO_MANY_CONNECTIONS);
+}
+
+static void hand_to_http2(http1_server *self, span *input)
+{
+    drop_unfinished_lines(self);
+    if (http2_server_take_over(&self->connection, &self->client, span_take(input, input->size)))
+        self->state = CLIENT_CLOSED;
+    else
+        close_client(self);
 }
 
 static void read_head(http1_server *self, span *input)
 {
     parse_result result = parser_read_head(&self->parser, input);
-    if (result != PARSE_MORE)
+    if (self->parser.has_http2_preface && !self->has_had_request)
+        hand_to_http2(self, input);
+    else if (!self->connection.holds_slot)
+        dispatch_request(self, TOO_MANY_CONNECTIONS);
+    else if (result != PARSE_MORE)
         dispatch_request(self, self->parser.problem);
-    else if (!head_charge(self->socket.loop->memory, &self->head_charge,
+    else if (!head_charge(self->connection.socket.loop->memory, &self->head_charge,
                           parser_memory(&self->parser)))
         dispatch_request(self, OUT_OF_MEMORY);
 }
@@ -298,15 +295,13 @@ static void deliver(http1_server *self, stream_part part)
     self->client.stream.events->received(self->client.stream.owner, &part);
 }
 
-/* Each byte extends the deadline a little, so an upload may be slow but may not stall. */
 static void read_body(http1_server *self, span *input)
 {
     span data;
     parse_result result = parser_read_body(&self->parser, input, &data);
-    again_ns earned = self->read_by + AGAIN_SECONDS((again_ns)data.size) / LEAST_UPLOAD_PER_SECOND;
     enter(self, CLIENT_READING_BODY,
-          earlier(earned, self->read_at + self->server->limits->client_timeout));
-    memory_total *total = self->socket.loop->memory;
+          server_extend_upload(self->connection.server, self->read_by, data.size, self->read_at));
+    memory_total *total = self->connection.socket.loop->memory;
     if (result == PARSE_FAILED) {
         refuse(self, self->parser.problem);
     } else if (result == PARSE_DONE) {
@@ -352,17 +347,17 @@ static void use_unread(http1_server *self)
 {
     span whole = backlog_span(&self->unread), rest = whole;
     use_input(self, &rest);
-    backlog_take(&self->unread, self->socket.loop->memory, whole.size - rest.size);
+    backlog_take(&self->unread, self->connection.socket.loop->memory, whole.size - rest.size);
 }
 
 static void read_socket(http1_server *self)
 {
-    loop *on = self->socket.loop;
+    loop *on = self->connection.socket.loop;
     size_t most = memory_piece_size(on->memory);
     bool is_bulk =
         wants_input(self) && self->state != CLIENT_IDLE && self->state != CLIENT_READING_HEAD;
-    ssize_t count =
-        socket_read(&self->socket, is_bulk || most < HEAD_READ_SIZE ? most : HEAD_READ_SIZE);
+    ssize_t count = socket_read(&self->connection.socket,
+                                is_bulk || most < HEAD_READ_SIZE ? most : HEAD_READ_SIZE);
     if (count == 0) {
         self->has_no_more_input = true;
         note_hang_up(self);
@@ -387,13 +382,14 @@ static void use_end_of_input(http1_server *self)
 
 static void on_readable(http1_server *self)
 {
-    if (self->socket.is_reading && backlog_is_empty(&self->unread))
+    if (self->connection.socket.is_reading && backlog_is_empty(&self->unread))
         read_socket(self);
     else
         use_unread(self);
     if (self->has_no_more_input && backlog_is_empty(&self->unread) && wants_input(self))
         use_end_of_input(self);
-    update_reading(self);
+    if (self->state != CLIENT_CLOSED)
+        update_reading(self);
 }
 
 /* ---- Writing a reply ---- */
@@ -417,7 +413,7 @@ static void write_connection_fields(http1_server *self, const reply *head, buffe
     else if (head->length != UNKNOWN_LENGTH && head->status != STATUS_NO_CONTENT)
         http1_write_length((uint64_t)head->length, out);
     self->keeps_alive &= self->parser.is_complete && self->framing != FRAMING_CLOSE &&
-                         self->server->stage == SERVING;
+                         self->connection.server->stage == SERVING;
     if (!self->keeps_alive)
         buffer_add_text(out, "Connection: close\r\n");
     else if (self->is_http_1_0)
@@ -439,7 +435,7 @@ static void write_head(http1_server *self, const reply *head, buffer *out)
     /* This client takes the end of the connection for the end of the body. If the proxy dies in the
      * middle, a reset shows it that the body is incomplete. */
     if (self->framing == FRAMING_CLOSE)
-        socket_reset_on_close(&self->socket, true);
+        socket_reset_on_close(&self->connection.socket, true);
 }
 
 static void ask_for_body(http1_server *self)
@@ -447,14 +443,14 @@ static void ask_for_body(http1_server *self)
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
     assert(self->state == CLIENT_HOLDING_BODY && self->client.stream.owner);
     if (self->expects_continue && !self->parser.is_complete) {
-        socket_write(&self->socket, &(span){go_on, strlen(go_on)}, 1);
+        socket_write(&self->connection.socket, &(span){go_on, strlen(go_on)}, 1);
         note_output(self);
     }
     again_ns now = self->is_using_input ? self->read_at : again_now();
     self->presumed_gone_at = AGAIN_UNLIMITED;
-    enter(self, CLIENT_READING_BODY, now + self->server->limits->client_timeout);
+    enter(self, CLIENT_READING_BODY, now + self->connection.server->limits->client_timeout);
     if (!self->is_using_input)
-        socket_wake(&self->socket);
+        socket_wake(&self->connection.socket);
 }
 
 /* ---- The stream's operations ---- */
@@ -465,24 +461,25 @@ static void send_part(http_stream *stream, const stream_part *part)
     assert(self->state >= CLIENT_HOLDING_BODY && self->state <= CLIENT_TUNNELLING);
     if (part->head && status_is_interim(part->head->status) && self->is_http_1_0)
         return;
-    buffer *before = loop_head_buffer(self->socket.loop);
+    buffer *before = loop_head_buffer(self->connection.socket.loop);
     if (part->head)
         write_head(self, part->head, before);
-    if (part->head && part->is_last && self->server->stage == SERVING)
-        socket_batch(&self->socket, before->size + part->data.size);
-    http1_send(&self->socket, before, self->framing == FRAMING_NO_BODY ? &(stream_part){0} : part,
+    if (part->head && part->is_last && self->connection.server->stage == SERVING)
+        socket_batch(&self->connection.socket, before->size + part->data.size);
+    http1_send(&self->connection.socket, before,
+               self->framing == FRAMING_NO_BODY ? &(stream_part){0} : part,
                self->framing == FRAMING_CHUNKS);
     note_output(self);
     self->is_half_closing |= part->is_half_close;
-    if (part->is_half_close && !socket_is_full(&self->socket))
-        socket_end_output(&self->socket);
+    if (part->is_half_close && !socket_is_full(&self->connection.socket))
+        socket_end_output(&self->connection.socket);
     if (part->is_last)
         end_request(self);
 }
 
 static bool is_full(const http_stream *stream)
 {
-    return socket_is_full(&CONTAINER_OF(stream, http1_server, client.stream)->socket);
+    return socket_is_full(&CONTAINER_OF(stream, http1_server, client.stream)->connection.socket);
 }
 
 static void pause_input(http_stream *stream, bool is_paused)
@@ -501,7 +498,7 @@ static void reset(http_stream *stream, problem cause)
     (void)cause;
     http1_server *self = CONTAINER_OF(stream, http1_server, client.stream);
     if (self->is_http_1_0) /* it may not check a length */
-        socket_reset_on_close(&self->socket, true);
+        socket_reset_on_close(&self->connection.socket, true);
     self->is_aborted = true;
     end_request(self);
 }
@@ -512,10 +509,10 @@ static void on_wrote(http1_server *self)
 {
     self->write_by = AGAIN_UNLIMITED;
     note_output(self);
-    if (socket_is_full(&self->socket))
+    if (socket_is_full(&self->connection.socket))
         return;
     if (self->is_half_closing)
-        socket_end_output(&self->socket);
+        socket_end_output(&self->connection.socket);
     if (self->state == CLIENT_FLUSHING)
         after_flush(self);
     else if (self->client.stream.owner)
@@ -528,10 +525,11 @@ static void on_timeout(http1_server *self)
     bool is_reading = self->state == CLIENT_READING_HEAD || self->state == CLIENT_READING_BODY;
     if (now >= self->read_by && is_reading) {
         refuse(self, CLIENT_TOO_SLOW);
-    } else if (now >= self->read_by && self->state == CLIENT_IDLE && !self->holds_slot &&
-               !self->socket.tls) {
+    } else if (now >= self->read_by && self->state == CLIENT_IDLE && !self->connection.holds_slot &&
+               !self->connection.socket.tls) {
         self->read_at = now;
         begin_request(self);
+        refuse(self, TOO_MANY_CONNECTIONS);
     } else if (now >= self->read_by || now >= self->write_by) {
         close_client(self);
     } else if (now >= self->presumed_gone_at) {
@@ -558,59 +556,39 @@ static void on_socket(net_socket *from, int events)
         on_timeout(self);
 }
 
-/* ---- All connections ---- */
+static void apply_stage(client_connection *connection)
+{
+    http1_server *self = (http1_server *)connection;
+    server_stage stage = connection->server->stage;
+    if (stage == DRAINING && self->state == CLIENT_IDLE)
+        enter(self, CLIENT_IDLE, earlier(self->read_by, again_now() + CLOSING_GRACE));
+    else if (stage == STOPPING && self->state == CLIENT_READING_HEAD)
+        refuse(self, SHUTTING_DOWN);
+    else if (stage == STOPPING && !self->client.stream.owner && self->state != CLIENT_LINGERING)
+        close_client(self);
+}
 
-void server_accept(server *home, int socket, const address *peer, SSL_CTX *context)
+void server_accept(server *home, int socket, const address *peer, SSL_CTX *tls)
 {
     static const stream_operations operations = {send_part, is_full, pause_input, reset};
     http1_server *self = calloc(1, sizeof *self);
-    SSL *tls = self && context ? SSL_new(context) : NULL;
-    if (!self || (context && !tls)) {
-        ERR_clear_error();
-        free(self);
+    if (!self)
         close(socket);
-        return;
-    }
-    if (tls)
-        SSL_set_accept_state(tls);
-    if (socket_open(&self->socket, home->loop, socket, SOCKET_ACCEPTED, tls, on_socket) != 0) {
+    if (!self || !client_connection_open(&self->connection, home, socket, tls, on_socket)) {
         free(self);
         return;
     }
-    self->server = home;
+    self->connection.apply_stage = apply_stage;
+    self->connection.on_closed = free_client;
     self->client = (client){.stream.operations = &operations,
                             .host = address_host(peer),
                             .socket = socket,
                             .is_tls = tls != NULL};
     self->write_by = self->presumed_gone_at = AGAIN_UNLIMITED;
-    LIST_INSERT_HEAD(&home->clients, self, link);
-    self->holds_slot = true;
-    if (++*home->connections <= (int)home->limits->max_connections) {
-        await_request(self, home->limits->client_timeout);
-        return;
-    }
-    /* The refusal waits for the request, because some clients take a reply that comes earlier for a
+    /* A refusal waits for the request, because some clients take a reply that comes earlier for a
      * broken connection. */
-    release_slot(self);
-    await_request(self, home->clients_without_slot < MOST_WITHOUT_SLOT ? LINGER_TIME : 0);
-}
-
-static void apply_stage(http1_server *self)
-{
-    if (self->server->stage == DRAINING && self->state == CLIENT_IDLE)
-        enter(self, CLIENT_IDLE, earlier(self->read_by, again_now() + CLOSING_GRACE));
-    else if (self->server->stage == STOPPING && self->state == CLIENT_READING_HEAD)
-        refuse(self, SHUTTING_DOWN);
-    else if (self->server->stage == STOPPING && !self->client.stream.owner &&
-             self->state != CLIENT_LINGERING)
-        close_client(self);
-}
-
-void server_enter_stage(server *self, server_stage stage)
-{
-    self->stage = stage;
-    for (http1_server *one = LIST_FIRST(&self->clients), *next; one; one = next) {
-        next = LIST_NEXT(one, link);
-        apply_stage(one);
-    }
+    if (self->connection.holds_slot)
+        await_request(self, home->limits->client_timeout);
+    else
+        await_request(self, server_is_crowded(home) ? 0 : LINGER_TIME);
 }

@@ -29,14 +29,6 @@ bool http1_needs_chunks(const request *asked)
     return asked->is_arriving ? asked->length == UNKNOWN_LENGTH : asked->trailers.records.size > 0;
 }
 
-/* Servers expect a Content-Length with POST, PUT and PATCH, even if it is 0. */
-static bool needs_length(const request *asked)
-{
-    return asked->has_body ||
-           (*asked->method == 'P' &&
-            (request_is(asked, "POST") || request_is(asked, "PUT") || request_is(asked, "PATCH")));
-}
-
 void http1_write_request_head(const outgoing_head *head, buffer *out)
 {
     const request *asked = head->from->request;
@@ -53,7 +45,7 @@ void http1_write_request_head(const outgoing_head *head, buffer *out)
         buffer_add_text(out, "Connection: TE\r\nTE: trailers\r\n");
     if (http1_needs_chunks(asked))
         buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
-    else if (needs_length(asked))
+    else if (request_needs_length(asked))
         http1_write_length(asked->is_arriving ? (uint64_t)asked->length : asked->body.size, out);
     buffer_add_text(out, "\r\n");
 }

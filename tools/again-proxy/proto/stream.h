@@ -38,6 +38,7 @@ typedef struct stream_failure {
     again_http_failure kind;
     bool is_head_too_large;
     bool is_silent;            /* the connection ended before any byte of a reply */
+    bool is_refused;           /* the server has said that it did not process the request */
     const char *what, *detail; /* for people; `detail` may be NULL */
 } stream_failure;
 
@@ -77,6 +78,7 @@ typedef struct client {
     int socket;
     bool is_tls;
     bool has_hung_up;   /* this may be known before `interrupted` */
+    bool may_be_silent; /* the owner sets it for a request whose body has pauses of any length */
     again_ns began;     /* when the request's first byte arrived */
     affinity *affinity; /* NULL unless it needs an upstream connection of its own */
 } client;

@@ -5,7 +5,7 @@
  * Until a byte of the request has been written, an attempt may move to another connection or
  * endpoint, since the server cannot have seen it. From then on it stays where it is, so each
  * request on the wire is one attempt. The exception is a server that turns out to have refused the
- * TLS handshake, and so has read nothing.
+ * TLS handshake or the HTTP/2 stream, and so has processed nothing.
  *
  * The request's body only ever grows, and each attempt has its own cursor in it. So an attempt can
  * begin before the body has ended, and the next one can send it all again. */
@@ -19,6 +19,7 @@
 
 /* How long an endpoint may take to connect while there are others to try. */
 #define FAILOVER_CONNECT_TIMEOUT AGAIN_SECONDS(1)
+enum { MOST_REFUSALS = 4 };
 
 static void on_connecting(net_socket *made, int events);
 static void send_request(attempt *self);
@@ -162,6 +163,8 @@ void attempt_send_body(attempt *self)
         stream_send(self->stream, &part);
         note_written(self);
     }
+    if (self->state == ATTEMPT_IN_FLIGHT && self->plan->request.request->is_arriving)
+        self->plan->events->writable(self->plan->owner);
 }
 
 /* ---- Getting a connection ---- */
@@ -197,14 +200,17 @@ static void skip_endpoint(attempt *self)
 /* Sends the request, begins to connect, or fails. False if another endpoint should be tried. */
 static bool use_endpoint(attempt *self, again_ns now)
 {
+    const attempt_plan *plan = self->plan;
+    protocol_choice protocol = endpoint_protocol_for(
+        self->endpoint, plan->protocol, plan->request.request, plan->find_affinity != NULL);
     self->connection =
-        endpoint_reuse(self->endpoint, self->search.is_write, now, on_connecting, self);
+        endpoint_reuse(self->endpoint, protocol, self->search.is_write, now, on_connecting, self);
     self->is_reused = self->connection != NULL;
     if (self->is_reused) {
         send_request(self);
         return true;
     }
-    int error = endpoint_connect(self->endpoint, on_connecting, self, &self->connection);
+    int error = endpoint_connect(self->endpoint, protocol, on_connecting, self, &self->connection);
     if (!error) {
         self->state = ATTEMPT_CONNECTING;
         if (!self->plan->only_endpoint &&
@@ -290,13 +296,29 @@ static void note_tls_refusal(attempt *self)
                  tls_refusal(&self->connection->socket));
 }
 
+static void on_connected(attempt *self)
+{
+    const connection *made = self->connection;
+    int error = connection_begin_protocol(&self->connection, self->plan->head_limit);
+    self->is_reused = self->connection != made;
+    if (!error) {
+        send_request(self);
+    } else if (error == -ENOMEM) {
+        fail(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory", NULL);
+    } else {
+        self->failure.step = STEP_TLS;
+        note_failure(self, AGAIN_HTTP_BAD_PEER, "it does not speak HTTP/2", NULL);
+        try_next_endpoint(self);
+    }
+}
+
 static void on_connecting(net_socket *made, int events)
 {
     attempt *self = ((connection *)made)->user;
     int error = events & SOCKET_TIMED_OUT ? -ETIMEDOUT : made->error;
     if (!error) {
         timer_set(&made->deadline, AGAIN_UNLIMITED);
-        send_request(self);
+        on_connected(self);
         return;
     }
     long verify_result = made->tls ? SSL_get_verify_result(made->tls) : X509_V_OK;
@@ -313,8 +335,8 @@ static void on_connecting(net_socket *made, int events)
     try_next_endpoint(self);
 }
 
-/* The server closed a pooled connection before the request was written. That does not count against
- * the endpoint, which is tried again. */
+/* The server closed a pooled connection before the request was written, or refused its stream. That
+ * does not count against the endpoint, which is tried again. */
 static void replace_connection(attempt *self)
 {
     drop_connection(self);
@@ -373,10 +395,9 @@ static void on_writable(void *owner)
 {
     attempt *self = owner;
     note_written(self);
+    attempt_send_body(self);
     if (self->state == ATTEMPT_TUNNELLING)
         self->plan->events->writable(self->plan->owner);
-    else
-        attempt_send_body(self);
 }
 
 /* In TLS 1.3 a client finishes its handshake first, so a refusal comes in place of the reply. An
@@ -385,7 +406,7 @@ static bool is_handshake_refused(const attempt *self)
 {
     const net_socket *from = &self->connection->socket;
     return tls_refusal(from) && SSL_version(from->tls) >= TLS1_3_VERSION && !self->is_reused &&
-           !self->failure.kind;
+           !self->failure.kind && !self->plan->request.request->has_lost_body;
 }
 
 static void on_closed(void *owner, const stream_failure *why)
@@ -394,13 +415,19 @@ static void on_closed(void *owner, const stream_failure *why)
     const connection *lost = self->connection;
     note_written(self);
     self->stream = NULL;
-    if (why->is_silent && is_handshake_refused(self)) {
+    if (why->is_refused && !self->failure.kind)
+        self->stage = AGAIN_HTTP_UNSENT;
+    bool may_resend =
+        self->stage == AGAIN_HTTP_UNSENT && !self->plan->request.request->has_lost_body;
+    if (why->is_refused && may_resend && ++self->refusals <= MOST_REFUSALS) {
+        replace_connection(self);
+    } else if (why->is_silent && is_handshake_refused(self)) {
         note_tls_refusal(self);
         try_next_endpoint(self);
-    } else if (why->is_silent && self->is_reused && self->stage == AGAIN_HTTP_UNSENT) {
+    } else if (why->is_silent && self->is_reused && may_resend) {
         replace_connection(self);
     } else {
-        if (why->is_silent && self->is_reused)
+        if (why->is_silent && self->is_reused && !lost->http2)
             idle_limit_note_close(&lost->endpoint->idle_limit, again_now() - lost->idle_since);
         self->failure.is_head_too_large = why->is_head_too_large;
         fail(self, why->kind, why->what, why->detail);
@@ -416,6 +443,10 @@ static void send_request(attempt *self)
     self->has_sent_head = self->has_sent_all = false;
     self->failure = (attempt_failure){0}; /* forget the endpoints that it could not reach */
     self->stream = connection_open_stream(self->connection, self->plan->head_limit);
+    if (!self->stream) {
+        fail(self, AGAIN_HTTP_LOCAL_ERROR, "the proxy is out of memory", NULL);
+        return;
+    }
     stream_attach(self->stream, &events, self);
     attempt_send_body(self);
 }
@@ -446,7 +477,7 @@ void attempt_start(attempt *self, const attempt_plan *plan, again_ns now)
     self->waiter.ready = &self->step;
     self->search =
         (endpoint_search){.tried = plan->tried, .is_write = !again_http_is_safe(asked->method)};
-    self->endpoints_failed = 0;
+    self->endpoints_failed = self->refusals = 0;
     endpoint_hold(&self->endpoint, NULL);
     reply_clear(&self->reply);
     if (use_kept_connection(self, now))
@@ -459,6 +490,15 @@ bool attempt_awaits_reply(const attempt *self)
 {
     return self->state == ATTEMPT_IN_FLIGHT && self->stage != AGAIN_HTTP_UNSENT &&
            self->has_sent_all;
+}
+
+bool attempt_forget_body(attempt *self)
+{
+    if (self->state != ATTEMPT_IN_FLIGHT || self->stage == AGAIN_HTTP_UNSENT ||
+        self->body_sent < self->plan->request.request->body.size)
+        return false;
+    self->body_sent = 0;
+    return true;
 }
 
 bool attempt_awaits_client(const attempt *self)

@@ -16,7 +16,7 @@ typedef struct attempt_events {
     void (*received)(void *owner, attempt *from, const stream_part *part);
     /* The attempt has ended; see `failure`. */
     void (*failed)(void *owner, attempt *from);
-    /* A tunnel may have room for more. */
+    /* A tunnel, or a body that is still arriving, may have room for more. */
     void (*writable)(void *owner);
 } attempt_events;
 
@@ -47,6 +47,7 @@ typedef struct attempt_plan {
     tried_endpoints *tried;
     endpoint *only_endpoint; /* for a probe, which the balancer does not hear of; or NULL */
     forwarded_request request;
+    protocol_choice protocol;
     size_t head_limit;
     const attempt_events *events;
     void *owner;
@@ -72,6 +73,7 @@ struct attempt {
     http_stream *stream; /* on that connection, or NULL */
     endpoint_search search;
     size_t endpoints_failed;
+    unsigned refusals;
     bool is_reused;
     bool needs_report; /* the balancer has not heard the result yet */
     int status;        /* of the reply, even if that was taken over */
@@ -102,6 +104,9 @@ void attempt_pause(attempt *self, bool is_paused);
 
 /* Sends what has been added to a body that is still arriving. */
 void attempt_send_body(attempt *self);
+/* If all of the body so far has been sent, it moves its cursor back to 0 and returns true. The
+ * owner must then empty the body. */
+bool attempt_forget_body(attempt *self);
 /* Whether the upstream has been given all that the client has sent so far, and needs more. */
 bool attempt_awaits_client(const attempt *self);
 

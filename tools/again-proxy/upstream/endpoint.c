@@ -2,6 +2,9 @@
  * that a close by the server is seen, and idle_limit.c learns from it how long the server keeps
  * one. A connection is reused only while it is within that limit.
  *
+ * Connections that speak HTTP/2 are in a list of their own. A request takes the oldest that has
+ * room, so that the others fall idle and close.
+ *
  * A connection on which a client may have logged in never enters the pool. It waits in that
  * client's `affinity`, and closes with the client. */
 #include "upstream/endpoint.h"
@@ -28,6 +31,7 @@ endpoint *endpoint_new(endpoint_context *context, const origin *name, const addr
                        .health = joined,
                        .references = 1};
     TAILQ_INIT(&self->pool);
+    TAILQ_INIT(&self->shared);
     LIST_INSERT_HEAD(&context->endpoints, self, link);
     endpoint_configure(self, context);
     return self;
@@ -74,6 +78,8 @@ static void free_connection(net_socket *closed)
 
 void connection_close(connection *self)
 {
+    if (self->http2)
+        return;
     socket_notify_close(&self->socket); /* a request that is cut still shows it by its length */
     socket_close(&self->socket, free_connection);
 }
@@ -104,6 +110,8 @@ static void on_event_for_stream(net_socket *from, int events)
 
 http_stream *connection_open_stream(connection *self, size_t head_limit)
 {
+    if (self->http2)
+        return http2_client_open(self->http2, head_limit);
     self->socket.handler = on_event_for_stream;
     return http1_client_open(self->http1, head_limit);
 }
@@ -152,7 +160,7 @@ static void on_pooled_event(net_socket *from, int events)
 void connection_release(connection *self)
 {
     endpoint *home = self->endpoint;
-    if (!can_be_kept(self)) {
+    if (self->http2 || !can_be_kept(self)) {
         connection_close(self);
         return;
     }
@@ -169,8 +177,8 @@ void connection_release(connection *self)
 /* If all are too old, the caller makes a new connection. One of them is closed in its place, or the
  * pool would grow with each burst of writes. The oldest stays, because when the server closes it
  * shows the idle limit. */
-connection *endpoint_reuse(endpoint *self, bool is_write, again_ns now, socket_handler *handler,
-                           void *user)
+static connection *take_from_pool(endpoint *self, bool is_write, again_ns now,
+                                  socket_handler *handler, void *user)
 {
     for (connection *one; (one = TAILQ_FIRST(&self->pool));) {
         if (!idle_limit_allows(&self->idle_limit, now - one->idle_since, is_write)) {
@@ -194,6 +202,75 @@ connection *endpoint_reuse(endpoint *self, bool is_write, again_ns now, socket_h
         return hand_over(one, handler, user);
     }
     return NULL;
+}
+
+/* ---- Shared connections ---- */
+
+static connection *find_shared(const endpoint *self)
+{
+    connection *one = TAILQ_FIRST(&self->shared);
+    while (one && !http2_client_has_room(one->http2))
+        one = TAILQ_NEXT(one, link);
+    return one;
+}
+
+static void on_shared_event(net_socket *from, int events)
+{
+    http2_client_handle(((connection *)from)->http2, events);
+}
+
+static void close_shared(net_socket *ended)
+{
+    connection *self = (connection *)ended;
+    TAILQ_REMOVE(&self->endpoint->shared, self, link);
+    http2_client_free(self->http2);
+    self->http2 = NULL;
+    connection_close(self);
+}
+
+/* Requests that come together each begin a connection, and the first that is ready serves all. */
+int connection_begin_protocol(connection **chosen, size_t head_limit)
+{
+    connection *self = *chosen;
+    endpoint *home = self->endpoint;
+    bool is_wanted = self->protocol == PROTOCOL_HTTP2;
+    if (self->socket.tls ? !tls_has_chosen_http2(self->socket.tls) : !is_wanted)
+        return is_wanted ? -EPROTONOSUPPORT : 0;
+    connection *other = find_shared(home);
+    if (other) {
+        connection_close(self);
+        *chosen = other;
+        return 0;
+    }
+    self->http2 =
+        http2_client_new(&self->socket, &home->habits, head_limit, LONGEST_IDLE, close_shared);
+    if (!self->http2)
+        return -ENOMEM;
+    self->socket.handler = on_shared_event;
+    TAILQ_INSERT_TAIL(&home->shared, self, link);
+    if (home->is_retired)
+        http2_client_retire(self->http2);
+    return 0;
+}
+
+/* HTTP/2 has no Upgrade, and no login for a whole connection. gRPC needs it. */
+protocol_choice endpoint_protocol_for(const endpoint *self, protocol_choice setting,
+                                      const request *asked, bool needs_own_connection)
+{
+    if (asked->is_upgrade || needs_own_connection)
+        return PROTOCOL_HTTP1;
+    if (setting != PROTOCOL_AUTO || asked->is_grpc)
+        return setting != PROTOCOL_AUTO ? setting : PROTOCOL_HTTP2;
+    return self->tls && !self->habits.wants_http1 ? PROTOCOL_AUTO : PROTOCOL_HTTP1;
+}
+
+connection *endpoint_reuse(endpoint *self, protocol_choice protocol, bool is_write, again_ns now,
+                           socket_handler *handler, void *user)
+{
+    connection *shared = protocol == PROTOCOL_HTTP1 ? NULL : find_shared(self);
+    return shared || protocol == PROTOCOL_HTTP2
+               ? shared
+               : take_from_pool(self, is_write, now, handler, user);
 }
 
 /* ---- A connection that is kept for one client ---- */
@@ -256,12 +333,14 @@ static int open_socket(const address *to)
     return error;
 }
 
-int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out)
+int endpoint_connect(endpoint *self, protocol_choice protocol, socket_handler *handler, void *user,
+                     connection **out)
 {
     connection *made = malloc(sizeof *made);
     http1_client *http1 = made ? http1_client_new(&made->socket) : NULL;
-    SSL *tls =
-        http1 && self->tls ? tls_connect_to(self->tls, self->origin.host, &self->session) : NULL;
+    SSL *tls = http1 && self->tls ? tls_connect_to(self->tls, self->origin.host,
+                                                   protocol != PROTOCOL_HTTP1, &self->session)
+                                  : NULL;
     int fd = !http1 || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
     if (fd < 0)
         SSL_free(tls);
@@ -273,7 +352,10 @@ int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connec
         return error;
     }
     made->endpoint = self;
+    made->protocol = protocol;
     made->http1 = http1;
+    made->http2 = NULL;
+    made->idle_since = 0;
     made->user = user;
     self->references++;
     *out = made;
@@ -286,5 +368,7 @@ void endpoint_retire(endpoint *self)
     LIST_REMOVE(self, link);
     while (!TAILQ_EMPTY(&self->pool))
         evict(TAILQ_FIRST(&self->pool));
+    for (connection *one = TAILQ_FIRST(&self->shared); one; one = TAILQ_NEXT(one, link))
+        http2_client_retire(one->http2);
     drop_reference(self);
 }

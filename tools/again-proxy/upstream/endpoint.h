@@ -4,6 +4,7 @@
 
 #include "config/address.h"
 #include "proto/http1_client.h"
+#include "proto/http2_client.h"
 #include "upstream/balancer.h"
 #include "upstream/idle_limit.h"
 
@@ -18,9 +19,13 @@ typedef struct endpoint_context {
     size_t pooled, pool_limit;       /* in all their pools together */
 } endpoint_context;
 
+/* One that speaks HTTP/1 has one user at a time. One that speaks HTTP/2 is shared, stays with its
+ * endpoint, and lasts for as long as it has streams. */
 typedef struct connection {
     net_socket socket;
+    protocol_choice protocol; /* as it was asked for */
     http1_client *http1;
+    http2_client *http2; /* or NULL */
     endpoint *endpoint;
     void *user; /* of whoever has it */
     TAILQ_ENTRY(connection) link;
@@ -38,6 +43,8 @@ struct endpoint {
     SSL_SESSION *session;
     TAILQ_HEAD(connection_list, connection) pool; /* the one that was used last comes first */
     size_t pool_size;
+    struct connection_list shared; /* the oldest comes first */
+    http2_habits habits;
     idle_limit idle_limit;
     unsigned references; /* its connections, its holders, and its resolver until it is retired */
     bool is_retired;
@@ -52,15 +59,24 @@ void endpoint_retire(endpoint *self);
 /* Makes *holder hold `next` in place of what it held. Either may be NULL. */
 void endpoint_hold(endpoint **holder, endpoint *next);
 
-/* A pooled connection that is fresh enough for such a request, or NULL. */
-connection *endpoint_reuse(endpoint *self, bool is_write, again_ns now, socket_handler *handler,
-                           void *user);
+/* What to speak for a request, given the setting. It is PROTOCOL_AUTO if TLS may choose. */
+protocol_choice endpoint_protocol_for(const endpoint *self, protocol_choice setting,
+                                      const request *asked, bool needs_own_connection);
+/* A shared connection with room, or a pooled one that is fresh enough for such a request, or NULL.
+ */
+connection *endpoint_reuse(endpoint *self, protocol_choice protocol, bool is_write, again_ns now,
+                           socket_handler *handler, void *user);
 /* Begins a new connection, whose first event is SOCKET_CONNECTED. Returns 0 or a negative errno. */
-int endpoint_connect(endpoint *self, socket_handler *handler, void *user, connection **out);
+int endpoint_connect(endpoint *self, protocol_choice protocol, socket_handler *handler, void *user,
+                     connection **out);
 
-/* Begins a request on a connection that is ready. The stream takes the socket's events. */
+/* Call it once a new connection is ready. If that speaks HTTP/2, *self may become another one that
+ * has room. Returns 0, -ENOMEM, or -EPROTONOSUPPORT if TLS has refused HTTP/2. */
+int connection_begin_protocol(connection **self, size_t head_limit);
+/* Begins a request, whose stream takes the socket's events. NULL if memory runs out. */
 http_stream *connection_open_stream(connection *self, size_t head_limit);
-/* Puts a connection that is ready for another request into the pool. */
+/* Puts a connection that is ready for another request into the pool. This and
+ * connection_close leave a shared one as it is. */
 void connection_release(connection *self);
 /* Keeps it for one client in place of the pool. It is closed if `tie` is NULL, for a client that
  * has gone. */

@@ -30,6 +30,7 @@ struct prober {
     loop *loop;
     upstream *upstream;
     const char *health_path;
+    protocol_choice protocol;
     timer tick;
     LIST_HEAD(, probe) probes;
 };
@@ -110,6 +111,7 @@ static bool send_health_request(probe *self, const prober *owner, again_ns now)
                                 .upstream = owner->upstream,
                                 .only_endpoint = self->endpoint,
                                 .request = {.request = &self->request, .client_host = ""},
+                                .protocol = owner->protocol,
                                 .head_limit = PROBE_HEAD_LIMIT,
                                 .events = &events,
                                 .owner = self};
@@ -129,9 +131,10 @@ static void begin_probe(prober *owner, endpoint *target, again_ns now)
     endpoint_hold(&self->endpoint, target);
     timer_init(&self->timeout, owner->loop, on_probe_timeout);
     timer_set(&self->timeout, now + PROBE_TIMEOUT);
-    bool has_begun = owner->health_path
-                         ? send_health_request(self, owner, now)
-                         : endpoint_connect(target, on_bare_connection, self, &self->bare) == 0;
+    bool has_begun =
+        owner->health_path
+            ? send_health_request(self, owner, now)
+            : endpoint_connect(target, PROTOCOL_HTTP1, on_bare_connection, self, &self->bare) == 0;
     if (!has_begun)
         end_probe(self);
 }
@@ -160,8 +163,9 @@ prober *prober_new(loop *on, balancer *shared)
 }
 
 void prober_configure(prober *self, const origin_list *origins, SSL_CTX *tls,
-                      const char *health_path)
+                      const char *health_path, protocol_choice protocol)
 {
+    self->protocol = protocol;
     self->health_path = health_path;
     upstream_configure(self->upstream, origins, tls, PROBE_CONNECTIONS_KEPT);
     on_tick(&self->tick);

@@ -11,7 +11,7 @@ prober *prober_new(loop *on, balancer *shared);
 /* At the start and after each reload. What it is given is in use until the next call.
  * `health_path` may be NULL. */
 void prober_configure(prober *self, const origin_list *origins, SSL_CTX *tls,
-                      const char *health_path);
+                      const char *health_path, protocol_choice protocol);
 /* It is freed from the loop. */
 void prober_close(prober *self);
 
