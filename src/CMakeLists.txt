@@ -1,7 +1,8 @@
 again_library(again
   DESCRIPTION "Safe retries: backoff, jitter, limits and a retry budget"
   HEADERS core.h again.h guards.h http.h
-  SOURCES core/backoff.c core/call.c core/errno.c core/guards.c core/policy.c core/sqlstate.c
+  SOURCES core/backoff.c core/call.c core/errno.c core/grpc.c core/guards.c core/policy.c
+          core/sqlstate.c
           core/status.c core/version.c
           core/guards/breaker.c core/guards/budget.c core/guards/budget_settings.c
           core/guards/auto_limit.c core/guards/concurrency.c core/guards/hedge.c

@@ -166,7 +166,8 @@ enum again_outcome_flag {
 
     /** A rate limit refused it, and a rate guard learns from that. An unhealthy outcome with a
      * retry_after counts as throttled even without this flag. */
-    AGAIN_THROTTLED = 1 << 9
+    AGAIN_THROTTLED = 1 << 9,
+    AGAIN_GRPC = 1 << 10 /**< `code` is a status of gRPC */
 };
 
 /** It is 16 bytes, so that it is passed and returned in registers. */
@@ -185,6 +186,17 @@ again_outcome again_from_errno(int error);
  * asked for, or 0. again_http_judge() also reads the headers and handles failed connections.
  * @return The outcome, with `status` as its code. A 429 has AGAIN_THROTTLED. */
 again_outcome again_from_http(int status, again_ns retry_after);
+
+/** Classifies a gRPC call by its `status`. `pushback` is the value of its trailer
+ * `grpc-retry-pushback-ms`, or NULL. UNAVAILABLE is retried, and so is RESOURCE_EXHAUSTED with a
+ * pushback, which is a throttle. Neither proves that nothing ran, so both need AGAIN_IDEMPOTENT. A
+ * pushback that is negative or no number asks for no retry.
+ * @return The outcome, with `status` as its code. */
+again_outcome again_from_grpc(int status, const char *pushback);
+
+/** Names a gRPC `status`.
+ * @return A static text such as "UNAVAILABLE", or NULL if gRPC has no such status. */
+const char *again_grpc_status_name(int status);
 
 /** Classifies a whole transaction by the `sqlstate` of the statement that ended it. Pass "00000"
  * for success, and NULL or "" for a connection that broke without a state. `committing` says

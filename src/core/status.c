@@ -52,6 +52,8 @@ static void write_code(again_writer *line, again_outcome outcome)
 {
     if (outcome.flags & AGAIN_SQLSTATE)
         again_write_sqlstate(line, outcome.code);
+    else if ((outcome.flags & AGAIN_GRPC) && again_grpc_status_name(outcome.code))
+        again_write(line, "%s", again_grpc_status_name(outcome.code));
     else
         again_write(line, "%" PRId32, outcome.code);
 }

@@ -400,9 +400,29 @@ static void show_release_on(const shown *value)
 
 const value_kind release_on_kind = {parse_release_on, show_release_on, LIST};
 
+/* People write these in any letter case, and with a dash for the underscore. NULL if it is none. */
+static const char *add_grpc_status(retry_choice *choice, const char *item)
+{
+    const char *name;
+    for (int status = 1; (name = again_grpc_status_name(status)); status++) {
+        size_t same = 0;
+        while (name[same] &&
+               (item[same] == '-' ? '_' : toupper((unsigned char)item[same])) == name[same])
+            same++;
+        if (!name[same]) {
+            choice->grpc_statuses |= UINT32_C(1) << status;
+            return item + same;
+        }
+    }
+    return NULL;
+}
+
 static const char *add_retry_cause(const assignment *given, const char *item)
 {
     retry_choice *choice = given->field;
+    const char *after_name = add_grpc_status(choice, item);
+    if (after_name)
+        return after_name;
     bool is_timeout = strncasecmp(item, "timeout", strlen("timeout")) == 0;
     if (is_timeout || strncasecmp(item, "reset", strlen("reset")) == 0) {
         *(is_timeout ? &choice->timeout : &choice->reset) = true;
@@ -427,7 +447,8 @@ static const char *add_retry_cause(const assignment *given, const char *item)
 
 static bool parse_retry_on(const assignment *given)
 {
-    bool is_read = read_items(given, add_retry_cause, "429,502-504,5xx; timeout, reset");
+    bool is_read =
+        read_items(given, add_retry_cause, "429,502-504,5xx; timeout, reset, UNAVAILABLE");
     given->rules->retry_on.is_set = true;
     return is_read;
 }
@@ -436,6 +457,12 @@ static void show_retry_on(const shown *value)
 {
     const retry_choice *choice = value->field;
     const char *gap = put_statuses(value, &choice->statuses, true);
+    for (int status = 1; again_grpc_status_name(status); status++) {
+        if (choice->grpc_statuses & UINT32_C(1) << status) {
+            (void)fprintf(value->out, "%s%s", gap, again_grpc_status_name(status));
+            gap = ",";
+        }
+    }
     if (choice->timeout)
         (void)fprintf(value->out, "%stimeout", gap);
     if (choice->reset)

@@ -28,6 +28,9 @@ static inline void status_set_add(status_set *set, int status)
 
 typedef enum auto_switch { SWITCH_AUTO, SWITCH_ON, SWITCH_OFF } auto_switch;
 
+/* In place of a health path, it stands for gRPC's standard health service. */
+#define GRPC_HEALTH_PATH "grpc"
+
 typedef enum protocol_choice { PROTOCOL_AUTO, PROTOCOL_HTTP1, PROTOCOL_HTTP2 } protocol_choice;
 
 /* What the upstream is told of the client. By default its address decides; see http/forward.c. */
@@ -39,6 +42,7 @@ typedef struct forwarding_rules {
 typedef struct retry_choice {
     bool is_set; /* if not, <again/http.h> decides */
     status_set statuses;
+    uint32_t grpc_statuses; /* a bit for each */
     bool timeout, reset;
 } retry_choice;
 

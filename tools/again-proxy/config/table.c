@@ -26,7 +26,7 @@ const setting setting_table[] = {
     {"upstream", "URL", &origins_kind, PROXY(upstreams),
      .help = "http[s]://HOST[:PORT][/BASE], or unix:PATH;\nrepeat it for each replica"},
     {"health-path", "PATH", &health_path_kind, PROXY(health_path),
-     .help = "probe each endpoint there once a second"},
+     .help = "probe each endpoint there once a second; or grpc"},
     {"listen", "HOST:PORT", &address_kind, PROXY(listen), .reload = NEEDS_RESTART,
      .help = "for clients; or unix:PATH (127.0.0.1:8080)"},
     {"tls-cert", "FILE", &readable_file_kind, PROXY(tls_cert),

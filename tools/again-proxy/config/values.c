@@ -369,12 +369,16 @@ static bool parse_health_path(const assignment *given)
     *path = NULL;
     if (is_word(text, "none") || is_word(text, "off"))
         return true;
+    if (is_word(text, GRPC_HEALTH_PATH)) {
+        *path = GRPC_HEALTH_PATH;
+        return true;
+    }
     size_t size = trim_space(&text), visible = 0;
     while (visible < size && text[visible] > ' ' && text[visible] <= '~' && text[visible] != '#')
         visible++;
     if (*text != '/' || visible < size)
         return refuse_value(given->why,
-                            "%s needs a path in visible ASCII, such as /healthz, or none",
+                            "%s needs a path in visible ASCII, such as /healthz, or grpc or none",
                             given->row->name);
     *path = assignment_keep(given, text, size);
     return *path != NULL;

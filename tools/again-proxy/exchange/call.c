@@ -19,7 +19,7 @@
 #include "exchange/call.h"
 
 #include "exchange/judge.h"
-#include "http/message.h"
+#include "http/grpc.h"
 #include "net/block.h"
 #include "route/admission.h"
 
@@ -183,7 +183,10 @@ static void note_failure(call *self, int cause)
 static again_outcome outcome_of(const call *self, const reply *head, again_http_failure failure)
 {
     again_http_result result = judge_describe_reply(head, self->attempt->stage, failure);
-    again_outcome outcome = judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
+    bool is_grpc = !failure && request_of(self)->is_grpc && grpc_status_of(head) != NO_GRPC_STATUS;
+    again_outcome outcome =
+        is_grpc ? judge_grpc_outcome(self->plan->rules, head)
+                : judge_outcome(self->plan->rules, &self->http, &result, status_of(self));
     if ((self->plan->request.chain.is_retry && result.stage != AGAIN_HTTP_UNSENT) ||
         request_of(self)->has_lost_body)
         outcome.flags |= AGAIN_NO_RETRY;
@@ -196,7 +199,7 @@ static again_outcome judge_attempt(const call *self, again_http_failure failure)
 {
     const attempt *asked = self->attempt;
     again_outcome outcome = outcome_of(self, &asked->reply, failure);
-    if (asked->reply.status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
+    if (asked->status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
         return outcome;
     again_ns now = again_now();
     health_pause(asked->endpoint->health, outcome.retry_after, now);
@@ -239,7 +242,8 @@ static void note_answer(call *self, again_outcome outcome)
 {
     if (outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE ||
         (outcome.flags & AGAIN_EFFECT_UNKNOWN))
-        note_failure(self, outcome.code);
+        note_failure(self,
+                     outcome.flags & AGAIN_GRPC ? FIRST_GRPC_CAUSE + outcome.code : outcome.code);
 }
 
 static void take_reply(call *self)
@@ -271,6 +275,13 @@ static bool collect_whole(call *self, span data)
            body_add(&growing->body, self->plan->loop->memory, data, LARGEST_BUFFERED_REPLY);
 }
 
+/* The next attempt tells the upstream that it is a retry. */
+static void count_sent_attempt(call *self)
+{
+    self->attempt_plan.request.chain.is_retry = true;
+    self->attempt_plan.request.chain.sent_before++;
+}
+
 /* ---- Hedging ---- */
 
 /* Returns when to ask again. */
@@ -291,7 +302,7 @@ static again_ns begin_hedge_if_due(call *self, again_ns now)
     }
     self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
     self->hedge->latest = self->other;
-    self->attempt_plan.request.chain.is_retry = true;
+    count_sent_attempt(self);
     attempt_start(self->other, &self->attempt_plan, now);
     return AGAIN_UNLIMITED;
 }
@@ -388,10 +399,10 @@ static void add_to_late_reply(call *self, const stream_part *part)
 {
     const call_plan *plan = self->plan;
     reply *late = &self->attempt->reply;
+    fields_move(&late->trailers, part->trailers);
     key_result effect = plan->is_keyed ? judge_effect(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
     if (effect == KEY_ANSWERED && !collect_whole(self, part->data))
         effect = KEY_ANSWER_NOT_KEPT;
-    fields_move(&late->trailers, part->trailers);
     if (effect != KEY_ANSWERED || part->is_last)
         end_late_reply(self, effect);
 }
@@ -525,7 +536,8 @@ static void begin_attempt(call *self, again_ns now, again_ns until)
     end_awaiting_retry(self);
     if (self->last_failure)
         route_metrics_count_retry(self->plan->route->metrics, self->last_failure);
-    self->attempt_plan.request.chain.is_retry |= self->attempt->stage > AGAIN_HTTP_UNSENT;
+    if (self->attempt->stage > AGAIN_HTTP_UNSENT)
+        count_sent_attempt(self);
     self->attempt_began = now;
     self->has_head = false;
     self->stream_at = AGAIN_UNLIMITED;

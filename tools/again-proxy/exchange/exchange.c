@@ -10,6 +10,7 @@
 #include "exchange/judge.h"
 #include "exchange/relay.h"
 #include "http/forward.h"
+#include "http/grpc.h"
 #include "http/location.h"
 #include "http/message.h"
 #include "keys/keyed.h"
@@ -86,6 +87,14 @@ static void hold_slot(exchange *self)
 
 /* ---- Ending ---- */
 
+static int final_grpc_status(const exchange *self)
+{
+    if (!self->request.is_grpc)
+        return NO_GRPC_STATUS;
+    int status = self->status ? relay_grpc_status(self->relay) : NO_GRPC_STATUS;
+    return status == NO_GRPC_STATUS ? GRPC_CANCELLED : status;
+}
+
 static void log_request(exchange *self)
 {
     const service *running = self->home->service;
@@ -95,6 +104,7 @@ static void log_request(exchange *self)
         .method = self->request.method,
         .target = self->request.target,
         .status = self->status ? self->status : problem_status(CLIENT_LEFT),
+        .grpc_status = final_grpc_status(self),
         .problem = self->status ? self->problem : CLIENT_LEFT,
         .began = self->began,
         .answered = self->status ? self->answered : again_now(),
@@ -166,6 +176,8 @@ static void begin_relaying(exchange *self)
             judge_advise(given, call_status(self->call), self->invites_retry);
         if (given->problem || given->is_settled_by_hand)
             cors_allow(given, &self->request, self->live->settings->cors_origins);
+        if (self->request.is_grpc && !relay_is_open(self->relay))
+            grpc_translate(given);
         self->status = given->status;
         self->problem = given->problem;
         self->answered = again_now();
@@ -225,6 +237,8 @@ static void settle_key(void *owner, key_result result)
     exchange *self = owner;
     assert(self->keyed && self->state != EXCHANGE_SETTLING);
     reply *given = relay_reply(self->relay);
+    if (result == KEY_ANSWERED && self->request.is_grpc) /* a stream's status comes at its end */
+        result = judge_effect(given, self->plan.rules);
     int failure = call_last_failure(self->call);
     label_text cause = cause_label(failure ? failure : given->status);
     bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
@@ -544,6 +558,8 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
     }
     self->request = *head;
     self->request.is_arriving = true;
+    self->request.is_grpc =
+        request_is(head, "POST") && !head->is_upgrade && has_grpc_type(&head->fields);
     *head = (request){0};
     return self;
 }

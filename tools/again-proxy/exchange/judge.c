@@ -1,6 +1,6 @@
 #include "exchange/judge.h"
 
-#include "http/message.h"
+#include "http/grpc.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -124,6 +124,16 @@ again_outcome judge_outcome(const route *rules, const again_http_request *asked,
     return proposed.verdict == AGAIN_UNSURE ? with_verdict(proposed, AGAIN_PERMANENT) : proposed;
 }
 
+again_outcome judge_grpc_outcome(const route *rules, const reply *answer)
+{
+    again_outcome proposed = grpc_outcome_of(answer);
+    if (!rules->retry_on.is_set || proposed.verdict == AGAIN_OK)
+        return proposed;
+    if (rules->retry_on.grpc_statuses & UINT32_C(1) << proposed.code)
+        return with_verdict(proposed, AGAIN_UNSURE);
+    return proposed.verdict == AGAIN_UNSURE ? with_verdict(proposed, AGAIN_PERMANENT) : proposed;
+}
+
 failure_cause judge_cause(const attempt *failed)
 {
     static const failure_cause at_step[] = {
@@ -153,13 +163,30 @@ static bool is_inconclusive(int status)
            (status >= STATUS_BAD_GATEWAY && status <= STATUS_GATEWAY_TIMEOUT);
 }
 
+/* A call that has sent a message has run, whatever its status. */
+static key_result effect_of_grpc(const reply *answer, int status)
+{
+    bool is_refusal = status == GRPC_UNAUTHENTICATED || status == GRPC_PERMISSION_DENIED ||
+                      grpc_invites_retry(answer);
+    if (is_refusal && answer->body.size == 0)
+        return KEY_NOT_RUN;
+    return status == GRPC_UNAVAILABLE || status == GRPC_DEADLINE_EXCEEDED ||
+                   status == GRPC_CANCELLED
+               ? KEY_MAYBE_RUN
+               : KEY_ANSWERED;
+}
+
 /* An inner proxy's own account comes first, since its status says nothing about the service. */
 key_result judge_effect(const reply *head, const route *rules)
 {
-    proxy_error inner =
-        head->status >= FIRST_ERROR_STATUS ? proxy_status_read(&head->fields) : NO_PROXY_ERROR;
+    int grpc = has_grpc_type(&head->fields) ? grpc_status_of(head) : NO_GRPC_STATUS;
+    proxy_error inner = head->status >= FIRST_ERROR_STATUS || grpc > GRPC_OK
+                            ? proxy_status_read(&head->fields)
+                            : NO_PROXY_ERROR;
     if (inner != NO_PROXY_ERROR)
         return inner == PROXY_NEVER_SENT ? KEY_NOT_RUN : KEY_MAYBE_RUN;
+    if (grpc != NO_GRPC_STATUS)
+        return effect_of_grpc(head, grpc);
     if (status_set_has(&rules->release_on, head->status) ||
         (!rules->has_release_on && asks_for_retry(head)))
         return KEY_NOT_RUN;
@@ -258,10 +285,13 @@ void judge_advise(reply *to, const again_status *call, bool invites_retry)
         return;
     }
     /* A refusal such as 404 is a real answer, and a reply that was cut keeps its own status. */
-    bool is_refusal = call->reason == AGAIN_STOP_PERMANENT && call->last.code == to->status;
+    bool is_grpc = call->last.flags & AGAIN_GRPC;
+    int status = is_grpc ? grpc_status_of(to) : to->status;
+    bool is_error = to->status >= FIRST_ERROR_STATUS || (is_grpc && status > GRPC_OK);
+    bool is_refusal = call->reason == AGAIN_STOP_PERMANENT && call->last.code == status;
     bool gave_up = call->reason != AGAIN_SUCCEEDED && !is_refusal;
-    if (to->status < FIRST_ERROR_STATUS || to->problem == OVERLOADED ||
-        to->problem == UPSTREAM_DOWN || (!gave_up && call->attempts <= 1))
+    if (!is_error || to->problem == OVERLOADED || to->problem == UPSTREAM_DOWN ||
+        (!gave_up && call->attempts <= 1))
         return;
     short_text attempts;
     snprintf(attempts.text, sizeof attempts.text, "%" PRId64, call->attempts);

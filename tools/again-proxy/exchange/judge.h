@@ -22,11 +22,13 @@ bool judge_needs_body(const reply *head);
 /* The outcome according to <again/http.h> and the route's retry-on and resend-on. */
 again_outcome judge_outcome(const route *rules, const again_http_request *asked,
                             const again_http_result *result, const again_status *call);
+/* The same for a reply that has a gRPC status. */
+again_outcome judge_grpc_outcome(const route *rules, const reply *answer);
 /* Whether a resent write was refused, perhaps only because its first attempt took effect. */
 bool is_doubtful_refusal(again_outcome outcome);
 failure_cause judge_cause(const attempt *failed);
-/* What a reply's head shows about whether its request ran: KEY_NOT_RUN, KEY_MAYBE_RUN or
- * KEY_ANSWERED. */
+/* What a reply's head, or its gRPC status, shows about whether its request ran: KEY_NOT_RUN,
+ * KEY_MAYBE_RUN or KEY_ANSWERED. */
 key_result judge_effect(const reply *head, const route *rules);
 
 /* How long after its head a reply that is still open begins to stream, or AGAIN_UNLIMITED. That

@@ -9,6 +9,7 @@
 #include "exchange/relay.h"
 
 #include "exchange/judge.h"
+#include "http/grpc.h"
 #include "http/location.h"
 #include "http/message.h"
 #include "net/block.h"
@@ -23,6 +24,7 @@ struct relay {
     uint64_t sent;
     backlog overflow;
     bool is_flowing, is_recording, has_sent_head;
+    bool has_told_of_cut;                                        /* in gRPC's trailers */
     bool is_cut;                                                 /* the rest of the reply is lost */
     bool is_client_paused, has_client_ended, has_upstream_ended; /* in a tunnel */
     timer *cutoff;                                               /* few relays need one */
@@ -58,8 +60,15 @@ static void reset_client(relay *self)
 {
     client *cut = self->client;
     self->client = NULL;
-    if (cut)
+    if (cut && self->has_sent_head && self->plan->request->request->is_grpc &&
+        has_grpc_type(&self->reply.fields) && self->reply.length == UNKNOWN_LENGTH) {
+        fields trailers = grpc_trailers_for_cut();
+        stream_send(&cut->stream, &(stream_part){.is_last = true, .trailers = &trailers});
+        fields_clear(&trailers);
+        self->has_told_of_cut = true;
+    } else if (cut) {
         stream_reset(&cut->stream, UPSTREAM_FAILED);
+    }
 }
 
 /* ---- Writing to the client ---- */
@@ -383,6 +392,11 @@ client *relay_client(const relay *self)
 reply *relay_reply(relay *self)
 {
     return &self->reply;
+}
+
+int relay_grpc_status(const relay *self)
+{
+    return self->has_told_of_cut ? GRPC_UNAVAILABLE : grpc_status_of(&self->reply);
 }
 
 bool relay_is_open(const relay *self)

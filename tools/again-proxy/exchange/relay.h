@@ -56,6 +56,8 @@ void relay_limit_stream(relay *self);
 /* NULL once it is gone or has its reply. */
 client *relay_client(const relay *self);
 reply *relay_reply(relay *self);
+/* What the client of a gRPC call was told, or NO_GRPC_STATUS. */
+int relay_grpc_status(const relay *self);
 /* Whether more is to come from the upstream. */
 bool relay_is_open(const relay *self);
 

@@ -1,6 +1,10 @@
 #include "http/chain.h"
 
+#include "http/message.h"
+
 #include <again/again.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -46,6 +50,7 @@ unsigned chain_rewritten_fields(const chain_signals *self, const fields *all, bo
     bool has_news = is_own_upstream && (self->deadline || self->is_retry);
     bool changes_baggage = (has_news || may_have_our_members(all)) && !is_baggage_signed(all);
     return (changes_baggage ? FIELD_BAGGAGE : 0) |
+           (self->sent_before > 0 && has_grpc_type(all) ? FIELD_GRPC_ATTEMPTS : 0) |
            (is_own_upstream && self->deadline ? all->present & TIMEOUT_FIELDS : 0);
 }
 
@@ -81,6 +86,11 @@ bool chain_write(const chain_signals *self, const fields *all, unsigned rewritte
         size_t size = again_http_chain_timeout(one.name, &told, now, left, sizeof left);
         out.add(out.to, (span){one.name, one.name_size}, (span){left, size});
         to_write &= ~(unsigned)one.id;
+    }
+    if (rewritten & FIELD_GRPC_ATTEMPTS) {
+        char count[sizeof "4294967295"];
+        (void)snprintf(count, sizeof count, "%" PRIu32, self->sent_before);
+        out.add(out.to, span_of("grpc-previous-rpc-attempts"), span_of(count));
     }
     return !(rewritten & FIELD_BAGGAGE) ||
            write_baggage(all, is_own_upstream ? &told : NULL, now, now + self->unix_offset, out);

@@ -9,7 +9,7 @@
 
 enum {
     TIMEOUT_FIELDS = FIELD_GRPC_TIMEOUT | FIELD_ENVOY_TIMEOUT,
-    CHAIN_FIELDS = FIELD_BAGGAGE | TIMEOUT_FIELDS | FIELD_ATTEMPT_COUNTER
+    CHAIN_FIELDS = FIELD_BAGGAGE | TIMEOUT_FIELDS | FIELD_ATTEMPT_COUNTER | FIELD_GRPC_ATTEMPTS
 };
 
 /* Zeroed, there is nothing to obey or to tell. */
@@ -18,6 +18,7 @@ typedef struct chain_signals {
     again_ns own_deadline; /* the route's, or AGAIN_UNLIMITED. It is set if `deadline` is */
     again_ns unix_offset;  /* the wall clock less the loop's, when the request arrived */
     bool is_retry;
+    uint32_t sent_before; /* the proxy's own earlier attempts that reached the upstream */
 } chain_signals;
 
 /* `own_deadline` is the route's, or AGAIN_UNLIMITED. Returns how many signals it ignored. */

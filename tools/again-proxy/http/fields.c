@@ -30,7 +30,7 @@ static const known_field *const known_fields[UCHAR_MAX + 1] = {
     ['e'] = LIST(KNOWN("expect", FIELD_EXPECT)),
     ['f'] = LIST(KNOWN("forwarded", FIELD_OTHER_FORWARDING)),
     ['g'] = LIST(KNOWN("grpc-timeout", FIELD_GRPC_TIMEOUT),
-                 KNOWN("grpc-previous-rpc-attempts", FIELD_ATTEMPT_COUNTER)),
+                 KNOWN("grpc-previous-rpc-attempts", FIELD_GRPC_ATTEMPTS)),
     ['h'] = LIST(KNOWN("host", FIELD_HOST)),
     ['k'] = LIST(KNOWN("keep-alive", FIELD_KEEP_ALIVE)),
     ['l'] = LIST(KNOWN("location", FIELD_LOCATION)),

@@ -30,7 +30,8 @@ typedef enum field_id {
     FIELD_BAGGAGE = 1 << 18,
     FIELD_GRPC_TIMEOUT = 1 << 19,
     FIELD_ENVOY_TIMEOUT = 1 << 20,
-    FIELD_ATTEMPT_COUNTER = 1 << 21 /* of gRPC, Envoy, AWS or Stainless */
+    FIELD_ATTEMPT_COUNTER = 1 << 21, /* of Envoy, AWS or Stainless */
+    FIELD_GRPC_ATTEMPTS = 1 << 22
 } field_id;
 
 /* Zeroed, it is empty. After adding, check records.has_failed. */

@@ -53,8 +53,6 @@ static void drop_hop_by_hop(fields *all, bool keeps_upgrade)
 void forward_prepare_request(request *asked)
 {
     drop_hop_by_hop(&asked->fields, asked->is_upgrade);
-    asked->is_grpc =
-        !asked->is_upgrade && request_is(asked, "POST") && has_grpc_type(&asked->fields);
 }
 
 bool forward_count_hop(request *asked)

@@ -149,6 +149,7 @@ static void format_line(const request_record *ended, buffer *out)
     if (ended->target && *ended->target == '/')
         add_span(out, "path", (span){ended->target, strcspn(ended->target, "?#")});
     add_number(out, "status", ended->status);
+    add_text_if_any(out, "grpc_status", again_grpc_status_name(ended->grpc_status));
     add_seconds(out, "seconds", again_now() - ended->began);
     if (ended->waited > 0) {
         add_seconds(out, "waited", ended->waited);

@@ -38,6 +38,7 @@ struct metrics {
 struct route_metrics {
     request_counts requests;
     counter retries[STATUS_LIMIT]; /* by status or failure_cause */
+    counter grpc_statuses[GRPC_STATUSES];
     counter waits[WAIT_CAUSES], wait_sums_us[WAIT_CAUSES];
 };
 
@@ -62,6 +63,12 @@ label_text cause_label(int cause)
         [CAUSE_CANCELLED] = {"cancelled"},
         [CAUSE_LOCAL] = {"local"},
     };
+    const char *of_grpc = again_grpc_status_name(cause - FIRST_GRPC_CAUSE);
+    if (of_grpc) {
+        label_text label;
+        (void)snprintf(label.text, sizeof label.text, "%s", of_grpc);
+        return label;
+    }
     return cause >= CAUSE_DNS && cause < CAUSES ? names[cause] : status_label(cause);
 }
 
@@ -163,6 +170,8 @@ route_metrics *route_metrics_new(void)
 void route_metrics_count_request(route_metrics *self, const request_record *ended)
 {
     request_counts_add(&self->requests, ended);
+    if (ended->grpc_status != NO_GRPC_STATUS)
+        counter_add(&self->grpc_statuses[ended->grpc_status], 1);
     if (ended->waited <= 0)
         return;
     counter_add(&self->waits[ended->waited_for], 1);
@@ -383,6 +392,13 @@ static void write_route_counts(const route_report *routes, const route_report *e
             if (one->counts->retries[cause])
                 series_write_labelled(of_route(to, one), "cause", cause_label(cause).text,
                                       one->counts->retries[cause]);
+    to = begin_for_routes(out, "route_grpc_calls_total", "counter",
+                          "gRPC calls, by route and status.");
+    for (const route_report *one = routes; one < end; one++)
+        for (int status = 0; status < GRPC_STATUSES; status++)
+            if (one->counts->grpc_statuses[status])
+                series_write_labelled(of_route(to, one), "status", again_grpc_status_name(status),
+                                      one->counts->grpc_statuses[status]);
 }
 
 static void write_route_waits(const route_report *routes, const route_report *end, buffer *out)

@@ -3,7 +3,7 @@
 #ifndef PROXY_METRICS_H
 #define PROXY_METRICS_H
 
-#include "http/problem.h"
+#include "http/grpc.h"
 #include "keys/life_cycle.h"
 #include "upstream/balancer.h"
 
@@ -21,7 +21,8 @@ typedef enum failure_cause {
     CAUSE_BAD_REPLY, /* not valid HTTP, or its head was too large */
     CAUSE_CANCELLED,
     CAUSE_LOCAL,
-    CAUSES
+    CAUSES,
+    FIRST_GRPC_CAUSE = 50 /* to which a gRPC status is added */
 } failure_cause;
 
 /* Why a request had to wait for a permit. */
@@ -38,6 +39,7 @@ enum { MOST_RECORDED_FAILURES = 32 };
 typedef struct request_record {
     const char *client, *method, *target;
     int status;
+    int grpc_status; /* NO_GRPC_STATUS unless it is a gRPC call */
     problem problem;
     again_ns began, answered;
     const again_status *call; /* NULL if the request did not get as far as a call */
@@ -55,7 +57,7 @@ typedef struct request_record {
 } request_record;
 
 typedef struct label_text {
-    char text[16];
+    char text[24];
 } label_text;
 
 /* `cause` is a status or a failure_cause. */

@@ -11,7 +11,7 @@
  * begin before the body has ended, and the next one can send it all again. */
 #include "upstream/attempt.h"
 
-#include "http/message.h"
+#include "http/grpc.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -372,6 +372,20 @@ static void take_head(attempt *self, reply *head)
     head->fields = (fields){0};
 }
 
+/* A gRPC failure comes with HTTP's 200, so it is given the HTTP status that means the same. */
+static void take_grpc_status(attempt *self, fields *trailers)
+{
+    fields_move(&self->reply.trailers, trailers);
+    int status = grpc_status_of(&self->reply);
+    if (status <= GRPC_OK)
+        return;
+    uint16_t flags = grpc_outcome_of(&self->reply).flags;
+    self->status = status == GRPC_UNAVAILABLE ? STATUS_UNAVAILABLE
+                   : flags & AGAIN_THROTTLED  ? STATUS_TOO_MANY_REQUESTS
+                   : flags & AGAIN_UNHEALTHY  ? FIRST_SERVER_ERROR_STATUS
+                                              : FIRST_ERROR_STATUS;
+}
+
 static void on_received(void *owner, const stream_part *part)
 {
     attempt *self = owner;
@@ -381,6 +395,8 @@ static void on_received(void *owner, const stream_part *part)
     }
     if (part->head)
         take_head(self, part->head);
+    if (part->head && part->is_last && self->plan->request.request->is_grpc)
+        take_grpc_status(self, part->trailers);
     if (part->is_last) {
         bool is_reusable = self->stream->is_reusable;
         self->stream = NULL;

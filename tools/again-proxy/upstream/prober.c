@@ -6,7 +6,7 @@
  * connection to each, on which it sends nothing. */
 #include "upstream/prober.h"
 
-#include "http/message.h"
+#include "http/grpc.h"
 #include "upstream/attempt.h"
 
 #include <stdio.h>
@@ -62,9 +62,35 @@ static void conclude_probe(probe *self, const char *failure)
     end_probe(self);
 }
 
+/* A message follows its flag of compression and its length. A server that is not serving answers
+ * with the status OK too, so only the message tells. */
+static const char empty_message[] = {0, 0, 0, 0, 0};
+static const char serving_message[] = {0, 0, 0, 0, 2, 8, 1};
+
+static void on_grpc_reply(probe *self, reply *answer, const stream_part *part)
+{
+    buffer *came = &answer->body.memory;
+    buffer_add(came, part->data.data, came->size <= sizeof serving_message ? part->data.size : 0);
+    if (!part->is_last)
+        return;
+    fields_move(&answer->trailers, part->trailers);
+    int status = grpc_status_of(answer);
+    bool is_serving = came->size == sizeof serving_message &&
+                      memcmp(came->data, serving_message, came->size) == 0;
+    if (came->has_failed)
+        end_probe(self);
+    else if (status != GRPC_OK)
+        conclude_probe(self, status > GRPC_OK ? again_grpc_status_name(status) : "no gRPC status");
+    else
+        conclude_probe(self, is_serving ? NULL : "it is not serving");
+}
+
 static void on_probe_reply(void *owner, attempt *from, const stream_part *part)
 {
-    (void)part;
+    if (((probe *)owner)->request.is_grpc) {
+        on_grpc_reply(owner, &from->reply, part);
+        return;
+    }
     char status[sizeof "status 2147483647"];
     (void)snprintf(status, sizeof status, "status %d", from->reply.status);
     conclude_probe(owner, from->reply.status < FIRST_ERROR_STATUS ? NULL : status);
@@ -96,15 +122,24 @@ static void on_bare_connection(net_socket *made, int events)
     end_probe(self);
 }
 
+static bool make_health_request(request *made, const char *path)
+{
+    if (strcmp(path, GRPC_HEALTH_PATH) != 0)
+        return request_set_line(made, span_of("GET"), span_of(path)) == 0;
+    buffer message = {0};
+    buffer_add(&message, empty_message, sizeof empty_message);
+    made->body = body_from_buffer(&message);
+    made->is_grpc = made->has_body = true;
+    fields_add(&made->fields, "Content-Type", "application/grpc");
+    return made->body.size > 0 &&
+           request_set_line(made, span_of("POST"), span_of("/grpc.health.v1.Health/Check")) == 0;
+}
+
 /* False if memory runs out. */
 static bool send_health_request(probe *self, const prober *owner, again_ns now)
 {
     static const attempt_events events = {.received = on_probe_reply, .failed = on_probe_failed};
-    buffer line = {0};
-    buffer_printf(&line, "GET %s HTTP/1.1", owner->health_path);
-    bool is_made = !line.has_failed && request_read_line(&self->request, buffer_span(&line)) == 0;
-    buffer_clear(&line);
-    if (!is_made)
+    if (!make_health_request(&self->request, owner->health_path))
         return false;
     fields_add(&self->request.fields, "User-Agent", "again-proxy");
     self->plan = (attempt_plan){.loop = owner->loop,
