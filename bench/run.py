@@ -6,6 +6,7 @@ from pathlib import Path
 
 import command
 import fleet
+import http2
 import http_client
 import keys
 import library
@@ -25,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "keys": keys.run,
     "migration": migration.run,
     "proxy": proxy.run,
+    "http2": http2.run,
     "overload": overload.run,
     "rate": rate.run,
     "replicas": replicas.run,
@@ -32,6 +34,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "fleet": fleet.run,
 }
 CHOICES = BENCHMARKS | {f"proxy.{row}": partial(proxy.run, rows=[row]) for row in proxy.ROWS}
+CHOICES |= {f"http2.{row}": partial(http2.run, rows=[row]) for row in http2.ROWS}
 CHOICES |= {f"overload.{row}": partial(overload.run, rows=[row]) for row in overload.ROWS}
 CHOICES |= {f"replicas.{row}": partial(replicas.run, rows=[row]) for row in replicas.ROWS}
 
