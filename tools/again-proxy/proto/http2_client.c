@@ -50,9 +50,12 @@ static void read_head(http2_stream *frames, http2_block *block)
     self->has_received = true;
     frames->problem = http2_read_reply(block, &head);
     frames->has_head = !frames->problem && !status_is_interim(head.status);
-    if (!frames->problem)
-        reply_move(frames->has_head ? &self->head : &self->interim, &head);
-    reply_clear(&head);
+    if (frames->has_head)
+        self->head = head;
+    else if (!frames->problem)
+        reply_move(&self->interim, &head);
+    else
+        reply_clear(&head);
 }
 
 static void note_sent(http2_stream *frames)
@@ -126,7 +129,8 @@ static void attend(http2_stream *frames)
         stream->events->writable(stream->owner);
     if (!frames->is_released && self->interim.status)
         stream->events->received(stream->owner, &(stream_part){.head = &self->interim});
-    reply_clear(&self->interim);
+    if (self->interim.status)
+        reply_clear(&self->interim);
     if (frames->is_released || (frames->is_paused && !frames->problem))
         return;
     if (self->head.status || (frames->has_head && http2_stream_has_input(frames)))

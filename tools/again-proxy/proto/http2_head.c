@@ -9,11 +9,12 @@
 #include <stdlib.h>
 #include <strings.h>
 
-enum { COST_OF_FIELD = 32 };
+enum { COST_OF_FIELD = 32, USUAL_FIELDS = 24 };
 
-static bool is_named(span name, const char *word)
+static inline bool is_named(span name, const char *word)
 {
-    return name.size == strlen(word) && strncasecmp(name.data, word, name.size) == 0;
+    return name.size == strlen(word) && (*name.data | ' ') == (*word | ' ') &&
+           strncasecmp(name.data, word, name.size) == 0;
 }
 
 /* ---- Reading ---- */
@@ -76,16 +77,22 @@ static problem settle_authority(request *into, const char *authority)
     return request_settle_host(into) ? NO_PROBLEM : BAD_REQUEST;
 }
 
+static inline bool is_pseudo_field(span name, const char *word)
+{
+    return name.size == strlen(word) && memcmp(name.data, word, strlen(word)) == 0;
+}
+
 problem http2_read_request(http2_block *from, bool has_ended, request *into)
 {
     span method = {"", 0}, path = {"", 0};
     const char *authority = NULL;
     for (field one = {0}; fields_next(&from->pseudo, &one);) {
-        if (strcmp(one.name, ":method") == 0)
+        span name = {one.name, one.name_size};
+        if (is_pseudo_field(name, ":method"))
             method = (span){one.value, one.value_size};
-        else if (strcmp(one.name, ":path") == 0)
+        else if (is_pseudo_field(name, ":path"))
             path = (span){one.value, one.value_size};
-        else if (strcmp(one.name, ":authority") == 0)
+        else if (is_pseudo_field(name, ":authority"))
             authority = one.value;
     }
     int error = request_set_line(into, method, path);
@@ -130,7 +137,7 @@ problem http2_read_trailers(http2_block *from, fields *into)
 
 /* ---- Writing ---- */
 
-static bool ends_with(span name, const char *word)
+static inline bool ends_with(span name, const char *word)
 {
     span_take(&name, name.size > strlen(word) ? name.size - strlen(word) : 0);
     return is_named(name, word);
@@ -151,6 +158,8 @@ static void add_pair(void *list, span name, span value)
     nghttp2_nv pair = {.namelen = name.size,
                        .valuelen = value.size,
                        .flags = may_be_secret(name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0};
+    if (!self->pairs.data)
+        buffer_reserve(&self->pairs, USUAL_FIELDS * sizeof pair);
     buffer_add(self->text, name.data, name.size);
     buffer_add(self->text, value.data, value.size);
     buffer_add(&self->pairs, &pair, sizeof pair);

@@ -162,8 +162,9 @@ static void interrupt(request_stream *self, problem kind)
 static void deliver(request_stream *self)
 {
     self->owes_part = false;
-    self->read_by = server_extend_upload(server_of(self)->connection->server, self->read_by,
-                                         self->frames.inbox.bytes.size, again_now());
+    if (!self->frames.has_ended)
+        self->read_by = server_extend_upload(server_of(self)->connection->server, self->read_by,
+                                             self->frames.inbox.bytes.size, again_now());
     http2_stream_deliver(&self->frames, &self->client.stream, NULL);
 }
 

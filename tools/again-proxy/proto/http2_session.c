@@ -589,10 +589,47 @@ void http2_session_end_stalled(http2_session *self, again_ns longest, again_ns n
 
 /* ---- Opening ---- */
 
+/* nghttp2 makes several small allocations for each stream. A block needs its size to be freed, so
+ * that is kept in front of it. */
+typedef union sized_block {
+    size_t size;
+    max_align_t alignment;
+} sized_block;
+
+static void *resize_for_frames(void *data, size_t size, void *unused)
+{
+    (void)unused;
+    sized_block *made = block_resize(data ? (sized_block *)data - 1 : NULL, sizeof *made + size);
+    if (!made)
+        return NULL;
+    made->size = sizeof *made + size;
+    return made + 1;
+}
+
+static void *allocate_for_frames(size_t size, void *unused)
+{
+    return resize_for_frames(NULL, size, unused);
+}
+
+static void *allocate_zeroed_for_frames(size_t count, size_t size, void *unused)
+{
+    void *made = allocate_for_frames(count * size, unused);
+    return made ? memset(made, 0, count * size) : NULL;
+}
+
+static void free_for_frames(void *data, void *unused)
+{
+    (void)unused;
+    if (data)
+        block_free((sized_block *)data - 1, ((sized_block *)data - 1)->size);
+}
+
 static bool make_frames(http2_session *self)
 {
     nghttp2_session_callbacks *calls = NULL;
     nghttp2_option *options = NULL;
+    nghttp2_mem heap = {NULL, allocate_for_frames, free_for_frames, allocate_zeroed_for_frames,
+                        resize_for_frames};
     int error = nghttp2_session_callbacks_new(&calls) || nghttp2_option_new(&options);
     if (!error) {
         nghttp2_session_callbacks_set_on_begin_headers_callback(calls, on_block_begun);
@@ -608,8 +645,9 @@ static bool make_frames(http2_session *self)
         /* The proxy's own fields come on top of a head that is at the limit. */
         nghttp2_option_set_max_send_header_block_length(options,
                                                         8 * self->head_limit + FULL_OUTBOX);
-        error = is_server(self) ? nghttp2_session_server_new2(&self->frames, calls, self, options)
-                                : nghttp2_session_client_new2(&self->frames, calls, self, options);
+        error = is_server(self)
+                    ? nghttp2_session_server_new3(&self->frames, calls, self, options, &heap)
+                    : nghttp2_session_client_new3(&self->frames, calls, self, options, &heap);
     }
     nghttp2_session_callbacks_del(calls);
     nghttp2_option_del(options);
