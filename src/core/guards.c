@@ -153,8 +153,8 @@ void again_guards_note_tokens(const again_context *context, const again_guard_no
     close_rate_for_quota(context);
 }
 
-static void note_answer(const again_context *context, again_guard_notes *notes,
-                        again_outcome outcome, again_ns now)
+static void note_healthy(const again_context *context, again_guard_notes *notes,
+                         again_outcome outcome, again_ns now)
 {
     if (context->breaker) {
         again_breaker_note_answer(context->breaker, notes->probe);
@@ -211,7 +211,7 @@ void again_guards_note(const again_context *context, again_guard_notes *notes,
     else if (notes->was_throttled)
         again_rate_note_throttle(context->rate, &notes->turn, outcome.retry_after, now);
     else if (health == AGAIN_HEALTHY)
-        note_answer(context, notes, outcome, now);
+        note_healthy(context, notes, outcome, now);
     else if (health == AGAIN_UNHEALTHY)
         note_failure(context, notes, outcome, now);
 }
