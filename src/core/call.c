@@ -92,7 +92,7 @@ void again_init(again_call *handle, const again_policy *policy, const again_cont
     call->backoff = 0;
     call->times_held = 0;
     call->held_until = AGAIN_UNLIMITED;
-    call->guards = (again_guard_notes){0};
+    clear_guard_notes(&call->guards);
     call->phase = PHASE_WAITING;
 
     if (policy_problem(policy) || (context && !context_is_valid(context)))

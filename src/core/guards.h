@@ -6,7 +6,7 @@
 #include "guards/hold.h"
 #include "guards/rate.h"
 
-/* What the guards remember about one call. It starts zeroed. */
+/* What the guards remember about one call. clear_guard_notes must name each field. */
 typedef struct again_guard_notes {
     uint64_t probe;        /* nonzero if the attempt is the breaker's probe */
     again_turn turn;       /* of the attempt that is reported next */
@@ -21,6 +21,19 @@ typedef struct again_guard_notes {
     bool may_be_left;   /* the call is a loop, which `break` leaves without a report */
     bool has_place;     /* so its attempt holds a place with the guards */
 } again_guard_notes;
+
+/* Zeroes the notes part by part. For the whole, gcc uses a string instruction that is slow to
+ * start, and every call would pay for it. */
+static inline void clear_guard_notes(again_guard_notes *notes)
+{
+    notes->probe = 0;
+    notes->turn = notes->other_turn = (again_turn){0};
+    notes->began = 0;
+    notes->hold = (again_hold_notes){0};
+    notes->caller = (again_caller_notes){0};
+    notes->is_hedge = notes->has_failed = notes->was_throttled = notes->is_cancelled = false;
+    notes->may_be_left = notes->has_place = false;
+}
 
 /* Lets a call without guards skip the functions below. */
 static inline bool has_guards(const again_context *context)
