@@ -71,7 +71,7 @@ static void a_full_table_forgets_the_idlest_pause(void **state)
     again_ns now = START;
     for (uint64_t caller = 1; caller <= 5000; caller++, now += AGAIN_MS(600))
         assert_true(is_sent(caller, PAGE, AN_HOUR, now));
-    assert_in_range(status_at(now).paused, 3000, 4096);
+    assert_between(status_at(now).paused, 3000, 4096);
     assert_false(is_sent(5000, PAGE, 0, now));
     again_call call;
     assert_int_equal(arrive(&call, 1, PAGE, now), AGAIN_GO);
@@ -99,7 +99,7 @@ static void a_server_that_says_stop_is_not_hammered_by_endless_kinds(void **stat
     int sent = 0;
     for (again_ns time = 0; time < AGAIN_SECONDS(600); time += AGAIN_MS(10))
         sent += is_sent(1, (uint64_t)time + 1, AN_HOUR - time, START + time);
-    assert_in_range(sent, 20, 60);
+    assert_between(sent, 20, 60);
 }
 
 static void an_unknown_kind_learns_its_bucket_from_its_answer(void **state)
@@ -212,8 +212,8 @@ static void many_callers_under_one_limit_do_about_as_well_as_one(void **state)
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         batch run = run_batch(counts[i], 1, 0);
         assert_int_equal(run.succeeded, CALLS);
-        assert_in_range(run.attempts, CALLS, alone.attempts + CALLS / 50);
-        assert_in_range(run.now - START, 0, (alone.now - START) * 11 / 10);
+        assert_between(run.attempts, CALLS, alone.attempts + CALLS / 50);
+        assert_between(run.now - START, 0, (alone.now - START) * 11 / 10);
     }
 }
 
@@ -224,7 +224,7 @@ static void many_callers_with_a_limit_each_are_not_slowed_as_one(void **state)
     for (uint64_t keys = 2; keys <= 10; keys += 4) {
         batch run = run_batch(keys, keys, 0);
         assert_int_equal(run.succeeded, CALLS);
-        assert_in_range(run.now, START, alone.now);
+        assert_between(run.now, START, alone.now);
     }
 }
 
@@ -234,7 +234,7 @@ static void a_given_rate_that_is_too_high_is_lowered_as_it_is_without_callers(vo
     batch alone = run_batch(0, 1, 40);
     batch run = run_batch(1, 1, 40);
     assert_int_equal(run.attempts, alone.attempts);
-    assert_in_range(run.now, START, alone.now + TRIP);
+    assert_between(run.now, START, alone.now + TRIP);
     assert_int_equal(run_batch(WORKERS, 1, 40).succeeded, CALLS);
 }
 

@@ -459,8 +459,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(without_a_queue_it_refuses_at_once, set_up, NULL),
         cmocka_unit_test_setup_teardown(abandoned_work_keeps_its_place_until_it_is_overtaken,
                                         set_up, NULL),
-        cmocka_unit_test_setup(
-            the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work, set_up),
+        cmocka_unit_test_setup_teardown(
+            the_most_urgent_goes_first_and_then_the_caller_with_the_fewest_at_work, set_up, NULL),
         cmocka_unit_test_setup_teardown(callers_with_equally_many_at_work_take_turns, set_up, NULL),
         cmocka_unit_test_setup_teardown(after_a_caller_hangs_up_its_newest_request_goes_first,
                                         set_up, NULL),
@@ -474,11 +474,11 @@ int main(void)
                                         set_up, NULL),
         cmocka_unit_test_setup_teardown(quick_errors_among_slow_answers_begin_no_outage, set_up,
                                         NULL),
-        cmocka_unit_test_setup(a_read_probes_before_an_older_write_and_its_answer_ends_the_outage,
-                               set_up),
+        cmocka_unit_test_setup_teardown(
+            a_read_probes_before_an_older_write_and_its_answer_ends_the_outage, set_up, NULL),
         cmocka_unit_test_setup_teardown(writes_probe_at_gaps_that_grow_to_a_second, set_up, NULL),
-        cmocka_unit_test_setup(a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once,
-                               set_up),
+        cmocka_unit_test_setup_teardown(
+            a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once, set_up, NULL),
         cmocka_unit_test_setup_teardown(what_waited_out_an_outage_is_let_in_gradually, set_up,
                                         NULL),
         cmocka_unit_test_setup_teardown(an_outage_that_is_older_than_the_hold_refuses_at_once,

@@ -154,7 +154,7 @@ TEST(a_batch_spares_a_dead_dependency_and_ends_soon_after_its_longest_backoffs)
     for (uint64_t seed = 1; seed <= 10; seed++) {
         again_budget budget = {0};
         tally total = play_batch(&plan, &budget, seed);
-        assert_in_range(total.attempts, MOST_CALLS, MOST_CALLS + 25);
+        assert_between(total.attempts, MOST_CALLS, MOST_CALLS + 25);
         assert_true(total.longest_call < AGAIN_SECONDS(20));
     }
 }
