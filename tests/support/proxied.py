@@ -73,7 +73,9 @@ def head_on(connection):
 
 
 def is_silent(connection, seconds):
-    return not select.select([connection], [], [], seconds)[0]
+    watched = select.poll()  # select takes only the first 1,024 descriptors
+    watched.register(connection, select.POLLIN)
+    return not watched.poll(seconds * 1000)
 
 
 def request_bytes(method="GET", target="/", headers=(), body=None, key=None):

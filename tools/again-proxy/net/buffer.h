@@ -161,7 +161,8 @@ static inline bool backlog_add_all(backlog *self, memory_total *total, const spa
         size += parts[i].size;
     if (size == 0)
         return true;
-    if (!buffer_resize(&self->bytes, self->bytes.size + size))
+    if (self->bytes.has_failed || (size > self->bytes.room - self->bytes.size &&
+                                   !buffer_resize(&self->bytes, self->bytes.size + size)))
         return false;
     for (size_t i = 0; i < count; i++)
         buffer_add(&self->bytes, parts[i].data, parts[i].size);

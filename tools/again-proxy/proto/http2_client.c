@@ -26,7 +26,7 @@ typedef struct reply_stream {
     http2_stream frames;
     http_stream stream;
     reply interim, head; /* until they are passed on */
-    bool has_received, owes_writable;
+    bool owes_writable;
     again_ns began;
 } reply_stream;
 
@@ -47,7 +47,6 @@ static void read_head(http2_stream *frames, http2_block *block)
 {
     reply_stream *self = (reply_stream *)frames;
     reply head = {0};
-    self->has_received = true;
     frames->problem = http2_read_reply(block, &head);
     frames->has_head = !frames->problem && !status_is_interim(head.status);
     if (frames->has_head)
@@ -86,14 +85,14 @@ static stream_failure failure_of(const reply_stream *self)
     stream_failure why = {.kind = AGAIN_HTTP_CONNECTION_FAILED,
                           .what = "it reset the stream",
                           .detail = nghttp2_http2_strerror(frames->error)};
-    if (frames->error == NGHTTP2_REFUSED_STREAM && !self->has_received) {
+    if (frames->error == NGHTTP2_REFUSED_STREAM && !frames->has_begun) {
         why.is_refused = true;
     } else if (session->has_broken_rules || frames->error == NGHTTP2_PROTOCOL_ERROR) {
         why = (stream_failure){.kind = AGAIN_HTTP_BAD_PEER,
                                .what = session->has_settings ? "the stream broke HTTP/2's rules"
                                                              : "it does not speak HTTP/2"};
     } else if (!session->frames) {
-        why.is_silent = !self->has_received;
+        why.is_silent = !self->stream.has_sent || !session->has_settings;
         why.what =
             frames->has_head ? "the reply was cut short" : "the connection closed without a reply";
         why.detail = session->error ? uv_strerror(session->error) : NULL;
@@ -215,7 +214,7 @@ static void on_settled(http2_session *session)
         self->habits->most_streams = most_streams(self);
     if (session->stream_count > 0)
         return;
-    if (!takes_streams(self)) {
+    if (!http2_client_has_room(self)) {
         http2_session_end(session, NGHTTP2_NO_ERROR);
         self->on_ended(session->socket);
     } else if (!self->is_idle) {

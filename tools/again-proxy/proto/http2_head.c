@@ -115,7 +115,8 @@ problem http2_read_reply(http2_block *from, reply *into)
     const char *status = fields_find(&from->pseudo, ":status", 0);
     problem found = take_fields(from, &into->fields);
     long number = status ? strtol(status, NULL, 10) : 0;
-    if (found || number < STATUS_CONTINUE || number >= STATUS_LIMIT)
+    if (found || number < STATUS_CONTINUE || number >= STATUS_LIMIT ||
+        number == STATUS_SWITCHING_PROTOCOLS)
         return found ? found : BAD_REQUEST;
     into->status = (int)number;
     into->length = announced_length(&into->fields);
@@ -214,7 +215,7 @@ void http2_write_request(http2_list *out, const outgoing_head *head)
 static void add_reply_field(void *list, span name, span value)
 {
     if (!is_named(name, "Upgrade") && !has_control_character(value))
-        add_pair(list, name, value);
+        add_pair(list, name, span_trimmed(value));
 }
 
 /* Some clients stop reading at the announced length, and would miss the trailers. */

@@ -14,6 +14,7 @@
 /* nghttp2 takes 1,000 quick resets for an attack, and ends the connection with an error. An honest
  * client that cancels much is moved to a new connection before that. */
 enum { MOST_STREAMS = 1000, MOST_RESETS = 500, CHECKS_IN_LIMIT = 4 };
+enum { MOST_DISCARDED = 16 << 20 };
 #define LONGEST_PING AGAIN_SECONDS(1)
 
 typedef enum http2_server_state {
@@ -40,7 +41,7 @@ typedef struct request_stream {
     client client;
     request head;
     problem head_problem;
-    bool is_passed_on, is_for_head, expects_continue, has_login;
+    bool is_passed_on, is_for_head, is_grpc, expects_continue, has_login;
     bool is_reading, owes_part, is_interrupted, has_no_reply_body;
     again_ns read_by;
 } request_stream;
@@ -60,8 +61,14 @@ static request_stream *stream_of(const http_stream *stream)
 static void send_part(http_stream *stream, const stream_part *part)
 {
     request_stream *self = stream_of(stream);
+    const http2_session *session = self->frames.session;
+    /* Flow control does not hold back heads, and an upstream may send hints without end. */
+    if (part->head && part->head->status != STATUS_CONTINUE &&
+        status_is_interim(part->head->status) &&
+        (socket_is_full(session->socket) || http2_session_is_backed_up(session)))
+        return;
     stream_part sent = *part;
-    http2_list head = {.text = loop_head_buffer(self->frames.session->socket->loop)};
+    http2_list head = {.text = loop_head_buffer(session->socket->loop)};
     if (part->head) {
         http2_write_reply(&head, part->head, part->head->trailers.records.size > 0);
         self->has_no_reply_body = self->is_for_head || !status_allows_body(part->head->status);
@@ -121,6 +128,7 @@ static void read_head(http2_stream *frames, http2_block *block)
     frames->has_head = true;
     self->has_login = block->has_login;
     self->head_problem = http2_read_request(block, frames->has_ended, &self->head);
+    self->is_grpc = has_grpc_type(&self->head.fields);
     self->is_for_head = request_is(&self->head, "HEAD");
     self->expects_continue = fields_have_word(&self->head.fields, FIELD_EXPECT, "100-continue");
 }
@@ -192,6 +200,20 @@ static void attend(http2_stream *frames)
         stream->events->writable(stream->owner);
 }
 
+/* The rest of the request is not needed, and a reset says so (RFC 9113, section 8.1). But some
+ * clients, such as curl 7, then drop the reply. So the stream lingers first, as a connection does.
+ */
+static void note_early_reply(http2_stream *frames)
+{
+    request_stream *self = (request_stream *)frames;
+    timer *check = &frames->session->socket->deadline;
+    self->read_by = again_now() + LINGER_TIME;
+    timer_set(check, earlier(check->due, self->read_by));
+    if (self->is_grpc || nghttp2_session_set_local_window_size(frames->session->frames, 0,
+                                                               frames->id, MOST_DISCARDED) != 0)
+        http2_stream_reset(frames, NGHTTP2_NO_ERROR);
+}
+
 static void free_stream(http2_stream *frames)
 {
     request_stream *self = (request_stream *)frames;
@@ -218,8 +240,9 @@ static void enter(http2_server *self, http2_server_state state, again_ns longest
 static void warn_of_close(http2_server *self)
 {
     nghttp2_session *frames = self->session.frames;
+    self->session.has_pong = false;
     enter(self, SERVER_WARNING, self->session.stream_count > 0 ? LONGEST_PING : CLOSING_GRACE);
-    if (nghttp2_submit_shutdown_notice(frames) != 0 || nghttp2_submit_ping(frames, 0, NULL) != 0)
+    if (nghttp2_submit_shutdown_notice(frames) != 0)
         http2_session_end(&self->session, NGHTTP2_INTERNAL_ERROR);
     http2_session_wake(&self->session);
 }
@@ -287,7 +310,8 @@ static void on_settled(http2_session *session)
         return;
     }
     bool is_wanted = home->stage == SERVING && self->connection->holds_slot;
-    if (home->stage == STOPPING && !awaits_any_reply(self))
+    bool is_in_the_way = !self->connection->holds_slot && server_is_crowded(home);
+    if ((home->stage == STOPPING || (is_in_the_way && self->slots == 0)) && !awaits_any_reply(self))
         http2_session_end(session, NGHTTP2_NO_ERROR);
     else if (self->state == SERVER_OPEN && (!is_wanted || session->resets >= MOST_RESETS))
         warn_of_close(self);
@@ -307,9 +331,12 @@ static void check_streams(http2_server *self, again_ns now)
 {
     for (http2_stream *one = LIST_FIRST(&self->session.streams); one; one = LIST_NEXT(one, link)) {
         request_stream *asked = (request_stream *)one;
-        if (now < asked->read_by || one->is_closed || one->is_released || one->has_ended)
+        if (now < asked->read_by || one->is_closed || one->has_ended ||
+            (one->is_released && !one->has_sent_end))
             continue;
-        if (!one->has_head)
+        if (one->has_sent_end)
+            http2_stream_reset(one, NGHTTP2_NO_ERROR);
+        else if (!one->has_head)
             http2_session_end(&self->session, NGHTTP2_ENHANCE_YOUR_CALM);
         else if (!one->is_paused && !asked->is_interrupted && !asked->client.may_be_silent)
             interrupt(asked, CLIENT_TOO_SLOW);
@@ -365,6 +392,7 @@ bool http2_server_take_over(client_connection *connection, const client *model, 
 {
     static const http2_role role = {.begin_stream = begin_stream,
                                     .read_head = read_head,
+                                    .note_early_reply = note_early_reply,
                                     .attend = attend,
                                     .free_stream = free_stream,
                                     .settled = on_settled};

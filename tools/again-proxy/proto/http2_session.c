@@ -17,6 +17,9 @@ enum {
     PIECES_IN_WINDOW = 8,
     CONNECTION_WINDOW = 16 << 20,
     FULL_OUTBOX = 64 << 10,
+    /* A head of this many times the limit gets a reset in place of an answer. A few bytes can
+     * unpack to a huge one, and each of its fields would be checked. */
+    HOPELESS_HEAD = 16,
     /* A peer that asks for more frames than this, and reads none, has to wait. */
     MOST_QUEUED_FRAMES = 4096
 };
@@ -144,29 +147,44 @@ static int on_block_begun(nghttp2_session *frames, const nghttp2_frame *frame, v
 {
     http2_session *self = arg;
     drop_block(self);
+    http2_stream *known = find_stream(self, frame->hd.stream_id);
+    if (known)
+        known->has_begun = true;
     if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
-    http2_stream *made = self->role->begin_stream(self);
+    http2_stream *made =
+        http2_heap_is_over(&self->heap, memory_of(self)) ? NULL : self->role->begin_stream(self);
     if (!made)
         return nghttp2_submit_rst_stream(frames, NGHTTP2_FLAG_NONE, frame->hd.stream_id,
                                          NGHTTP2_REFUSED_STREAM);
     http2_stream_join(made, self);
     made->id = frame->hd.stream_id;
-    return nghttp2_session_set_stream_user_data(frames, made->id, made);
+    /* Replies take turns. By default a long one would hold back all that were asked for later. */
+    static const nghttp2_extpri in_turns = {NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
+    nghttp2_session_set_stream_user_data(frames, made->id, made);
+    return nghttp2_session_change_extpri_stream_priority(frames, made->id, &in_turns, 1);
 }
 
 static int on_field(nghttp2_session *frames, const nghttp2_frame *frame, const uint8_t *name,
                     size_t name_size, const uint8_t *value, size_t value_size, uint8_t flags,
                     void *arg)
 {
-    (void)frames, (void)frame, (void)flags;
+    (void)frames, (void)flags;
     http2_session *self = arg;
     http2_block *block = &self->block;
     http2_block_add(block, (span){(const char *)name, name_size},
                     (span){(const char *)value, value_size}, self->head_limit);
     if (!block->problem && !head_charge(memory_of(self), &self->block_charge, block->size))
         block->problem = OUT_OF_MEMORY;
-    return 0;
+    if (block->size / HOPELESS_HEAD <= self->head_limit)
+        return 0;
+    http2_stream *to = find_stream(self, frame->hd.stream_id);
+    if (to) {
+        note_problem(to, HEAD_TOO_LARGE);
+        reset_now(to, NGHTTP2_ENHANCE_YOUR_CALM);
+    }
+    drop_block(self);
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
 static void take_block(http2_session *self, http2_stream *to)
@@ -214,6 +232,8 @@ static int on_data(nghttp2_session *frames, uint8_t flags, int32_t id, const uin
     http2_session *self = arg;
     memory_total *total = memory_of(self);
     http2_stream *to = find_reader(self, id);
+    if (to && !backlog_is_empty(&to->inbox)) /* or each frame would move all that came before */
+        buffer_reserve(&to->inbox.bytes, size);
     if (to && ((to->is_paused && !to->has_news && total->used > total->limit) ||
                !backlog_add(&to->inbox, total, (span){(const char *)data, size})))
         note_problem(to, OUT_OF_MEMORY);
@@ -329,20 +349,38 @@ static int write_data(nghttp2_session *frames, nghttp2_frame *frame, const uint8
     return self->output->size < memory_piece_size(memory_of(self)) ? 0 : NGHTTP2_ERR_PAUSE;
 }
 
-static int on_frame_sent(nghttp2_session *frames, const nghttp2_frame *frame, void *arg)
+/* A large head takes several writes, and the rest of it goes even if its stream is reset. */
+static int on_frame_begun(nghttp2_session *frames, const nghttp2_frame *frame, void *arg)
 {
     (void)frames;
+    const http2_session *self = arg;
+    http2_stream *from = frame->hd.type == NGHTTP2_HEADERS && self->role->note_sent
+                             ? find_stream(self, frame->hd.stream_id)
+                             : NULL;
+    if (from)
+        self->role->note_sent(from);
+    return 0;
+}
+
+static int on_frame_sent(nghttp2_session *frames, const nghttp2_frame *frame, void *arg)
+{
     http2_session *self = arg;
     uint8_t type = frame->hd.type;
     self->has_broken_rules |= type == NGHTTP2_GOAWAY && frame->goaway.error_code != 0;
+    self->resets += type == NGHTTP2_RST_STREAM && frame->rst_stream.error_code && is_server(self);
+    /* A PING that was submitted together with the warning would overtake it. */
+    if (type == NGHTTP2_GOAWAY && frame->goaway.last_stream_id == INT32_MAX) {
+        self->has_pong = false;
+        return nghttp2_submit_ping(frames, NGHTTP2_FLAG_NONE, NULL);
+    }
     http2_stream *from = type == NGHTTP2_HEADERS || type == NGHTTP2_DATA
                              ? find_stream(self, frame->hd.stream_id)
                              : NULL;
-    if (from && type == NGHTTP2_HEADERS && self->role->note_sent)
-        self->role->note_sent(from);
-    /* After a whole reply, the rest of the request is not needed (RFC 9113, section 8.1). */
-    if (from && is_server(self) && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) && !from->has_ended)
-        reset_now(from, NGHTTP2_NO_ERROR);
+    if (!from || !(frame->hd.flags & NGHTTP2_FLAG_END_STREAM))
+        return 0;
+    from->has_sent_end = true;
+    if (is_server(self) && !from->has_ended)
+        self->role->note_early_reply(from);
     return 0;
 }
 
@@ -397,7 +435,11 @@ static bool queue_part(http2_stream *self, http2_list *head, const stream_part *
         !backlog_add(&self->outbox, memory_of(self->session), part->data) ||
         (head && !submit_head(self, head, part)))
         return false;
-    self->owes_writable |= http2_stream_is_full(self);
+    /* It goes by what the outbox has held since it was last empty, which is its memory. */
+    size_t size = self->outbox.bytes.size;
+    self->owes_writable |=
+        size >= FULL_OUTBOX ||
+        (size >= SMALLEST_PIECE && size >= memory_piece_size(memory_of(self->session)));
     resume_data(self);
     return true;
 }
@@ -412,14 +454,10 @@ void http2_stream_send(http2_stream *self, http2_list *head, const stream_part *
         http2_list_clear(head);
 }
 
-/* It goes by what the outbox has held since it was last empty, which is the memory that it takes.
- */
+/* Only a send can make it full, so that `writable` is always owed to one who sees it full. */
 bool http2_stream_is_full(const http2_stream *self)
 {
-    size_t size = self->outbox.bytes.size;
-    return self->is_closed || size >= FULL_OUTBOX ||
-           (size >= SMALLEST_PIECE && size >= memory_piece_size(memory_of(self->session))) ||
-           (size > 0 && self->owes_writable);
+    return self->is_closed || (self->owes_writable && !backlog_is_empty(&self->outbox));
 }
 
 bool http2_stream_take_room(http2_stream *self)
@@ -531,6 +569,14 @@ static bool is_spent(const http2_session *self)
            (!nghttp2_session_want_read(self->frames) && !nghttp2_session_want_write(self->frames));
 }
 
+bool http2_session_is_backed_up(const http2_session *self)
+{
+    return !self->frames ||
+           nghttp2_session_get_outbound_queue_size(self->frames) >= MOST_QUEUED_FRAMES ||
+           (is_server(self) && socket_is_full(self->socket) &&
+            http2_heap_is_over(&self->heap, memory_of(self)));
+}
+
 static void take_turn(http2_session *self, bool is_readable)
 {
     self->is_turning = true;
@@ -545,8 +591,8 @@ static void take_turn(http2_session *self, bool is_readable)
             lose_connection(self);
     } while (!TAILQ_EMPTY(&self->news));
     self->is_turning = false;
-    socket_set_reading(self->socket, self->frames && nghttp2_session_get_outbound_queue_size(
-                                                         self->frames) < MOST_QUEUED_FRAMES);
+    http2_heap_charge(&self->heap, memory_of(self), self->stream_count);
+    socket_set_reading(self->socket, !http2_session_is_backed_up(self));
     self->role->settled(self);
 }
 
@@ -589,47 +635,10 @@ void http2_session_end_stalled(http2_session *self, again_ns longest, again_ns n
 
 /* ---- Opening ---- */
 
-/* nghttp2 makes several small allocations for each stream. A block needs its size to be freed, so
- * that is kept in front of it. */
-typedef union sized_block {
-    size_t size;
-    max_align_t alignment;
-} sized_block;
-
-static void *resize_for_frames(void *data, size_t size, void *unused)
-{
-    (void)unused;
-    sized_block *made = block_resize(data ? (sized_block *)data - 1 : NULL, sizeof *made + size);
-    if (!made)
-        return NULL;
-    made->size = sizeof *made + size;
-    return made + 1;
-}
-
-static void *allocate_for_frames(size_t size, void *unused)
-{
-    return resize_for_frames(NULL, size, unused);
-}
-
-static void *allocate_zeroed_for_frames(size_t count, size_t size, void *unused)
-{
-    void *made = allocate_for_frames(count * size, unused);
-    return made ? memset(made, 0, count * size) : NULL;
-}
-
-static void free_for_frames(void *data, void *unused)
-{
-    (void)unused;
-    if (data)
-        block_free((sized_block *)data - 1, ((sized_block *)data - 1)->size);
-}
-
 static bool make_frames(http2_session *self)
 {
     nghttp2_session_callbacks *calls = NULL;
     nghttp2_option *options = NULL;
-    nghttp2_mem heap = {NULL, allocate_for_frames, free_for_frames, allocate_zeroed_for_frames,
-                        resize_for_frames};
     int error = nghttp2_session_callbacks_new(&calls) || nghttp2_option_new(&options);
     if (!error) {
         nghttp2_session_callbacks_set_on_begin_headers_callback(calls, on_block_begun);
@@ -638,19 +647,24 @@ static bool make_frames(http2_session *self)
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(calls, on_data);
         nghttp2_session_callbacks_set_on_stream_close_callback(calls, on_stream_closed);
         nghttp2_session_callbacks_set_send_data_callback(calls, write_data);
+        nghttp2_session_callbacks_set_before_frame_send_callback(calls, on_frame_begun);
         nghttp2_session_callbacks_set_on_frame_send_callback(calls, on_frame_sent);
         nghttp2_session_callbacks_set_on_frame_not_send_callback(calls, on_frame_dropped);
         nghttp2_option_set_no_auto_window_update(options, 1);
         nghttp2_option_set_no_closed_streams(options, 1);
+        /* Real servers leave blanks around a value, and those are trimmed. */
+        nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, !is_server(self));
         /* The proxy's own fields come on top of a head that is at the limit. */
         nghttp2_option_set_max_send_header_block_length(options,
                                                         8 * self->head_limit + FULL_OUTBOX);
-        error = is_server(self)
-                    ? nghttp2_session_server_new3(&self->frames, calls, self, options, &heap)
-                    : nghttp2_session_client_new3(&self->frames, calls, self, options, &heap);
+        nghttp2_mem heap = http2_heap_allocator(&self->heap);
+        error = (is_server(self) ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+            &self->frames, calls, self, options, &heap);
     }
     nghttp2_session_callbacks_del(calls);
     nghttp2_option_del(options);
+    if (error) /* nghttp2 leaves it pointing to what it has freed */
+        self->frames = NULL;
     return !error;
 }
 
@@ -664,7 +678,8 @@ bool http2_session_open(http2_session *self, net_socket *socket, const http2_rol
         return false;
     const nghttp2_settings_entry entries[] = {
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)head_limit},
-        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
+        /* A client's streams take turns only under the old rules for priorities. */
+        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, is_server(self)},
         is_server(self)
             ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, most_streams}
             : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0}};
@@ -683,5 +698,6 @@ void http2_session_clear(http2_session *self)
     nghttp2_session_del(self->frames);
     self->frames = NULL;
     drop_block(self);
+    http2_heap_charge(&self->heap, memory_of(self), 0);
     loop_cancel(self->socket->loop, &self->turn);
 }

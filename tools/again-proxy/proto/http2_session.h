@@ -4,6 +4,7 @@
 #define PROXY_HTTP2_SESSION_H
 
 #include "proto/http2_head.h"
+#include "proto/http2_heap.h"
 
 typedef struct http2_session http2_session;
 
@@ -11,12 +12,14 @@ typedef struct http2_session http2_session;
 typedef struct http2_stream {
     http2_session *session;
     int32_t id;
+    bool has_begun;  /* some of a head has come, even if it proves invalid */
     bool has_head;   /* the final one; the owner sets it */
     bool has_ended;  /* the peer has sent all */
     bool is_closed;  /* perhaps with its connection */
     uint32_t error;  /* the code with which it closed */
     problem problem; /* in what the peer sent, or a lack of memory */
     bool is_paused;
+    bool has_sent_end;
     bool is_released; /* the owner has no more use for it */
     LIST_ENTRY(http2_stream) link;
 
@@ -30,14 +33,16 @@ typedef struct http2_stream {
     again_ns stalled_since;
 } http2_stream;
 
-/* The first three run inside nghttp2, so they may only take notes. */
+/* The first four run inside nghttp2, so they may only take notes. */
 typedef struct http2_role {
     /* A client has opened a stream. NULL refuses it. It is NULL itself in a client. */
     http2_stream *(*begin_stream)(http2_session *session);
     /* A head has come whole. */
     void (*read_head)(http2_stream *stream, http2_block *block);
-    /* Its head has been written. It may be NULL. */
+    /* Its head is about to be written, and can no longer be held back. It may be NULL. */
     void (*note_sent)(http2_stream *stream);
+    /* A server has written a whole reply, and the request has not ended. */
+    void (*note_early_reply)(http2_stream *stream);
     /* Something has changed for a stream that is not released. */
     void (*attend)(http2_stream *stream);
     /* It is both released and closed. */
@@ -53,7 +58,7 @@ struct http2_session {
     nghttp2_session *frames; /* NULL once the connection is of no more use */
     LIST_HEAD(, http2_stream) streams;
     size_t stream_count;
-    unsigned resets; /* of streams, by the client's end */
+    unsigned resets; /* of streams, that the client's end has sent or caused */
     again_ns read_at;
     bool has_settings, has_pong, is_going_away; /* from the peer */
     bool has_broken_rules;                      /* the peer has, so this end has given up */
@@ -63,6 +68,7 @@ struct http2_session {
     TAILQ_HEAD(, http2_stream) news;
     task turn;
     bool is_turning, reads_first;
+    http2_heap heap;
     http2_block block;
     size_t block_charge;
     buffer *output; /* while frames are being collected */
@@ -80,6 +86,8 @@ void http2_session_receive(http2_session *self, span input);
 void http2_session_handle(http2_session *self, int events);
 /* Call it after giving nghttp2 something to send. */
 void http2_session_wake(http2_session *self);
+/* Whether frames are piling up for a peer that does not read them. */
+bool http2_session_is_backed_up(const http2_session *self);
 /* Makes it look for input, such as the connection's end, before it next writes. */
 void http2_session_read_first(http2_session *self);
 /* Ends every stream now. The peer is sent GOAWAY with that code, if there is room. */
