@@ -8,7 +8,7 @@ enum {
     HEALTH_FLAGS = AGAIN_HEALTHY | AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN,
     KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY | AGAIN_EFFECT_UNKNOWN |
                           AGAIN_NOT_REPEATABLE | HEALTH_FLAGS | AGAIN_RECONNECT | AGAIN_SQLSTATE |
-                          AGAIN_THROTTLED
+                          AGAIN_THROTTLED | AGAIN_GRPC
 };
 
 static inline bool outcome_is_valid(again_outcome outcome)
