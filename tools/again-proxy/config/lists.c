@@ -4,7 +4,7 @@
 
 #include "flags.h"
 #include "http/fields.h"
-#include "http/message.h"
+#include "http/grpc.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -400,18 +400,27 @@ static void show_release_on(const shown *value)
 
 const value_kind release_on_kind = {parse_release_on, show_release_on, LIST};
 
-/* People write these in any letter case, and with a dash for the underscore. NULL if it is none. */
+/* What follows `name` in `item`, or NULL. gRPC's languages differ in letter case, and in whether
+ * they part the words. */
+static const char *skip_grpc_name(const char *item, const char *name)
+{
+    for (; *name; name++) {
+        if (*name == '_')
+            item += *item == '_' || *item == '-' || *item == ' ';
+        else if (toupper((unsigned char)*item++) != *name)
+            return NULL;
+    }
+    return item;
+}
+
+/* NULL if it is none. Go spells CANCELLED with one L. */
 static const char *add_grpc_status(retry_choice *choice, const char *item)
 {
-    const char *name;
-    for (int status = 1; (name = again_grpc_status_name(status)); status++) {
-        size_t same = 0;
-        while (name[same] &&
-               (item[same] == '-' ? '_' : toupper((unsigned char)item[same])) == name[same])
-            same++;
-        if (!name[same]) {
+    for (int status = GRPC_CANCELLED; status < GRPC_STATUSES; status++) {
+        const char *rest = skip_grpc_name(item, again_grpc_status_name(status));
+        if (rest || (status == GRPC_CANCELLED && (rest = skip_grpc_name(item, "CANCELED")))) {
             choice->grpc_statuses |= UINT32_C(1) << status;
-            return item + same;
+            return rest;
         }
     }
     return NULL;

@@ -237,13 +237,11 @@ static again_outcome judge_failure(call *self)
     return outcome;
 }
 
-/* A plain refusal, such as 404, is an answer and no failure. */
 static void note_answer(call *self, again_outcome outcome)
 {
-    if (outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE ||
-        (outcome.flags & AGAIN_EFFECT_UNKNOWN))
-        note_failure(self,
-                     outcome.flags & AGAIN_GRPC ? FIRST_GRPC_CAUSE + outcome.code : outcome.code);
+    int cause = judge_cause_of_outcome(outcome);
+    if (cause)
+        note_failure(self, cause);
 }
 
 static void take_reply(call *self)
@@ -290,6 +288,8 @@ static again_ns begin_hedge_if_due(call *self, again_ns now)
     again_ns due = again_hedge_time(&self->retries);
     if (now < due)
         return due;
+    if (request_of(self)->is_arriving || request_of(self)->has_lost_body)
+        return AGAIN_UNLIMITED;
     if (!self->hedge && (self->hedge = calloc(1, sizeof *self->hedge)))
         self->hedge->permit = (permit){.admission = self->permit.admission,
                                        .loop = self->plan->loop,
@@ -400,8 +400,9 @@ static void add_to_late_reply(call *self, const stream_part *part)
     const call_plan *plan = self->plan;
     reply *late = &self->attempt->reply;
     fields_move(&late->trailers, part->trailers);
+    bool is_kept = plan->is_keyed && collect_whole(self, part->data);
     key_result effect = plan->is_keyed ? judge_effect(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
-    if (effect == KEY_ANSWERED && !collect_whole(self, part->data))
+    if (effect == KEY_ANSWERED && !is_kept)
         effect = KEY_ANSWER_NOT_KEPT;
     if (effect != KEY_ANSWERED || part->is_last)
         end_late_reply(self, effect);

@@ -177,7 +177,7 @@ static void begin_relaying(exchange *self)
         if (given->problem || given->is_settled_by_hand)
             cors_allow(given, &self->request, self->live->settings->cors_origins);
         if (self->request.is_grpc && !relay_is_open(self->relay))
-            grpc_translate(given);
+            grpc_translate(given, self->plan.request.chain.deadline);
         self->status = given->status;
         self->problem = given->problem;
         self->answered = again_now();
@@ -240,7 +240,7 @@ static void settle_key(void *owner, key_result result)
     if (result == KEY_ANSWERED && self->request.is_grpc) /* a stream's status comes at its end */
         result = judge_effect(given, self->plan.rules);
     int failure = call_last_failure(self->call);
-    label_text cause = cause_label(failure ? failure : given->status);
+    label_text cause = cause_label(failure ? failure : judge_cause_of_reply(&self->request, given));
     bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
     self->state = EXCHANGE_SETTLING;
     tell_key(self, result, given, is_done ? NULL : cause.text);
@@ -412,8 +412,10 @@ static problem keep_body(exchange *self, const stream_part *part)
  * gives it a length. A key needs the whole body to tell whether the request is a repeat. */
 static bool may_begin_early(const exchange *self)
 {
-    return is_passed_through(self) || (self->plan.rules->stream == SWITCH_ON && !self->identity &&
-                                       !self->key_problem && !self->request.is_upgrade);
+    if (self->request.is_grpc) /* its client may not end before it has an answer, or a refusal */
+        return !self->identity;
+    return self->plan.rules->stream == SWITCH_ON && !self->identity && !self->key_problem &&
+           !self->request.is_upgrade;
 }
 
 static bool is_too_late(const exchange *self)
@@ -595,6 +597,8 @@ static problem check_head(exchange *self)
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
     obey_caller(self);
+    if (self->identity && asked->is_grpc)
+        grpc_drop_timeout(asked);
     describe_work(self);
     forward_prepare_request(asked);
     if (!charge_head(self))

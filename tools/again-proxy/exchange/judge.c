@@ -41,10 +41,11 @@ static bool has_any_condition(const request *asked)
 }
 
 /* PUT and DELETE are safe to repeat in turn, but not to race: the loser could reach the server
- * after the client's next write, and undo it. */
+ * after the client's next write, and undo it. A gRPC call often begins before its one message has
+ * come, so whether that is whole is asked when the hedge is due. */
 bool judge_may_race(const route *rules, const request *asked)
 {
-    if (asked->is_upgrade || asked->is_arriving)
+    if (asked->is_upgrade || (asked->is_arriving && !asked->is_grpc))
         return false;
     return again_http_is_safe(asked->method) ||
            (rules->is_idempotent && !fields_find(&asked->fields, rules->key_header, 0) &&
@@ -146,6 +147,21 @@ failure_cause judge_cause(const attempt *failed)
     if (failed->stage == AGAIN_HTTP_UNSENT)
         return at_step[failed->failure.step];
     return kind == AGAIN_HTTP_CONNECTION_FAILED ? CAUSE_RESET : CAUSE_BAD_REPLY;
+}
+
+int judge_cause_of_reply(const request *asked, const reply *answer)
+{
+    int grpc = asked->is_grpc ? grpc_status_of(answer) : NO_GRPC_STATUS;
+    return grpc > GRPC_OK ? FIRST_GRPC_CAUSE + grpc : answer->status;
+}
+
+/* A plain refusal, such as 404, is an answer and no failure. */
+int judge_cause_of_outcome(again_outcome outcome)
+{
+    if (outcome.verdict != AGAIN_TRANSIENT && outcome.verdict != AGAIN_UNSURE &&
+        !(outcome.flags & AGAIN_EFFECT_UNKNOWN))
+        return 0;
+    return outcome.flags & AGAIN_GRPC ? FIRST_GRPC_CAUSE + outcome.code : outcome.code;
 }
 
 /* A bare 503 proves nothing: timeout handlers send it while the work goes on. One that asks for a

@@ -27,6 +27,10 @@ again_outcome judge_grpc_outcome(const route *rules, const reply *answer);
 /* Whether a resent write was refused, perhaps only because its first attempt took effect. */
 bool is_doubtful_refusal(again_outcome outcome);
 failure_cause judge_cause(const attempt *failed);
+/* Its status, or its gRPC status, as cause_label takes it. */
+int judge_cause_of_reply(const request *asked, const reply *answer);
+/* The same for an outcome, or 0 if that is no failure. */
+int judge_cause_of_outcome(again_outcome outcome);
 /* What a reply's head, or its gRPC status, shows about whether its request ran: KEY_NOT_RUN,
  * KEY_MAYBE_RUN or KEY_ANSWERED. */
 key_result judge_effect(const reply *head, const route *rules);

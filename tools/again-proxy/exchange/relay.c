@@ -24,8 +24,8 @@ struct relay {
     uint64_t sent;
     backlog overflow;
     bool is_flowing, is_recording, has_sent_head;
-    bool has_told_of_cut;                                        /* in gRPC's trailers */
-    bool is_cut;                                                 /* the rest of the reply is lost */
+    uint8_t status_of_cut; /* what gRPC's trailers have said of a cut, or 0 */
+    bool is_cut;           /* the rest of the reply is lost */
     bool is_client_paused, has_client_ended, has_upstream_ended; /* in a tunnel */
     timer *cutoff;                                               /* few relays need one */
 };
@@ -62,10 +62,10 @@ static void reset_client(relay *self)
     self->client = NULL;
     if (cut && self->has_sent_head && self->plan->request->request->is_grpc &&
         has_grpc_type(&self->reply.fields) && self->reply.length == UNKNOWN_LENGTH) {
-        fields trailers = grpc_trailers_for_cut();
+        self->status_of_cut = (uint8_t)grpc_status_of_cut(self->plan->request->chain.deadline);
+        fields trailers = grpc_trailers_for_cut(self->status_of_cut);
         stream_send(&cut->stream, &(stream_part){.is_last = true, .trailers = &trailers});
         fields_clear(&trailers);
-        self->has_told_of_cut = true;
     } else if (cut) {
         stream_reset(&cut->stream, UPSTREAM_FAILED);
     }
@@ -396,7 +396,7 @@ reply *relay_reply(relay *self)
 
 int relay_grpc_status(const relay *self)
 {
-    return self->has_told_of_cut ? GRPC_UNAVAILABLE : grpc_status_of(&self->reply);
+    return self->status_of_cut ? self->status_of_cut : grpc_status_of(&self->reply);
 }
 
 bool relay_is_open(const relay *self)

@@ -49,9 +49,11 @@ unsigned chain_rewritten_fields(const chain_signals *self, const fields *all, bo
 {
     bool has_news = is_own_upstream && (self->deadline || self->is_retry);
     bool changes_baggage = (has_news || may_have_our_members(all)) && !is_baggage_signed(all);
+    bool is_grpc = (self->sent_before > 0 || self->deadline) && has_grpc_type(all);
+    unsigned timeouts = is_own_upstream ? TIMEOUT_FIELDS : is_grpc ? FIELD_GRPC_TIMEOUT : 0;
     return (changes_baggage ? FIELD_BAGGAGE : 0) |
-           (self->sent_before > 0 && has_grpc_type(all) ? FIELD_GRPC_ATTEMPTS : 0) |
-           (is_own_upstream && self->deadline ? all->present & TIMEOUT_FIELDS : 0);
+           (self->sent_before > 0 && is_grpc ? FIELD_GRPC_ATTEMPTS : 0) |
+           (self->deadline ? all->present & timeouts : 0);
 }
 
 static bool write_baggage(const fields *all, const again_context *told, again_ns now,

@@ -1,11 +1,15 @@
 #include "http/grpc.h"
 
+#include <again/again.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #define STATUS "grpc-status"
 #define PUSHBACK "grpc-retry-pushback-ms"
+/* The upstream is told the time that is left rounded down, so its timer may fire this early. */
+#define DEADLINE_SLACK AGAIN_MS(5)
 
 /* ---- Reading ---- */
 
@@ -43,6 +47,18 @@ bool grpc_invites_retry(const reply *answer)
 }
 
 /* ---- Writing ---- */
+
+static bool is_timeout(const field *one, const void *unused)
+{
+    (void)unused;
+    return one->id == FIELD_GRPC_TIMEOUT;
+}
+
+void grpc_drop_timeout(request *asked)
+{
+    if (asked->fields.present & FIELD_GRPC_TIMEOUT)
+        fields_remove_if(&asked->fields, is_timeout, NULL);
+}
 
 /* As gRPC's own clients read a plain HTTP status. */
 static int status_for_http(int status)
@@ -104,16 +120,41 @@ static bool is_about_body(const field *one, const void *unused)
     return strncasecmp(one->name, "Content-", strlen("Content-")) == 0;
 }
 
-/* The messages are the proxy's own text, in which nothing needs gRPC's percent-encoding. */
-static void make_trailers_only(reply *answer)
+/* Servers reset a stream when its deadline passes, and the client must not take that for a fault.
+ */
+int grpc_status_of_cut(again_ns deadline)
+{
+    return deadline && again_now() >= deadline - DEADLINE_SLACK ? GRPC_DEADLINE_EXCEEDED
+                                                                : GRPC_UNAVAILABLE;
+}
+
+static int status_for_problem(problem kind, again_ns deadline)
+{
+    if (kind == UPSTREAM_FAILED)
+        return grpc_status_of_cut(deadline);
+    return statuses_of_problems[kind] ? statuses_of_problems[kind]
+                                      : status_for_http(problem_status(kind));
+}
+
+/* The detail is printable ASCII, in which only a percent sign would need gRPC's encoding. */
+static void describe_problem(const reply *answer, char *message, size_t size)
+{
+    json_t *told = json_loadb(answer->body.memory.data, answer->body.memory.size, 0, NULL);
+    const char *detail = json_string_value(json_object_get(told, "detail"));
+    (void)snprintf(message, size, "again-proxy: %s: %s", problem_name(answer->problem),
+                   detail ? detail : "");
+    json_decref(told);
+    for (char *sign = message; (sign = strchr(sign, '%'));)
+        *sign = '?';
+}
+
+static void make_trailers_only(reply *answer, again_ns deadline)
 {
     char message[512];
     int status = status_for_http(answer->status);
     if (answer->problem) {
-        status =
-            statuses_of_problems[answer->problem] ? statuses_of_problems[answer->problem] : status;
-        (void)snprintf(message, sizeof message, "again-proxy: %s: %s",
-                       problem_name(answer->problem), problem_detail(answer->problem));
+        status = status_for_problem(answer->problem, deadline);
+        describe_problem(answer, message, sizeof message);
     } else if (answer->is_settled_by_hand) {
         status = GRPC_ALREADY_EXISTS;
         (void)snprintf(message, sizeof message, "again-proxy: an operator has settled this key");
@@ -146,20 +187,20 @@ static void advise_on_retry(reply *answer)
     }
 }
 
-void grpc_translate(reply *answer)
+void grpc_translate(reply *answer, again_ns deadline)
 {
     int status = grpc_status_of(answer);
     if (status == NO_GRPC_STATUS && !has_grpc_type(&answer->fields))
-        make_trailers_only(answer);
+        make_trailers_only(answer, deadline);
     if (status != GRPC_OK)
         advise_on_retry(answer);
 }
 
 /* A reset would reach the application as INTERNAL, on which clients do not open a stream anew. */
-fields grpc_trailers_for_cut(void)
+fields grpc_trailers_for_cut(int status)
 {
     fields made = {0};
-    add_status(&made, GRPC_UNAVAILABLE, "again-proxy: the reply was cut short");
+    add_status(&made, status, "again-proxy: the reply was cut short");
     fields_add(&made, PUSHBACK, "-1");
     return made;
 }

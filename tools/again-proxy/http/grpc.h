@@ -35,10 +35,16 @@ again_outcome grpc_outcome_of(const reply *answer);
 /* Whether it has a pushback of 0 or more, by which the server asks for a retry. */
 bool grpc_invites_retry(const reply *answer);
 
+/* For a call that is to outlast its caller's deadline, which a gRPC server would enforce. */
+void grpc_drop_timeout(request *asked);
+
 /* Makes a whole reply fit for a gRPC client. Such a client reads neither a plain HTTP error nor the
- * headers that advise on a retry, so those become a status and a pushback. */
-void grpc_translate(reply *answer);
-/* They end a reply that was cut short with UNAVAILABLE. The caller clears them. */
-fields grpc_trailers_for_cut(void);
+ * headers that advise on a retry, so those become a status and a pushback. `deadline` is 0 if the
+ * call has none. */
+void grpc_translate(reply *answer, again_ns deadline);
+/* The status for a call that the upstream has just broken off, and the trailers that tell it. The
+ * caller clears them. */
+int grpc_status_of_cut(again_ns deadline);
+fields grpc_trailers_for_cut(int status);
 
 #endif

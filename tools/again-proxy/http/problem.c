@@ -112,11 +112,6 @@ const char *problem_name(problem kind)
     return problems[kind].name;
 }
 
-const char *problem_detail(problem kind)
-{
-    return problems[kind].detail;
-}
-
 static void write_detail(problem kind, const char *cause, buffer *out)
 {
     buffer_printf(out, "\"%s%s", problems[kind].detail, cause ? ": " : "");

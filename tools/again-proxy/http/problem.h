@@ -47,7 +47,6 @@ typedef enum problem {
 
 int problem_status(problem kind);
 const char *problem_name(problem kind);
-const char *problem_detail(problem kind);
 /* `cause`, if not NULL, is added to the detail. It is the proxy's own text, never a client's. */
 void problem_write_json(problem kind, const char *cause, buffer *out);
 /* Proxy-Status, and Retry-After or X-Should-Retry if the problem has one. */
