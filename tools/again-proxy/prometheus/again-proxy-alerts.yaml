@@ -46,6 +46,16 @@ groups:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.route }} fails on {{ $labels.instance }}"
           description: These got a 5xx after any retries. The access log has their failures.
 
+      - alert: AgainProxyGrpcErrors
+        expr: >
+          sum without (status) (rate(again_proxy_route_grpc_calls_total{status=~"DEADLINE_EXCEEDED|INTERNAL|UNAVAILABLE|DATA_LOSS"}[5m]))
+          / sum without (status) (rate(again_proxy_route_grpc_calls_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the gRPC calls of {{ $labels.route }} fail on {{ $labels.instance }}"
+          description: These failed after any retries. The access log has their grpc_status and failures.
+
       - alert: AgainProxyLogLinesLost
         expr: increase(again_proxy_log_lines_lost_total[5m]) > 0
         labels: {severity: warning}
