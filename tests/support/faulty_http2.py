@@ -60,6 +60,7 @@ class FaultyServer:
             self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self.tls.load_cert_chain(certificate)
             self.tls.set_alpn_protocols(["h2"])
+        self.at_head = lambda stream: None
         self.script(answer)
         threading.Thread(target=self.accept, daemon=True).start()
 
@@ -90,8 +91,10 @@ class FaultyServer:
                     streams[event.stream_id] = stream = SimpleNamespace(frames=frames, socket=peer)
                     stream.id, stream.body = event.stream_id, b""
                     stream.headers = dict(event.headers)
+                    self.at_head(stream)
                 elif isinstance(event, h2.events.DataReceived):
                     streams[event.stream_id].body += event.data
+                    frames.acknowledge_received_data(len(event.data), event.stream_id)
                 elif isinstance(event, h2.events.StreamEnded):
                     self.seen.append(stream := streams.pop(event.stream_id))
                     (self.steps.pop(0) if len(self.steps) > 1 else self.steps[0])(stream)

@@ -184,7 +184,7 @@ def test_a_stream_that_is_cut_ends_as_unavailable_and_is_not_retried(proxy, serv
 
 
 def test_a_call_is_retried_only_on_an_idempotent_route(proxy, server, client):
-    Path("routes.yaml").write_text("routes: [{name: reads, match: /test.Shop/Get*, idempotent: true}]")
+    Path("routes.yaml").write_text("routes: [{name: a, match: /test.Shop/Get*, idempotent: true}]")
     front = proxy("--config", "routes.yaml")
     server.script(fail("UNAVAILABLE"), fail("UNAVAILABLE"), echo)
     assert client(front, "GetPrice").replies == ["order"]
@@ -226,6 +226,41 @@ def test_an_upload_is_retried_while_all_of_it_is_kept(proxy, server, size, attem
     server.methods["Upload"] = grpc.stream_unary_rpc_method_handler(fail_once)
     got = call(proxy("--idempotent"), "Upload", "a" * size, "b" * size)
     assert (sizes, got.status == "OK") == ([2 * size] * attempts, attempts == 2)
+
+
+def test_a_stream_is_retried_while_its_client_is_still_sending(proxy, server):
+    def fail_once_then_chat(requests, context):
+        server.methods["Chat"] = usual
+        fail("UNAVAILABLE")(None, context)
+
+    usual = server.methods["Chat"]
+    server.methods["Chat"] = grpc.stream_stream_rpc_method_handler(fail_once_then_chat)
+    assert call(proxy("--idempotent"), "Chat", "a", "b").replies == ["hello", "a", "b"]
+
+
+def test_a_server_may_refuse_an_upload_before_its_end(proxy, server):
+    server.methods["Upload"] = grpc.stream_unary_rpc_method_handler(fail("PERMISSION_DENIED"))
+    assert call(proxy(), "Upload", *["a" * MIB] * 8).status == "PERMISSION_DENIED"
+
+
+def test_an_upload_that_outgrows_its_copy_during_a_slow_503_is_not_retried(proxy, faulty):
+    faulty.at_head = lambda stream: stream.frames.send_headers(stream.id, [(":status", "503")])
+    faulty.script(lambda stream: stream.frames.end_stream(stream.id))
+    got = call(proxy("--idempotent", upstream=faulty.url), "Upload", "a" * MIB)
+    assert (got.status, [len(one.body) for one in faulty.seen]) == ("UNAVAILABLE", [MIB + 5])
+
+
+def test_a_reply_that_is_cut_inside_a_message_gives_none(proxy, faulty, client):
+    def half_a_message(stream):
+        begin_answer(stream)
+        stream.frames.send_data(stream.id, stream.body[:-1])
+        stream.socket.sendall(stream.frames.data_to_send())
+        time.sleep(0.05)
+        die(stream)
+
+    faulty.script(half_a_message)
+    got = client(proxy(upstream=faulty.url))
+    assert (got.status, got.replies) == ("UNAVAILABLE", [])
 
 
 def test_a_pushback_is_waited_for_unless_it_is_too_long(proxy, server):

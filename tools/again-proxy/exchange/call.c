@@ -679,10 +679,7 @@ static void begin_stream(call *self, const stream_part *next)
 
 static bool may_be_retried(const call *self)
 {
-    again_verdict verdict = self->outcome.verdict;
-    return !(self->outcome.flags & AGAIN_NO_RETRY) &&
-           (verdict == AGAIN_TRANSIENT ||
-            (verdict == AGAIN_UNSURE && again_http_can_repeat(&self->http)));
+    return judge_may_retry(&self->http, self->outcome);
 }
 
 static void report_quota(call *self, const reply *head)
@@ -942,7 +939,9 @@ void call_send_more(call *self)
 
 bool call_forget_body(call *self)
 {
-    return attempt_forget_body(self->attempt);
+    bool is_lost = attempt_forget_body(self->attempt);
+    self->outcome.flags |= is_lost ? AGAIN_NO_RETRY : 0; /* a head may have been judged already */
+    return is_lost;
 }
 
 bool call_note_client_left(call *self)

@@ -135,6 +135,13 @@ again_outcome judge_grpc_outcome(const route *rules, const reply *answer)
     return proposed.verdict == AGAIN_UNSURE ? with_verdict(proposed, AGAIN_PERMANENT) : proposed;
 }
 
+bool judge_may_retry(const again_http_request *asked, again_outcome outcome)
+{
+    return !(outcome.flags & AGAIN_NO_RETRY) &&
+           (outcome.verdict == AGAIN_TRANSIENT ||
+            (outcome.verdict == AGAIN_UNSURE && again_http_can_repeat(asked)));
+}
+
 failure_cause judge_cause(const attempt *failed)
 {
     static const failure_cause at_step[] = {

@@ -24,6 +24,7 @@ again_outcome judge_outcome(const route *rules, const again_http_request *asked,
                             const again_http_result *result, const again_status *call);
 /* The same for a reply that has a gRPC status. */
 again_outcome judge_grpc_outcome(const route *rules, const reply *answer);
+bool judge_may_retry(const again_http_request *asked, again_outcome outcome);
 /* Whether a resent write was refused, perhaps only because its first attempt took effect. */
 bool is_doubtful_refusal(again_outcome outcome);
 failure_cause judge_cause(const attempt *failed);
