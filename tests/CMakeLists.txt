@@ -69,7 +69,7 @@ endif()
 if(TARGET proxy-parts AND NOT AGAIN_FUZZ)
   add_library(proxy-fuzz-flags OBJECT EXCLUDE_FROM_ALL fuzz/fuzz_client_stream.c
               fuzz/fuzz_config_file.c fuzz/fuzz_jwt.c fuzz/fuzz_multipart.c
-              fuzz/fuzz_stored_reply.c fuzz/fuzz_upstream_stream.c)
+              fuzz/fuzz_http2.c fuzz/fuzz_stored_reply.c fuzz/fuzz_upstream_stream.c)
   target_link_libraries(proxy-fuzz-flags PRIVATE proxy-parts)
 endif()
 
@@ -109,6 +109,8 @@ if(AGAIN_FUZZ)
     again_fuzz(jwt proxy-parts words)
     again_fuzz(multipart proxy-parts http)
     again_fuzz(config_file proxy-parts config)
+    again_fuzz(http2 proxy-parts http2)
+    target_sources(fuzz_http2 PRIVATE support/strict_http.c)
     foreach(name client_stream upstream_stream)
       again_fuzz(${name} proxy-parts http)
       target_sources(fuzz_${name} PRIVATE support/strict_http.c)

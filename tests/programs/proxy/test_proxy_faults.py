@@ -14,6 +14,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+import http2_peer
 import proxied
 import pytest
 from proxied import WEBSOCKET, Answer, is_silent, response_on
@@ -135,6 +136,31 @@ def tunnel(server, front, name):
 )
 def test_any_call_may_fail_and_the_next_request_works(server, faults, proxy, story, own_calls):
     fail_each_call(server, faults, proxy(*FLAGS), story, own_calls)
+
+
+def test_any_call_may_fail_in_http_2(server2, faults, proxy2):
+    def write(server, front, name):
+        def last_reply(stream):
+            http2_peer.go_away(stream.number)(stream)
+            http2_peer.reply(200, TEXT, trailers={"x-sum": 7})(stream)
+
+        server.script(last_reply)
+        stream = None
+        with suppress(ConnectionError, EOFError), http2_peer.Client(front) as client:
+            stream = client.begin("POST", f"/{name}", body=b"order").wait()
+        runs = runs_of(server, name, b"order")
+        assert runs <= 1
+        if not runs and faults.calls >= faults.fail_at:
+            front.ask()  # it ends the connection that the write has left in the pool
+        if not (stream and stream.has_ended):
+            return False
+        if stream.answer().status != 200:
+            assert stream.answer().problem
+            return False
+        assert (runs, stream.body, stream.heads[1]) == (1, TEXT, [("x-sum", "7")])
+        return True
+
+    fail_each_call(server2, faults, proxy2("--budget-policy", "off"), write)
 
 
 def test_any_call_may_fail_during_a_hedge(server, faults, proxy):

@@ -3,6 +3,7 @@ import itertools
 import random
 import re
 import signal
+import ssl
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import http2_peer as h2
 import pytest
 import scripted
-from proxied import MIB, WEBSOCKET, head_on
+from proxied import MIB, WEBSOCKET, answer_on, head_on
 from scripted import ScriptedServer, in_turn, serving_tls
 from servers import nginx
 from support import output_of, wait_until
@@ -101,6 +102,9 @@ class Pairing:
         self.client = self.connect(self.front) if self.front_version == 2 else self.front
         return self.client
 
+    def answer_of(self, begun):
+        return begun.answer() if self.front_version == 2 else answer_on(begun)
+
 
 @pytest.fixture(params=[(2, 1), (1, 2), (2, 2)], ids=str)
 def pair(request, proxy, connect):
@@ -135,12 +139,13 @@ def test_requests_keep_to_the_rate(pair):
 
 def test_the_queue_counts_requests(pair):
     pair.server.script(pair.steps.hang)
-    client = pair.start("--concurrency", "2", "--queue-timeout", "30ms", "--timeout", "1s")
+    client = pair.start("--concurrency", "2", "--queue-timeout", "30ms")
     held = [client.begin() for _ in range(2)]
     wait_until(lambda: len(pair.server.seen) == 2)
     assert client.ask().problem == "overloaded" and len(pair.server.seen) == 2
-    pair.front.kill()
-    del held
+    for one in pair.server.seen:
+        pair.steps.reply()(one)
+    assert {pair.answer_of(one).status for one in held} == {200}
 
 
 def test_one_client_is_spread_over_all_replicas(pair):
@@ -190,10 +195,11 @@ def test_a_keyed_write_goes_on_when_its_stream_is_cancelled(server2, proxy2, con
     assert client.ask("POST", body=b"order", key="k").is_replay and len(server2.seen) == 1
 
 
-def test_a_drain_warns_first_and_loses_no_request(server2, proxy2, connect):
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_drain_warns_first_and_loses_no_request(server2, proxy2, connect, certificate, tls):
     server2.script(h2.hang, h2.reply(200, b"late"))
-    front = proxy2()
-    client = connect(front)
+    front = proxy2(*tls_flags(certificate) * tls)
+    client = connect(front, trusted=tls and certificate)
     client.answers_pings = False
     early = client.begin()
     wait_until(lambda: server2.seen)
@@ -290,6 +296,15 @@ def test_an_upstream_that_lacks_http_2_is_named_as_the_cause(proxy, certificate)
     with ScriptedServer(tls=serving_tls(certificate)) as old:
         front = proxy("--upstream-protocol", "http2", "--cacert", certificate, upstream=old.url)
         assert b"does not speak HTTP/2" in front.ask().body and not old.seen
+
+
+def test_a_write_is_unsent_if_the_upstream_wants_a_client_certificate(proxy, certificate):
+    strict = serving_tls(certificate)
+    strict.load_verify_locations(certificate)
+    strict.verify_mode = ssl.CERT_REQUIRED
+    with h2.Server(strict) as guarded:
+        answer = proxy("--cacert", certificate, upstream=guarded.url).post(None)
+    assert answer.problem == "upstream-unreachable" and b"client certificate" in answer.body
 
 
 # ---- Connections to the upstream ----

@@ -233,6 +233,23 @@ def test_unread_data_counts_as_memory_and_cannot_pass_its_window(server2, proxy2
     assert len(refused) > 10 and set(refused) == {"out-of-memory"} and held(front) < 1.2 * MIB
 
 
+def test_windows_grow_only_as_far_as_the_memory_could_hold_them(server2, proxy2, connect):
+    def begins_a_download(stream):
+        stream.send_head([(":status", "200")])
+        stream.send_data(bytes(40_000), ends=False)
+
+    server2.script(begins_a_download)
+    front = proxy2("--stream", "on", "--max-memory", "32MiB")
+    client = connect(front)
+    for _ in range(90):
+        stream = client.begin()
+        client.read_until(lambda: len(stream.body) == 40_000)
+    link = server2.links[0]
+    wait_until(lambda: link.credit[server2.seen[-1].number])
+    growth = [link.credit[one.number] - 40_000 for one in server2.seen]
+    assert growth[0] > 200_000 and sum(growth) <= 8 * MIB
+
+
 # ---- Slow peers ----
 
 

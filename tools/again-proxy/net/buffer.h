@@ -88,6 +88,7 @@ static inline span span_take(span *text, size_t size)
 typedef struct memory_total {
     _Atomic int64_t limit;
     _Atomic int64_t used;
+    _Atomic int64_t promised; /* bytes that HTTP/2's larger windows let peers send at any time */
 } memory_total;
 
 enum { LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };

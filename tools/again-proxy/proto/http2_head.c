@@ -215,7 +215,7 @@ void http2_write_request(http2_list *out, const outgoing_head *head)
 static void add_reply_field(void *list, span name, span value)
 {
     if (!is_named(name, "Upgrade") && !has_control_character(value))
-        add_pair(list, name, span_trimmed(value));
+        add_pair(list, name, value);
 }
 
 /* Some clients stop reading at the announced length, and would miss the trailers. */

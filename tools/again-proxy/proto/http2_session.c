@@ -5,7 +5,8 @@
  *
  * The connection's window is given back at once, and a stream's only when its owner has taken the
  * data. So a stalled stream holds at most its own window, and never stops its neighbours. That
- * window starts small, and follows the free memory once much has passed through it. */
+ * window starts small, and grows once much has passed through it. A window cannot be taken back, so
+ * all of that growth together has only a quarter of --max-memory. */
 #include "proto/http2_session.h"
 
 #include <assert.h>
@@ -15,6 +16,7 @@ enum {
     FRAME_HEAD_SIZE = 9,
     FIRST_WINDOW = NGHTTP2_INITIAL_WINDOW_SIZE,
     PIECES_IN_WINDOW = 8,
+    SHARE_OF_UNPROMISED = 32,
     CONNECTION_WINDOW = 16 << 20,
     FULL_OUTBOX = 64 << 10,
     /* A head of this many times the limit gets a reset in place of an answer. A few bytes can
@@ -65,12 +67,20 @@ static void drop_input(http2_stream *self)
         head_charge(memory_of(self->session), &self->trailers_charge, 0);
 }
 
+static void set_extra_window(http2_stream *self, int32_t size)
+{
+    if (size != self->extra_window)
+        memory_of(self->session)->promised += size - self->extra_window;
+    self->extra_window = size;
+}
+
 static void note_closed(http2_stream *self, uint32_t error)
 {
     if (self->is_closed)
         return;
     self->is_closed = true;
     self->error = error;
+    set_extra_window(self, 0);
     backlog_clear(&self->outbox, memory_of(self->session));
     fields_clear(&self->trailers_out);
     http2_stream_wake(self);
@@ -159,10 +169,7 @@ static int on_block_begun(nghttp2_session *frames, const nghttp2_frame *frame, v
                                          NGHTTP2_REFUSED_STREAM);
     http2_stream_join(made, self);
     made->id = frame->hd.stream_id;
-    /* Replies take turns. By default a long one would hold back all that were asked for later. */
-    static const nghttp2_extpri in_turns = {NGHTTP2_EXTPRI_DEFAULT_URGENCY, .inc = 1};
-    nghttp2_session_set_stream_user_data(frames, made->id, made);
-    return nghttp2_session_change_extpri_stream_priority(frames, made->id, &in_turns, 1);
+    return nghttp2_session_set_stream_user_data(frames, made->id, made);
 }
 
 static int on_field(nghttp2_session *frames, const nghttp2_frame *frame, const uint8_t *name,
@@ -255,18 +262,28 @@ bool http2_stream_has_input(const http2_stream *self)
            (!backlog_is_empty(&self->inbox) || (self->has_ended && !self->has_delivered_end));
 }
 
+static int32_t choose_extra_window(const http2_stream *self)
+{
+    const memory_total *total = memory_of(self->session);
+    int64_t unpromised = total->limit / 4 - total->promised + self->extra_window;
+    int64_t share = unpromised / SHARE_OF_UNPROMISED;
+    int64_t wanted = PIECES_IN_WINDOW * (int64_t)memory_piece_size(total) - FIRST_WINDOW;
+    wanted = share < wanted ? share : wanted;
+    return wanted > 0 ? (int32_t)wanted : 0;
+}
+
 static void open_window(http2_stream *self, size_t size)
 {
     http2_session *session = self->session;
-    size_t wanted = PIECES_IN_WINDOW * memory_piece_size(memory_of(session));
     self->delivered += size;
     if (self->has_ended || self->is_closed || size == 0)
         return;
     int error = nghttp2_session_consume_stream(session->frames, self->id, size);
-    if (!error && self->delivered >= FIRST_WINDOW / 2)
+    if (!error && self->delivered >= FIRST_WINDOW / 2) {
+        set_extra_window(self, choose_extra_window(self));
         error = nghttp2_session_set_local_window_size(session->frames, NGHTTP2_FLAG_NONE, self->id,
-                                                      wanted > FIRST_WINDOW ? (int32_t)wanted
-                                                                            : FIRST_WINDOW);
+                                                      FIRST_WINDOW + self->extra_window);
+    }
     if (error)
         session->error = -ENOMEM;
 }
@@ -676,10 +693,10 @@ bool http2_session_open(http2_session *self, net_socket *socket, const http2_rol
     TAILQ_INIT(&self->news);
     if (!make_frames(self))
         return false;
+    /* The old rules for priorities stay on. Under the new ones a long message holds back all later
+     * ones, and nghttp2 1.52 frees a frame twice if memory runs out. */
     const nghttp2_settings_entry entries[] = {
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)head_limit},
-        /* A client's streams take turns only under the old rules for priorities. */
-        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, is_server(self)},
         is_server(self)
             ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, most_streams}
             : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0}};

@@ -28,6 +28,7 @@ typedef struct http2_stream {
     fields trailers_in, trailers_out;
     size_t trailers_charge;
     uint64_t delivered;
+    int32_t extra_window; /* beyond the first, and so part of the total's `promised` */
     bool has_news, has_delivered_end, has_sent_head;
     bool is_ending, is_aborting, awaits_data, owes_writable;
     again_ns stalled_since;
