@@ -4,6 +4,7 @@ import random
 import re
 import signal
 import ssl
+import subprocess
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,7 @@ import scripted
 from proxied import MIB, WEBSOCKET, answer_on, head_on
 from scripted import ScriptedServer, in_turn, serving_tls
 from servers import nginx
-from support import output_of, wait_until
+from support import output_of, text_of, wait_until
 
 BULK = random.Random(1).randbytes(MIB)
 
@@ -61,11 +62,23 @@ def test_curl_and_nghttp_reach_nginx_in_every_pairing(proxy, certificate, tmp_pa
 
 def test_no_write_fails_while_nginx_keeps_ending_its_connections(proxy, tmp_path):
     Path("order").write_text("order")
-    site = "keepalive_requests 50; access_log runs; return 200;".replace("runs", f"{tmp_path}/runs")
+    site = f"keepalive_requests 50; access_log {tmp_path}/runs; return 200;"
     with nginx(tmp_path, site, "http2") as port:
         front = proxy("--upstream-protocol", "http2", upstream=f"http://127.0.0.1:{port}")
         assert " 1000 2xx" in output_of("h2load", "-n1000", "-c2", "-m10", "-d", "order", front.url)
     assert Path("runs").read_text().count("POST") == 1000
+
+
+def test_every_write_that_runs_during_a_drain_gets_its_reply(proxy, tmp_path):
+    Path("order").write_text("order")
+    with nginx(tmp_path, f"access_log {tmp_path}/runs; return 200;", "http2") as port:
+        front = proxy("--upstream-protocol", "http2", upstream=f"http://127.0.0.1:{port}")
+        load = ["timeout", "20", "h2load", "-n1000000", "-c2", "-m20", "-d", "order", front.url]
+        with subprocess.Popen(load, stdout=subprocess.PIPE, text=True) as running:
+            wait_until(lambda: text_of("runs").count("POST") > 500)
+            front.stop()
+            told = running.stdout.read()
+    assert f" {text_of('runs').count('POST')} 2xx, 0 3xx, 0 4xx, 0 5xx" in told
 
 
 def test_curl_gets_a_refusal_that_comes_in_the_middle_of_its_upload(proxy):

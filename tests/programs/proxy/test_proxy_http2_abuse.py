@@ -174,7 +174,8 @@ def test_streams_are_bounded_and_count_as_memory(proxy, connect):
         return sum(one.reset == h2.REFUSED_STREAM for one in streams)
 
     roomy, tight = proxy(), proxy("--max-memory", "1MiB", "--max-connections", "2")
-    assert flood(connect(roomy)) == 10 and held(roomy) > MIB / 2
+    assert flood(connect(roomy)) == 10
+    wait_until(lambda: held(roomy) > MIB / 2)
     assert flood(connect(tight, {h2.INITIAL_WINDOW_SIZE: 0})) > 30 and held(tight) < 1.5 * MIB
 
 
@@ -196,7 +197,8 @@ def test_a_client_that_floods_with_pings_is_sent_away(proxy, connect):
     client.send(frame(h2.PING, 0, 0, bytes(8)) * 5000)
     client.read_to_end()
     assert client.goaways == [(0, h2.ENHANCE_YOUR_CALM)]
-    assert held(front) == 0 and front.ask().status == 200
+    wait_until(lambda: held(front) == 0)
+    assert front.ask().status == 200
 
 
 def test_hints_do_not_pile_up_for_a_client_that_does_not_read(server, proxy, connect):

@@ -159,7 +159,7 @@ static void add_pair(void *list, span name, span value)
     nghttp2_nv pair = {.namelen = name.size,
                        .valuelen = value.size,
                        .flags = may_be_secret(name) ? NGHTTP2_NV_FLAG_NO_INDEX : 0};
-    if (!self->pairs.data)
+    if (self->pairs.size == 0)
         buffer_reserve(&self->pairs, USUAL_FIELDS * sizeof pair);
     buffer_add(self->text, name.data, name.size);
     buffer_add(self->text, value.data, value.size);

@@ -435,13 +435,13 @@ static void on_closed(void *owner, const stream_failure *why)
         self->stage = AGAIN_HTTP_UNSENT;
     bool may_resend =
         self->stage == AGAIN_HTTP_UNSENT && !self->plan->request.request->has_lost_body;
-    if (why->is_refused && may_resend && ++self->refusals <= MOST_REFUSALS) {
+    bool is_worth_resending =
+        why->is_refused ? ++self->refusals <= MOST_REFUSALS : why->is_silent && self->is_reused;
+    if (may_resend && is_worth_resending) {
         replace_connection(self);
     } else if (why->is_silent && is_handshake_refused(self)) {
         note_tls_refusal(self);
         try_next_endpoint(self);
-    } else if (why->is_silent && self->is_reused && may_resend) {
-        replace_connection(self);
     } else {
         if (why->is_silent && self->is_reused && !lost->http2)
             idle_limit_note_close(&lost->endpoint->idle_limit, again_now() - lost->idle_since);
