@@ -100,7 +100,8 @@ bool again_shared_limit_explains(const shared_limit *limit, const caller_record 
 bool again_shared_limit_spares(const shared_limit *limit, const caller_record *record,
                                const again_rate *shared, again_ns now)
 {
-    bool is_left_alone = record->round == 0 || time_between(record->throttled_at, now) >= PROOF_LIFETIME;
+    bool is_left_alone =
+        record->round == 0 || time_between(record->throttled_at, now) >= PROOF_LIFETIME;
     return limit->shared_round && is_left_alone && record->answers == ANSWERS_TO_BE_SPARED &&
            const_rate_state(shared)->settings.per_second == 0 && again_rate_holds_back(shared, now);
 }

@@ -16,7 +16,7 @@ typedef struct shared_limit {
 
 /* One caller's part in that. It starts zeroed. */
 typedef struct caller_record {
-    uint64_t round;     /* of its latest throttle, or 0 */
+    uint64_t round; /* of its latest throttle, or 0 */
     again_ns throttled_at;
     uint32_t throttles; /* in that round */
     uint8_t answers;    /* it stops counting at a few */
