@@ -59,7 +59,8 @@ int64_t again_limit_value(const again_auto_limit *self)
 
 again_ns again_limit_horizon(const again_auto_limit *self)
 {
-    return (again_ns)within(HORIZON_IN_LATENCIES * self->latency, (double)LEAST_HORIZON, 0x1p62);
+    return (again_ns)within((double)HORIZON_IN_LATENCIES * self->latency, (double)LEAST_HORIZON,
+                            0x1p62);
 }
 
 /* Callers wait while a test makes room for its trials, so it does not wait for stragglers. */

@@ -39,7 +39,7 @@ void again_trend_accept(again_latency_trend *self, double latency)
 /* A latency that has lasted for this long is the usual one. */
 static double memory_for(double latency)
 {
-    double memory = MEMORY_IN_LATENCIES * latency;
+    double memory = (double)MEMORY_IN_LATENCIES * latency;
     return memory > (double)LEAST_MEMORY ? memory : (double)LEAST_MEMORY;
 }
 

@@ -25,7 +25,7 @@ static again_ns clearly_below(again_ns latency)
 void again_test_begin(again_queue_test *self, uint64_t last_ticket, again_ns quickest,
                       double throughput, again_ns now)
 {
-    double silence = within(SILENCE_IN_ANSWERS / throughput, (double)quickest, 0x1p62);
+    double silence = within((double)SILENCE_IN_ANSWERS / throughput, (double)quickest, 0x1p62);
     *self = (again_queue_test){.began = now,
                                .last_answer = now,
                                .longest_silence = (again_ns)silence,

@@ -75,12 +75,12 @@ typedef struct scenario {
     double tail;               /* the share of requests in the fault that take `tail_time` */
     again_ns tail_time;
     int64_t fault_rate; /* calls a second in the fault; 0 for `rate` */
-    fault_shape shape;  /* 0 is a step too */
     int64_t clump;      /* calls arrive so many at a time; 0 for one */
     double cancels; /* the share of callers who leave after `cancel_time`, and are not counted */
     again_ns cancel_time;
     neighbour neighbour;
-    int64_t attempts; /* of the callers; 0 for three */
+    int64_t attempts;  /* of the callers; 0 for three */
+    fault_shape shape; /* 0 is a step too */
     bool is_about_hedges;
     bool is_proxied; /* the callers are again-proxy with its defaults, and the guard is its own */
     bool has_writes; /* no call is safe to repeat */
