@@ -104,8 +104,9 @@ def test_calls_pass_with_tls_at_both_ends_and_compressed_replies(proxy, client, 
 
 def test_a_deadline_ends_a_call_as_it_would_without_the_proxy(proxy, client, either_server):
     front = proxy(*LOG, upstream=either_server.url)
-    assert client(front, "Hang", timeout=0.2).status == "DEADLINE_EXCEEDED"
-    assert log_lines(1)[0]["grpc_status"] in ("DEADLINE_EXCEEDED", "CANCELLED")
+    client(front, "Unary")  # a client's first call may take longer than the deadline to connect
+    assert client(front, "Hang", timeout=0.4).status == "DEADLINE_EXCEEDED"
+    assert log_lines(2)[1]["grpc_status"] in ("DEADLINE_EXCEEDED", "CANCELLED")
 
 
 @pytest.mark.parametrize("has_begun", [False, True])
@@ -201,7 +202,8 @@ def test_an_idempotent_call_survives_a_reset_and_a_dead_connection(proxy, faulty
 
 def test_which_statuses_are_retried(proxy, server):
     front = proxy("--idempotent", "--concurrency", "off")
-    cases = [(code.name, None, code.name == "UNAVAILABLE") for code in list(grpc.StatusCode)[1:]]
+    names = [code.name for code in list(grpc.StatusCode)[1:]]
+    cases = [(name, None, name in ("UNAVAILABLE", "CANCELLED")) for name in names]
     cases += [("RESOURCE_EXHAUSTED", 1, True), ("INTERNAL", 1, False)]
     cases += [("UNAVAILABLE", 0, True), ("UNAVAILABLE", -1, False)]
     for status, pushback, is_retried in cases:
@@ -307,9 +309,8 @@ def test_a_slow_call_is_hedged_only_on_an_idempotent_route(proxy, server, client
     assert client(proxy("--idempotent", "--hedge", "50ms"), timeout=3).replies == ["order"]
     assert server.seen[1].metadata[ATTEMPTS] == "1"
     wait_until(lambda: not server.seen[0].is_active())
-    server.script(hang, echo)
-    assert client(proxy("--hedge", "50ms"), timeout=0.2).status == "DEADLINE_EXCEEDED"
-    assert len(server.seen) == 1
+    server.script(lambda request, context: time.sleep(0.15) or request)
+    assert (client(proxy("--hedge", "50ms")).status, len(server.seen)) == ("OK", 1)
 
 
 @pytest.mark.parametrize("pause, attempts", [(0.02, 2), (0.5, 1)])

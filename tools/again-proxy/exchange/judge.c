@@ -125,9 +125,13 @@ again_outcome judge_outcome(const route *rules, const again_http_request *asked,
     return proposed.verdict == AGAIN_UNSURE ? with_verdict(proposed, AGAIN_PERMANENT) : proposed;
 }
 
+/* The proxy reads no reply to a call that it has cancelled, so a CANCELLED is the server's doing.
+ * gRPC's C core sends it for calls that arrive as it shuts down, even gracefully. */
 again_outcome judge_grpc_outcome(const route *rules, const reply *answer)
 {
     again_outcome proposed = grpc_outcome_of(answer);
+    if (!rules->retry_on.is_set && proposed.code == GRPC_CANCELLED)
+        return with_verdict(proposed, AGAIN_UNSURE);
     if (!rules->retry_on.is_set || proposed.verdict == AGAIN_OK)
         return proposed;
     if (rules->retry_on.grpc_statuses & UINT32_C(1) << proposed.code)
