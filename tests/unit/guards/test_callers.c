@@ -212,8 +212,8 @@ static void many_callers_under_one_limit_do_about_as_well_as_one(void **state)
     for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
         batch run = run_batch(counts[i], 1, 0);
         assert_int_equal(run.succeeded, CALLS);
-        assert_between(run.attempts, CALLS, alone.attempts + CALLS / 50);
-        assert_between(run.now - START, 0, (alone.now - START) * 11 / 10);
+        assert_between(run.attempts, CALLS, alone.attempts + CALLS / 50.0);
+        assert_between(run.now - START, 0, 1.1 * (double)(alone.now - START));
     }
 }
 
