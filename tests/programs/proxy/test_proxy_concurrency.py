@@ -383,7 +383,7 @@ def test_a_drain_serves_the_queue(server, proxy, occupy, enqueue, go_on):
     front = proxy(*ONE)
     both = occupy(front), enqueue(front)
     front.process.terminate()
-    wait_until(lambda: front.admin("/healthz").status != 200)
+    wait_until(lambda: front.admin("/readyz").status != 200)
     go_on.set()
     assert [answer_on(one).status for one in both] == [200, 200]
 

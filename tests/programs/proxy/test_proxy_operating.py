@@ -119,7 +119,8 @@ def test_sigterm_lets_running_requests_finish(server, proxy):
     running = front.begin("POST", body=b"", key="k")
     wait_until(lambda: len(server.seen) == 2)
     front.process.terminate()
-    assert rest_of(idle) == b"" and front.admin("/healthz").status == 503
+    assert rest_of(idle) == b"" and front.admin("/readyz").problem == "shutting-down"
+    assert front.admin("/healthz").status == 200
     with pytest.raises(ConnectionRefusedError):
         front.send()
     go_on.set()

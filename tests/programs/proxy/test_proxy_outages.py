@@ -265,7 +265,7 @@ def test_a_drain_waits_for_the_outage_to_end(server, proxy, sockets, is_up):
     front = proxy(*PATIENT, "--workers", 2)
     calls = hold_orders(server, front, sockets)
     front.process.terminate()
-    wait_until(lambda: front.admin("/healthz").status == 503)
+    wait_until(lambda: "draining" in front.said())
     is_up.set()
     probes = len(server.seen) - 5
     assert statuses_of(calls)[200] >= 12 - probes >= 6

@@ -2,16 +2,18 @@
 
 #include "http/message.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 static const client_limits admin_limits = {.max_headers = 32 << 10,
                                            .max_connections = 64,
                                            .client_timeout = AGAIN_SECONDS(10),
                                            .idle_timeout = AGAIN_SECONDS(10)};
 
-/* The proxy is healthy even while its store is down, since requests without a key still work. */
+/* Whoever sees this page fail kills the proxy. That would not mend a store that is down, and would
+ * cut a drain short. */
 static reply health_page(const admin *self)
 {
-    if (self->is_draining)
-        return reply_from_problem(SHUTTING_DOWN, NULL);
     buffer text = {0};
     const key_store *store = self->service->store;
     buffer_add_text(&text, "{\"status\":\"ok\"");
@@ -21,9 +23,29 @@ static reply health_page(const admin *self)
     return reply_from_text(STATUS_OK, "application/json", &text);
 }
 
+/* Why a new client would be refused now, or NULL. */
+static const char *shortage(const service *running)
+{
+    if (running->connections >= (int)running->current->settings->limits.max_connections)
+        return "it is at its --max-connections";
+    if (!memory_has_room(&running->memory))
+        return "it is at its --max-memory";
+    int spare = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    if (spare < 0)
+        return "it is at its limit on open files";
+    close(spare);
+    return NULL;
+}
+
+/* The store does not count. Requests without a key work without it, and all replicas share it. */
 static reply readiness_page(const admin *self)
 {
-    if (!self->is_draining && !prober_is_any_in_service(self->prober))
+    if (self->is_stopping)
+        return reply_from_problem(SHUTTING_DOWN, NULL);
+    const char *cause = shortage(self->service);
+    if (cause)
+        return reply_from_problem(NOT_READY, cause);
+    if (!prober_is_any_in_service(self->prober))
         return reply_from_problem(NO_ENDPOINT, NULL);
     return health_page(self);
 }

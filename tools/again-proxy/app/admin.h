@@ -18,7 +18,7 @@ typedef struct admin {
     const prober *prober; /* NULL once the workers have ended */
     int64_t reloads;
     bool last_reload_failed;
-    bool is_draining; /* /healthz and /readyz then fail */
+    bool is_stopping; /* from the first signal on, when /readyz fails */
 } admin;
 
 void admin_open(admin *self, loop *on, const service *running, again_fleet *fleet,

@@ -4,9 +4,10 @@
  * This is the main thread. It handles the signals, serves the admin port and probes the endpoints.
  * If there are several workers, it also accepts connections and gives them to the workers in turn.
  *
- * A shutdown has two stages. The first SIGTERM or SIGINT closes the listener and lets running
- * requests finish, which is the drain. A second one, or --drain-timeout, ends those that are left.
- * The loop stops when every worker has ended. */
+ * A shutdown has three stages, and each SIGTERM or SIGINT moves it to the next. During
+ * --shutdown-delay only /readyz changes. Then the listener closes and running requests finish,
+ * which is the drain. After --drain-timeout those that are left are ended. The loop stops when
+ * every worker has ended. */
 #include "app/admin.h"
 #include "app/fleet_link.h"
 #include "config/load.h"
@@ -46,7 +47,7 @@ struct proxy {
     worker_slot *workers;
     unsigned next_worker, workers_ended;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
-    timer drain_timeout, trim;
+    timer shutdown_delay, drain_timeout, trim;
     int64_t untrimmed_peak;
     server_stage stage;
     bool is_listening, blocks_successor;
@@ -93,7 +94,7 @@ static void begin_drain(proxy *self)
     alarm((unsigned)(timeout / AGAIN_SECONDS(1)) + ALARM_AFTER_DRAIN_SECONDS);
     say("draining, for up to %s", duration_text(timeout).text);
     self->stage = DRAINING;
-    self->admin.is_draining = true;
+    timer_set(&self->shutdown_delay, AGAIN_UNLIMITED);
     /* systemd starts the next proxy on its sockets only when this one has ended. */
     self->blocks_successor = listener_is_inherited(self->listener);
     listener_close(self->listener, on_listener_closed);
@@ -106,6 +107,26 @@ static void begin_drain(proxy *self)
     }
 }
 
+static void end_delay(timer *delay)
+{
+    begin_drain(CONTAINER_OF(delay, proxy, shutdown_delay));
+}
+
+/* The delay lets a load balancer notice. SIGINT comes from a person, who should not have to wait.
+ */
+static void begin_shutdown(proxy *self, int signal_number)
+{
+    again_ns delay = self->service->current->settings->shutdown_delay;
+    bool waits = delay > 0 && signal_number == SIGTERM && !self->admin.is_stopping;
+    self->admin.is_stopping = true;
+    if (!waits) {
+        begin_drain(self);
+        return;
+    }
+    say("no longer ready, but serving for another %s", duration_text(delay).text);
+    timer_set(&self->shutdown_delay, again_now() + delay);
+}
+
 static void on_worker_ended(task *ended)
 {
     proxy *self = ((worker_slot *)ended)->proxy;
@@ -116,6 +137,7 @@ static void on_worker_ended(task *ended)
         listener_close(self->admin_listener, on_admin_listener_closed);
     prober_close(self->prober);
     self->admin.prober = NULL;
+    timer_close(&self->shutdown_delay, NULL);
     timer_close(&self->drain_timeout, NULL);
     timer_close(&self->trim, NULL);
     loop_stop(self->loop);
@@ -163,7 +185,7 @@ static void on_signal(uv_signal_t *handle, int number)
     if (number == SIGHUP)
         reload(self);
     else if (self->stage == SERVING)
-        begin_drain(self);
+        begin_shutdown(self, number);
     else if (self->stage == DRAINING)
         end_drain(&self->drain_timeout);
 }
@@ -243,6 +265,7 @@ static void start(proxy *self, settings *chosen)
     self->fleet = fleet_link_open(self->service->current);
     self->loop = loop_new(&self->service->memory);
     watch_signals(self);
+    timer_init(&self->shutdown_delay, self->loop, end_delay);
     timer_init(&self->drain_timeout, self->loop, end_drain);
     timer_init(&self->trim, self->loop, trim_heap);
     trim_heap(&self->trim);

@@ -271,10 +271,52 @@ origin_text origin_format(const origin *self)
     return whole;
 }
 
+bool read_server_name(const char *name, const char *value, origin *out, char *why)
+{
+    char text[TEXT_SIZE];
+    *out = (origin){.is_tls = true};
+    return copy_trimmed(name, value, text, why) &&
+           (set_authority(out, text) ||
+            refuse_value(why, "%s needs a host's name such as api.internal, or none", name));
+}
+
+bool health_url_read(const char *text, health_url *out)
+{
+    *out = (health_url){.path = text};
+    if (*text == '/')
+        return true;
+    if (strncasecmp(text, "http://", strlen("http://")) == 0)
+        out->scheme = PLAIN_SCHEME;
+    else if (strncasecmp(text, "https://", strlen("https://")) == 0)
+        out->scheme = TLS_SCHEME;
+    if (out->scheme != SAME_SCHEME)
+        text = strchr(text, '/') + 2;
+    char port[sizeof "65535"] = "";
+    size_t size = *text == ':' ? strspn(text + 1, "0123456789") : 0;
+    if (size == 0 || size >= sizeof port)
+        return false;
+    out->port = port_number(memcpy(port, text + 1, size));
+    out->path = text[1 + size] ? text + 1 + size : "/";
+    return out->port > 0 && *out->path == '/';
+}
+
+void health_url_apply(const health_url *self, origin *name, address *at)
+{
+    uint16_t port = (uint16_t)self->port;
+    *(at->any.sa_family == AF_INET6 ? &at->v6.sin6_port : &at->v4.sin_port) = htons(port);
+    if (self->scheme != SAME_SCHEME)
+        name->is_tls = self->scheme == TLS_SCHEME;
+    name->base_path[0] = '\0';
+    (void)snprintf(name->port, sizeof name->port, "%hu", port);
+    (void)snprintf(name->authority, sizeof name->authority,
+                   strchr(name->host, ':') ? "[%s]:%hu" : "%s:%hu", name->host, port);
+}
+
 bool origin_equals(const origin *one, const origin *other)
 {
     return one->is_tls == other->is_tls && strcmp(one->authority, other->authority) == 0 &&
-           strcmp(one->base_path, other->base_path) == 0 && one->fixed.size == other->fixed.size &&
+           strcmp(one->alias, other->alias) == 0 && strcmp(one->base_path, other->base_path) == 0 &&
+           one->fixed.size == other->fixed.size &&
            memcmp(&one->fixed.any, &other->fixed.any, one->fixed.size) == 0;
 }
 

@@ -26,7 +26,14 @@ typedef struct origin {
     char authority[264];  /* for the Host header; "localhost" for a Unix socket */
     char base_path[1024]; /* empty, or with a leading slash and no trailing one */
     address fixed;        /* for a Unix socket or an IP address; otherwise `host` is looked up */
+    /* What --upstream-name puts in the place of `host` for TLS, and of `authority`; or empty. */
+    char server_name[256], alias[264];
 } origin;
+
+static inline const char *origin_host_header(const origin *self)
+{
+    return *self->alias ? self->alias : self->authority;
+}
 
 enum { MOST_ORIGINS = 64 };
 
@@ -44,6 +51,20 @@ bool origin_list_has_tls(const origin_list *self);
 bool read_address(const char *name, const char *value, address *out, char *why);
 /* An http or https URL, perhaps with a base path, or unix:PATH. No name is looked up. */
 bool read_origin(const char *name, const char *value, origin *out, char *why);
+
+/* HOST or HOST:PORT, into `host` and `authority`. */
+bool read_server_name(const char *name, const char *value, origin *out, char *why);
+
+/* A page of each endpoint: /PATH, or [http[s]://]:PORT[/PATH] for one on another port. */
+typedef struct health_url {
+    enum { SAME_SCHEME, PLAIN_SCHEME, TLS_SCHEME } scheme;
+    int port;         /* or 0 */
+    const char *path; /* points into the text */
+} health_url;
+
+bool health_url_read(const char *text, health_url *out);
+/* Changes an origin, and an IP address that it led to, into the server of a URL with a port. */
+void health_url_apply(const health_url *self, origin *name, address *at);
 
 typedef struct address_text {
     char text[sizeof "unix:" + sizeof((struct sockaddr_un *)0)->sun_path];

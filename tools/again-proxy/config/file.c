@@ -3,8 +3,9 @@
  * at its first event and ending at its last. Anything nested deeper is refused as it opens. */
 #include "config/file.h"
 
+#include "config/expand.h"
+#include "config/secrets.h"
 #include "config/table.h"
-#include "store.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -32,6 +33,7 @@ typedef struct reading {
     char *why;
     settings *owner;
     config_file *file;
+    expansion expansion;
 } reading;
 
 /* A key, and where its entries go. */
@@ -77,6 +79,16 @@ bool refuse_line(char *why, const char *path, size_t line, const char *format, .
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     return refuse_value(why, "%s:%zu: %s", path, line, cause);
+}
+
+bool refuse_entry(char *why, const char *path, const entry *given, char *cause)
+{
+    if (!given->variable)
+        return given->line ? refuse_line(why, path, given->line, "%s", cause)
+                           : refuse_value(why, "--%s", cause);
+    hide_quoted_value(cause, given->value);
+    return given->line ? refuse_line(why, path, given->line, "with %s, %s", given->variable, cause)
+                       : refuse_value(why, "%s: %s", given->variable, cause);
 }
 
 /* ---- libyaml's events, one at a time ---- */
@@ -131,6 +143,8 @@ static bool refuse_syntax(const reading *self)
     else if (strstr(parser->problem, "mapping values are not allowed"))
         hint = "; check the indentation, and that each key's colon has a space after it; put a "
                "value that has a colon and a space in quotes";
+    else if (strstr(parser->problem, "expected ','"))
+        hint = "; inside [ ] or { }, put a ${NAME} in quotes";
     if (parser->context && start != line)
         return REFUSE(self, line, "%s, %s that began on line %zu%s", parser->problem,
                       parser->context, start, hint);
@@ -169,6 +183,7 @@ static bool add_entry(reading *self, const key *to, const char *text, size_t siz
     while (size > 0 && isspace((unsigned char)text[size - 1]))
         size--;
     entry added = {.row = to->row, .line = text ? current_line(self) : to->line};
+    added.variable = self->expansion.variables;
     added.value = text ? settings_keep(self->owner, text, size) : NULL;
     if ((text && !added.value) || !entry_add(to->entries, self->owner, added))
         return refuse_value(self->why, "out of memory");
@@ -177,27 +192,25 @@ static bool add_entry(reading *self, const key *to, const char *text, size_t siz
     return true;
 }
 
-static bool may_hold_fleet_url(const char *text)
-{
-    return strcasestr(text, "redis://") || strcasestr(text, "rediss://") ||
-           strcasestr(text, "valkey://");
-}
-
-/* The current scalar without its leading space, or NULL after a message. */
+/* The current scalar with its variables filled in and without its leading space, or NULL after a
+ * message. */
 static const char *take_text(reading *self, const key *of)
 {
-    const char *name = of->row->name, *text = current_text(self);
+    const char *name = of->row->name, *text = current_text(self), *secret;
+    char cause[WHY_SIZE];
     if (!text)
         REFUSE_HERE(self, "%s is nested too deeply: its items must be plain text", name);
     else if (is_at_null(self))
         REFUSE(self, of->line, "%s has no value; give it one or leave it out", name);
+    else if (!(text = expand_variables(&self->expansion, text, cause)))
+        REFUSE_HERE(self, "%s: %s", name, cause);
     else if (trim_space(&text) > LONGEST_VALUE)
         REFUSE_HERE(self, "a value can have at most %d bytes", LONGEST_VALUE);
+    else if (!*text && self->expansion.variables)
+        REFUSE_HERE(self, "%s has no value, since %s is empty", name, self->expansion.variables);
     /* A slip in the indentation can join the store's line to a value that a message would quote. */
-    else if (of->row->kind != &store_kind && store_may_be_in(text))
-        REFUSE_HERE(self, "%s seems to hold a store's URI; check the keys and indentation", name);
-    else if (of->row->kind != &secret_url_kind && may_hold_fleet_url(text))
-        REFUSE_HERE(self, "%s seems to hold a fleet's URL; check the keys and indentation", name);
+    else if ((secret = misplaced_secret(of->row, text)))
+        REFUSE_HERE(self, "%s seems to hold %s; check the keys and indentation", name, secret);
     else
         return text;
     return NULL;
@@ -260,6 +273,7 @@ static bool read_pairs(reading *self, const key *of)
 
 static bool read_value(reading *self, const key *of)
 {
+    self->expansion.variables = NULL;
     if (is_at(self, YAML_SCALAR_EVENT))
         return read_scalar(self, of);
     if (of->row->kind->shape == PAIRS)
@@ -278,8 +292,7 @@ static bool read_value(reading *self, const key *of)
 
 /* ---- Keys ---- */
 
-/* How many letters must be added, dropped, changed or swapped. */
-static size_t edit_distance(const char *a, const char *b)
+size_t edit_distance(const char *a, const char *b)
 {
     size_t cost[LONGEST_KEY + 1][LONGEST_KEY + 1] = {{0}};
     size_t a_size = strnlen(a, LONGEST_KEY), b_size = strnlen(b, LONGEST_KEY);
@@ -472,6 +485,7 @@ bool config_file_parse(const char *path, const char *text, size_t size, settings
         return refuse_value(why, "%s: a file can have at most %d bytes", path, LARGEST_FILE);
     reading self = {
         .path = path, .text = text, .size = size, .why = why, .owner = owner, .file = out};
+    self.expansion.owner = owner;
     if (!yaml_parser_initialize(&self.parser))
         return refuse_value(why, "out of memory");
     yaml_parser_set_input_string(&self.parser, (const unsigned char *)text, size);

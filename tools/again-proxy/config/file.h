@@ -5,12 +5,13 @@
 #include "config/values.h"
 #include "flags.h"
 
-/* A flag, or a key of the file. A key with a list has an entry for each item. */
+/* A flag, a variable, or a key of the file. A key with a list has an entry for each item. */
 typedef struct entry {
     struct entry *next;
     const setting *row;
-    const char *value; /* NULL for a switch's flag, or an empty list */
-    size_t line;       /* 0 for a flag */
+    const char *value;    /* NULL for a switch's flag, or an empty list */
+    size_t line;          /* 0 for a flag or a variable */
+    const char *variable; /* that gave the value or a part of it, which may be secret; or NULL */
 } entry;
 
 typedef struct entry_list {
@@ -44,5 +45,10 @@ bool config_file_parse(const char *path, const char *text, size_t size, settings
 
 /* Writes "PATH:LINE: " and the message to `why`, and returns false. */
 PRINTF_LIKE(4) bool refuse_line(char *why, const char *path, size_t line, const char *format, ...);
+/* The same for a parser's message about an entry's value. It says where the value came from, and
+ * takes it out of `cause` if that was a variable. */
+bool refuse_entry(char *why, const char *path, const entry *given, char *cause);
+/* How many letters must be added, dropped, changed or swapped. */
+size_t edit_distance(const char *a, const char *b);
 
 #endif

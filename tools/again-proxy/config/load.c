@@ -1,9 +1,10 @@
-/* The flags and the file are first read into entries, which are only text. The entries are then
- * applied in layers: the file's top level goes over the defaults, the flags go over that, and each
+/* The flags, the variables and the file are first read into entries, which are only text. These are
+ * applied in layers: the defaults, the file's top level, the variables, and then the flags. Each
  * route starts from the result. Last come the checks that concern several settings. A reload takes
  * the same steps as the start. */
 #include "config/load.h"
 
+#include "config/environment.h"
 #include "config/table.h"
 #include "route/header_pattern.h"
 
@@ -51,7 +52,7 @@ static const entry *read_flags(int argc, char **argv, settings *owner)
 
 /* ---- Layers ---- */
 
-/* The flags, the file's top level, or one route. */
+/* The flags, the variables, the file's top level, or one route. */
 typedef struct layer {
     settings *owner;
     const entry *entries;
@@ -73,6 +74,7 @@ static bool apply_row(const layer *self, const setting *row)
                             .file = one->line ? path : NULL,
                             .is_first = is_first,
                             .is_alone = is_first && !entry_find(one->next, row->name),
+                            .is_hidden = one->variable != NULL,
                             .owner = self->owner,
                             .rules = self->rules,
                             .field = base + row->offset,
@@ -80,8 +82,7 @@ static bool apply_row(const layer *self, const setting *row)
         if (row->needs_store)
             self->rules->needs_store = row->name;
         if (!row->kind->parse(&given))
-            return one->line ? refuse_line(self->why, path, one->line, "%s", cause)
-                             : refuse_value(self->why, "--%s", cause);
+            return refuse_entry(self->why, path, one, cause);
         is_first = false;
     }
     return true;
@@ -139,6 +140,7 @@ static bool name_route(settings *self, const file_route *given, route *rules, ch
                                earlier->line);
     rules->name = name->value;
     rules->line = given->line;
+    rules->hides_header = given->header.first && given->header.first->variable;
     return true;
 }
 
@@ -151,8 +153,7 @@ static bool keep_header_pattern(settings *self, const entry *given, const char *
     if (!text)
         return refuse_value(why, "out of memory");
     *out = text;
-    return read_header_pattern(text, cause) ||
-           refuse_line(why, self->config, given->line, "%s", cause);
+    return read_header_pattern(text, cause) || refuse_entry(why, self->config, given, cause);
 }
 
 static bool add_patterns(settings *self, const file_route *given, const route *rules, char *why)
@@ -174,7 +175,7 @@ static bool add_patterns(settings *self, const file_route *given, const route *r
         if (!text)
             return refuse_value(why, "out of memory");
         if (!read_pattern(text, added, cause))
-            return refuse_line(why, self->config, one->line, "%s", cause);
+            return refuse_entry(why, self->config, one, cause);
         added->header = header;
         added->route = (size_t)(rules - self->routes);
         shadow = can_match ? NULL : pattern_find_shadow(self->patterns, earlier_count, added);
@@ -222,19 +223,23 @@ static bool add_routes(settings *self, const config_file *file, char *why)
     return true;
 }
 
-static bool apply_layers(settings *self, const config_file *file, char *why)
+/* The variables or the flags. A named budget contradicts a budget-policy of off, so if this layer
+ * gives one of them, it undoes the other in the layers below. */
+static bool apply_overrides(settings *self, const entry *entries, char *why)
 {
     route *rules = &self->default_route;
-    if (!apply_layer(&(layer){self, file->top_level.first, rules, why}))
-        return false;
-    /* A named budget contradicts a budget-policy of off. If a flag gives one of them, it undoes the
-     * other in the file. */
-    const entry *policy = entry_find(self->flags, "budget-policy");
+    const entry *policy = entry_find(entries, "budget-policy");
     if (policy && is_word(policy->value, "off"))
         rules->budget.place = NULL;
-    if (rules->budget.off && entry_find(self->flags, "budget"))
+    if (rules->budget.off && entry_find(entries, "budget"))
         rules->budget = (budget_choice){0};
-    return apply_layer(&(layer){self, self->flags, rules, why}) &&
+    return apply_layer(&(layer){self, entries, rules, why});
+}
+
+static bool apply_layers(settings *self, const config_file *file, char *why)
+{
+    return apply_layer(&(layer){self, file->top_level.first, &self->default_route, why}) &&
+           apply_overrides(self, self->variables, why) && apply_overrides(self, self->flags, why) &&
            (!file->routes || add_routes(self, file, why));
 }
 
@@ -269,6 +274,9 @@ static bool finish(settings *self, const config_file *file, char *why)
                                "in route %s, %s", rules->name, cause);
     }
     const entry *found = last_about(file->top_level.first, name);
+    const entry *variable = last_about(self->variables, name);
+    if (variable && !last_about(self->flags, name))
+        return refuse_value(why, "%s: %s", variable->variable, cause);
     if (found && !last_about(self->flags, name))
         return refuse_line(why, self->config, found->line, "%s", cause);
     return refuse_value(why, "%s", cause);
@@ -367,7 +375,10 @@ static bool copy_flags(settings *self, const settings *running)
 static bool load(settings *self, const settings *running, char *why)
 {
     config_file file = {0};
+    if (!environment_read(self, !running, why))
+        return false;
     const entry *config = entry_find(self->flags, "config");
+    config = config ? config : entry_find(self->variables, "config");
     self->config = config ? config->value : NULL;
     if ((config && !config_file_read(config->value, self, &file, why)) ||
         !settings_apply(self, &file, running, why))

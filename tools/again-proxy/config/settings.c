@@ -37,6 +37,7 @@ static const settings defaults = {
                       .priority = AGAIN_USUAL_PRIORITY,
                       .queue_timeout = AGAIN_SECONDS(30),
                       .stream = SWITCH_AUTO,
+                      .stall = AGAIN_UNLIMITED,
                       .key_header = "Idempotency-Key",
                       .key_methods = {"POST", "PATCH", "PUT", "DELETE"},
                       .max_body = 64 << 20,
@@ -167,17 +168,52 @@ static bool has_private_key(const char *path)
     return is_found;
 }
 
+static bool find_key(settings *self, const char *cert_name, const char *cert, const char *key_name,
+                     const char **key, char *why)
+{
+    if (*key && !cert)
+        return refuse_value(note_fault(self, key_name, why), "--%s needs --%s", key_name,
+                            cert_name);
+    if (cert && !*key) {
+        if (!has_private_key(cert))
+            return refuse_value(note_fault(self, cert_name, why),
+                                "--%s needs --%s, since %s holds no private key", cert_name,
+                                key_name, cert);
+        *key = cert;
+    }
+    return true;
+}
+
 static bool finish_tls(settings *self, char *why)
 {
-    if (self->tls_key && !self->tls_cert)
-        return refuse_value(note_fault(self, "tls-key", why), "--tls-key needs --tls-cert");
-    if (self->tls_cert && !self->tls_key) {
-        if (!has_private_key(self->tls_cert))
-            return refuse_value(note_fault(self, "tls-cert", why),
-                                "--tls-cert needs --tls-key, since %s holds no private key",
-                                self->tls_cert);
-        self->tls_key = self->tls_cert;
+    return find_key(self, "tls-cert", self->tls_cert, "tls-key", &self->tls_key, why) &&
+           find_key(self, "upstream-cert", self->upstream_cert, "upstream-key", &self->upstream_key,
+                    why);
+}
+
+static bool name_upstreams(settings *self, char *why)
+{
+    for (size_t i = 0; self->upstream_name && i < self->upstreams.count; i++) {
+        origin *named = settings_allocate(self, sizeof *named);
+        if (!named)
+            return refuse_value(why, "out of memory");
+        *named = *self->upstreams.items[i];
+        memcpy(named->server_name, self->upstream_name->host, sizeof named->server_name);
+        memcpy(named->alias, self->upstream_name->authority, sizeof named->alias);
+        self->upstreams.items[i] = named;
     }
+    return true;
+}
+
+static bool check_health_port(settings *self, char *why)
+{
+    health_url page;
+    bool has_port = self->health_path && health_url_read(self->health_path, &page) && page.port;
+    for (size_t i = 0; has_port && i < self->upstreams.count; i++)
+        if (self->upstreams.items[i]->fixed.any.sa_family == AF_UNIX)
+            return refuse_value(
+                note_fault(self, "health-path", why),
+                "--health-path cannot have a port, since an upstream is a Unix socket");
     return true;
 }
 
@@ -306,7 +342,8 @@ bool settings_finish(settings *self, char *why)
     for (size_t i = 0; i < self->upstreams.count; i++)
         self->has_base_path |= self->upstreams.items[i]->base_path[0] != '\0';
     bool is_valid = settings_fill_in(self, why) && check_locations(self, why) &&
-                    check_fleet(self, why) && finish_tls(self, why) && check_retention(self, why) &&
+                    check_fleet(self, why) && finish_tls(self, why) && name_upstreams(self, why) &&
+                    check_health_port(self, why) && check_retention(self, why) &&
                     finish_route(self, &self->default_route, why);
     for (size_t i = 0; is_valid && i < self->route_count; i++)
         is_valid = finish_route(self, &self->routes[i], why);

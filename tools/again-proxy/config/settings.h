@@ -55,6 +55,8 @@ typedef struct route {
     status_set resend_on;
     int64_t max_body;
     auto_switch stream;
+    again_ns stall;    /* or AGAIN_UNLIMITED */
+    bool hides_header; /* its match-header came from a variable, and may be secret */
     bool is_idempotent;
     protocol_choice upstream_protocol;
     forwarding_rules forwarding;
@@ -116,14 +118,16 @@ typedef struct settings {
     network_list trusted_proxies;
     const char *health_path; /* or NULL */
     const char *cacert;
-    const char *store; /* or NULL */
+    const char *upstream_cert, *upstream_key; /* both or neither */
+    const origin *upstream_name; /* or NULL; settings_finish gives it to each upstream */
+    const char *store;           /* or NULL */
     again_keys_settings keys;
     const char *fleet, *fleet_name; /* both or neither */
     const char *access_log;
     unsigned workers;
     int64_t max_memory;
     client_limits limits;
-    again_ns drain_timeout;
+    again_ns shutdown_delay, drain_timeout;
     const char *cors_origins[MOST_CORS_ORIGINS + 1]; /* "*" or whole origins, up to a NULL */
     route default_route;
     route *routes; /* in the order of the file */
@@ -133,6 +137,7 @@ typedef struct settings {
 
     bool is_filled_in;
     const struct entry *flags; /* kept for a reload */
+    const struct entry *variables;
     struct {
         const route *rules;     /* or NULL */
         const char *name;       /* of a setting, or NULL */

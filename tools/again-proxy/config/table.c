@@ -26,7 +26,7 @@ const setting setting_table[] = {
     {"upstream", "URL", &origins_kind, PROXY(upstreams),
      .help = "http[s]://HOST[:PORT][/BASE], or unix:PATH;\nrepeat it for each replica"},
     {"health-path", "PATH", &health_path_kind, PROXY(health_path),
-     .help = "probe each endpoint there once a second; or grpc"},
+     .help = "probe each endpoint there once a second, as in\n/healthz or :8081/healthz; or grpc"},
     {"listen", "HOST:PORT", &address_kind, PROXY(listen), .reload = NEEDS_RESTART,
      .help = "for clients; or unix:PATH (127.0.0.1:8080)"},
     {"tls-cert", "FILE", &readable_file_kind, PROXY(tls_cert),
@@ -35,6 +35,12 @@ const setting setting_table[] = {
      .help = "its private key, unless that is in the same file"},
     {"cacert", "FILE", &readable_file_kind, PROXY(cacert),
      .help = "trust these certificates and no others"},
+    {"upstream-cert", "FILE", &readable_file_kind, PROXY(upstream_cert),
+     .help = "show the upstream this PEM certificate chain"},
+    {"upstream-key", "FILE", &readable_file_kind, PROXY(upstream_key),
+     .help = "its private key, unless that is in the same file"},
+    {"upstream-name", "NAME", &server_name_kind, PROXY(upstream_name),
+     .help = "send and verify this name, not the one in the URL"},
     {"upstream-protocol", "NAME", &protocol_kind, ROUTE(upstream_protocol),
      .help = "http1, http2, or auto: as TLS agrees, and in\nclear text HTTP/2 only for gRPC (auto)"},
     {"forwarded", "auto|on|off", &auto_switch_kind, ROUTE(forwarding.is_own_upstream),
@@ -45,6 +51,8 @@ const setting setting_table[] = {
      .help = "pass on the client's Host to any upstream"},
     {"stream", "auto|on|off", &auto_switch_kind, ROUTE(stream),
      .help = "pass a reply on as it arrives (auto)"},
+    {"stall", "TIME|off", &stall_kind, ROUTE(stall), RANGE(AGAIN_MS(10), AGAIN_UNLIMITED),
+     .help = "end a stream or tunnel that is silent this long (off)"},
     {"workers", "N", &count_kind, PROXY(workers), RANGE(1, 256), .reload = NEEDS_RESTART,
      .help = "event loops (1)"},
 
@@ -150,6 +158,8 @@ const setting setting_table[] = {
      .help = "for a request's head, or a stalled body (30s)"},
     {"idle-timeout", "TIME", &duration_kind, PROXY(limits.idle_timeout), RANGE(AGAIN_MS(100), DAY),
      .help = "between requests, or for a stalled reader (75s)"},
+    {"shutdown-delay", "TIME", &duration_kind, PROXY(shutdown_delay), RANGE(0, DAY),
+     .help = "after SIGTERM, fail /readyz but serve this long (0)"},
     {"drain-timeout", "TIME", &duration_kind, PROXY(drain_timeout), RANGE(0, DAY),
      .help = "for running requests after SIGTERM (30s)"},
     {"reuse-port", NULL, &switch_kind, PROXY(reuse_port), .reload = NEEDS_RESTART,
@@ -196,7 +206,8 @@ char *settings_help(void)
     FILE *out = allocated(open_memstream(&text, &size));
     (void)fputs("Usage: again-proxy --upstream URL [OPTION...]\n"
                 "       again-proxy --config FILE [OPTION...]\n"
-                "Give one HTTP service safe retries, and run each keyed write only once.\n\n",
+                "Give one HTTP service safe retries, and run each keyed write only once.\n"
+                "Each option is also a variable, such as AGAIN_PROXY_MAX_BODY for --max-body.\n\n",
                 out);
     for (const setting *row = setting_table; row->name; row++)
         print_option(out, row);
@@ -229,13 +240,14 @@ static void show_pattern(FILE *out, const pattern *one)
         (void)fprintf(out, *at <= ' ' || strchr("%,?#\x7F", *at) ? "%%%02X" : "%c", *at);
 }
 
-static void show_header_pattern(FILE *out, const char *text)
+static void show_header_pattern(FILE *out, const char *text, bool is_hidden)
 {
     if (!text)
         return;
     int size = (int)strcspn(text, ":");
     (void)fprintf(out, "    match-header: '%.*s%s", size, text, text[size] ? ": " : "");
-    for (const char *at = text + size + (text[size] == ':'); *at; at++)
+    const char *value = text + size + (text[size] == ':');
+    for (const char *at = is_hidden && *value ? "..." : value; *at; at++)
         (void)fprintf(out, *at == '\'' ? "'%c" : "%c", *at);
     (void)fputs("'\n", out);
 }
@@ -253,7 +265,7 @@ void settings_report(FILE *out, const settings *self)
             show_pattern(out, &self->patterns[next++]);
         }
         (void)fputc('\n', out);
-        show_header_pattern(out, self->patterns[next - 1].header);
+        show_header_pattern(out, self->patterns[next - 1].header, self->routes[index].hides_header);
         show_rows(out, self, &self->routes[index]);
     }
     (void)fprintf(out, "  - name: %s\n", self->default_route.name);

@@ -236,8 +236,9 @@ static bool parse_readable_file(const assignment *given)
     if (!parse_path(given))
         return false;
     const char *path = *(const char **)given->field;
-    return access(path, R_OK) == 0 || refuse_value(given->why, "%s: cannot read %s: %s",
-                                                   given->row->name, path, strerror(errno));
+    return access(path, R_OK) == 0 ||
+           refuse_value(given->why, "%s: cannot read %s: %s", given->row->name,
+                        given->is_hidden ? "the file of that name" : path, strerror(errno));
 }
 
 const value_kind readable_file_kind = {parse_readable_file, show_text, SINGLE};
@@ -292,7 +293,11 @@ static const char *resolve_socket_path(const assignment *given)
 static bool parse_address(const assignment *given)
 {
     const char *value = resolve_socket_path(given);
-    return value && read_address(given->row->name, value, given->field, given->why);
+    if (!value || read_address(given->row->name, value, given->field, given->why))
+        return value != NULL;
+    if (given->is_hidden && strstr(given->why, "cannot resolve"))
+        refuse_value(given->why, "%s: cannot resolve its host", given->row->name);
+    return false;
 }
 
 static void show_address(const shown *value)
@@ -376,15 +381,48 @@ static bool parse_health_path(const assignment *given)
     size_t size = trim_space(&text), visible = 0;
     while (visible < size && text[visible] > ' ' && text[visible] <= '~' && text[visible] != '#')
         visible++;
-    if (*text != '/' || visible < size)
+    health_url unused;
+    if (!health_url_read(text, &unused) || visible < size)
         return refuse_value(given->why,
-                            "%s needs a path in visible ASCII, such as /healthz, or grpc or none",
+                            "%s needs a path in visible ASCII, such as /healthz or :8081/healthz, "
+                            "or grpc or none",
                             given->row->name);
     *path = assignment_keep(given, text, size);
     return *path != NULL;
 }
 
-const value_kind health_path_kind = {parse_health_path, show_text, SINGLE};
+/* A query may hold a token. */
+static void show_health_path(const shown *value)
+{
+    const char *text = *(const char *const *)value->field, *query = text ? strchr(text, '?') : NULL;
+    if (query)
+        (void)fprintf(value->out, "%.*s?...", (int)(query - text), text);
+    else
+        show_text(value);
+}
+
+const value_kind health_path_kind = {parse_health_path, show_health_path, SINGLE};
+
+static bool parse_server_name(const assignment *given)
+{
+    const origin **field = given->field;
+    *field = NULL;
+    if (is_word(given->value, "none"))
+        return true;
+    origin *named = settings_allocate(given->owner, sizeof *named);
+    if (!named)
+        return refuse_value(given->why, "%s: out of memory", given->row->name);
+    *field = named;
+    return read_server_name(given->row->name, given->value, named, given->why);
+}
+
+static void show_server_name(const shown *value)
+{
+    const origin *named = *(const origin *const *)value->field;
+    show(value, named ? named->authority : "none");
+}
+
+const value_kind server_name_kind = {parse_server_name, show_server_name, SINGLE};
 
 /* ---- The policy and the guards ---- */
 
@@ -544,6 +582,24 @@ static void show_hedge(const shown *value)
 }
 
 const value_kind hedge_kind = {parse_hedge, show_hedge, SINGLE};
+
+static bool parse_stall(const assignment *given)
+{
+    char cause[WHY_SIZE];
+    const setting *row = given->row;
+    *(again_ns *)given->field = AGAIN_UNLIMITED;
+    return is_no_limit(given->value) || is_word(given->value, "none") ||
+           read_duration(row->name, given->value, row->least, row->most, given->field, cause) ||
+           refuse_value(given->why, "%s; it can also be off", cause);
+}
+
+static void show_stall(const shown *value)
+{
+    again_ns limit = *(const again_ns *)value->field;
+    show(value, limit == AGAIN_UNLIMITED ? "off" : duration_text(limit).text);
+}
+
+const value_kind stall_kind = {parse_stall, show_stall, SINGLE};
 
 static bool parse_queue_timeout(const assignment *given)
 {

@@ -18,6 +18,7 @@ typedef struct assignment {
     const char *file;  /* the path of the file that it is in, or NULL for a flag */
     bool is_first;     /* of its list, so it replaces the list of a lower layer */
     bool is_alone;     /* in its list */
+    bool is_hidden;    /* it may be secret, so a message may have it only in quotation marks */
     settings *owner;
     route *rules; /* where a setting for a route goes */
     void *field;
@@ -78,6 +79,8 @@ extern const value_kind secret_url_kind;         /* const char * */
 extern const value_kind address_kind;            /* address */
 extern const value_kind origins_kind;            /* origin_list */
 extern const value_kind health_path_kind;        /* const char * */
+extern const value_kind server_name_kind;        /* const origin * */
+extern const value_kind stall_kind;              /* again_ns */
 extern const value_kind policy_kind;             /* again_policy */
 extern const value_kind policy_field_kind;       /* again_policy */
 extern const value_kind budget_policy_kind;      /* budget_choice */

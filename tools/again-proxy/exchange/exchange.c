@@ -95,6 +95,13 @@ static int final_grpc_status(const exchange *self)
     return status == NO_GRPC_STATUS ? GRPC_CANCELLED : status;
 }
 
+static problem final_problem(const exchange *self)
+{
+    if (!self->status)
+        return CLIENT_LEFT;
+    return relay_has_stalled(self->relay) ? STALLED : self->problem;
+}
+
 static void log_request(exchange *self)
 {
     const service *running = self->home->service;
@@ -105,7 +112,7 @@ static void log_request(exchange *self)
         .target = self->request.target,
         .status = self->status ? self->status : problem_status(CLIENT_LEFT),
         .grpc_status = final_grpc_status(self),
-        .problem = self->status ? self->problem : CLIENT_LEFT,
+        .problem = final_problem(self),
         .began = self->began,
         .answered = self->status ? self->answered : again_now(),
         .scope = who ? who->scope.text : NULL,
@@ -445,6 +452,7 @@ static void on_client_part(void *owner, const stream_part *part)
     }
     if (self->state > EXCHANGE_CALLING && !relay_is_open(self->relay))
         return; /* it has its answer, so nobody needs the rest */
+    relay_note_activity(self->relay);
     problem found = keep_body(self, part);
     if (found)
         abort_exchange(self, found);
@@ -529,6 +537,7 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
                                     .upstreams = &chosen->upstreams,
                                     .patience = patience,
                                     .idle_timeout = chosen->limits.idle_timeout,
+                                    .stall = rules->stall,
                                     .events = &for_relay,
                                     .owner = self};
 }

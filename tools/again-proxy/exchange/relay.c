@@ -5,7 +5,10 @@
  * the client reads from there. When it ends, the last bytes are held back until the store has the
  * reply. If it grows too large, the key is completed without a reply.
  *
- * A tunnel ends when both of its sides have closed, or when one has and the other falls silent. */
+ * A tunnel ends when both of its sides have closed, or when one has and the other falls silent.
+ *
+ * One timer serves both limits on a stream: the cutoff, and the plan's `stall`. Time in which the
+ * relay holds the upstream back is not silence. */
 #include "exchange/relay.h"
 
 #include "exchange/judge.h"
@@ -26,13 +29,15 @@ struct relay {
     bool is_flowing, is_recording, has_sent_head;
     uint8_t status_of_cut; /* what gRPC's trailers have said of a cut, or 0 */
     bool is_cut;           /* the rest of the reply is lost */
+    bool is_upstream_paused, has_stalled;
     bool is_client_paused, has_client_ended, has_upstream_ended; /* in a tunnel */
-    timer *cutoff;                                               /* few relays need one */
+    struct cutoff_timer *cutoff;                                 /* few relays need one */
 };
 
 typedef struct cutoff_timer {
     timer timer;
     relay *relay;
+    again_ns cut_at, stalls_at;
 } cutoff_timer;
 
 static memory_total *memory_of(const relay *self)
@@ -43,8 +48,10 @@ static memory_total *memory_of(const relay *self)
 static void forget_upstream(relay *self)
 {
     self->upstream = NULL;
-    if (self->cutoff)
-        timer_set(self->cutoff, AGAIN_UNLIMITED);
+    if (!self->cutoff)
+        return;
+    self->cutoff->cut_at = self->cutoff->stalls_at = AGAIN_UNLIMITED;
+    timer_set(&self->cutoff->timer, AGAIN_UNLIMITED);
 }
 
 static void reset_upstream(relay *self, problem cause)
@@ -148,8 +155,11 @@ static void flow(relay *self)
     if (!self->is_recording && (!self->client || !has_bytes_waiting(self)))
         drop_bytes(self);
     if (self->upstream) {
-        stream_pause(self->upstream,
-                     self->client && !self->is_recording && stream_is_full(&self->client->stream));
+        if (self->is_upstream_paused)
+            relay_note_activity(self);
+        self->is_upstream_paused =
+            self->client && !self->is_recording && stream_is_full(&self->client->stream);
+        stream_pause(self->upstream, self->is_upstream_paused);
     } else if (!self->client) {
         self->is_flowing = false;
         self->plan->events->ended(self->plan->owner);
@@ -205,21 +215,45 @@ static void after_cut(relay *self)
 static void on_cutoff(timer *due)
 {
     relay *self = ((cutoff_timer *)due)->relay;
+    bool is_silence = self->cutoff->stalls_at < self->cutoff->cut_at;
+    if (is_silence && (self->is_upstream_paused || !self->is_flowing)) {
+        relay_note_activity(self);
+        return;
+    }
+    self->has_stalled = is_silence;
     reset_upstream(self, CLIENT_LEFT);
     after_cut(self);
 }
 
 /* Without memory for the timer, the stream lasts until one of its ends closes it. */
-static void cut_after(relay *self, again_ns duration)
+static bool has_timer_for(relay *self, again_ns duration)
 {
     cutoff_timer *made = self->cutoff || duration == AGAIN_UNLIMITED ? NULL : malloc(sizeof *made);
     if (made) {
-        made->relay = self;
-        self->cutoff = &made->timer;
-        timer_init(self->cutoff, self->plan->loop, on_cutoff);
+        *made =
+            (cutoff_timer){.relay = self, .cut_at = AGAIN_UNLIMITED, .stalls_at = AGAIN_UNLIMITED};
+        timer_init(&made->timer, self->plan->loop, on_cutoff);
+        self->cutoff = made;
     }
-    if (self->cutoff)
-        timer_set(self->cutoff, time_after(again_now(), duration));
+    return self->cutoff != NULL;
+}
+
+static void set_limit(cutoff_timer *self, again_ns *limit, again_ns duration)
+{
+    *limit = time_after(again_now(), duration);
+    timer_set(&self->timer, earlier(self->cut_at, self->stalls_at));
+}
+
+static void cut_after(relay *self, again_ns duration)
+{
+    if (has_timer_for(self, duration))
+        set_limit(self->cutoff, &self->cutoff->cut_at, duration);
+}
+
+void relay_note_activity(relay *self)
+{
+    if (self->upstream && has_timer_for(self, self->plan->stall))
+        set_limit(self->cutoff, &self->cutoff->stalls_at, self->plan->stall);
 }
 
 void relay_limit_stream(relay *self)
@@ -256,6 +290,7 @@ void relay_client_sent(relay *self, const stream_part *part)
 {
     if (!self->upstream)
         return;
+    relay_note_activity(self);
     stream_send(self->upstream, part);
     self->has_client_ended = part->is_half_close;
     pace_client(self);
@@ -278,6 +313,8 @@ static void on_upstream_part(void *owner, const stream_part *part)
         forget_upstream(self);
         fields_move(&self->reply.trailers, part->trailers);
     }
+    if (part->data.size > 0)
+        relay_note_activity(self);
     self->has_upstream_ended = part->is_half_close;
     if (self->is_recording)
         record(self, part->data);
@@ -319,7 +356,7 @@ void relay_free(relay *self)
     if (!self)
         return;
     if (self->cutoff)
-        timer_close(self->cutoff, free_cutoff);
+        timer_close(&self->cutoff->timer, free_cutoff);
     reply_clear(&self->reply);
     block_free(self, sizeof *self);
 }
@@ -354,6 +391,7 @@ void relay_record(relay *self)
 void relay_start(relay *self)
 {
     self->is_flowing = true;
+    relay_note_activity(self);
     /* A tunnel's bytes never wait here, so that a half-close cannot overtake them. */
     if (self->client && self->reply.status == STATUS_SWITCHING_PROTOCOLS && !self->has_sent_head)
         write_piece(self, (span){0}, false);
@@ -397,6 +435,11 @@ reply *relay_reply(relay *self)
 int relay_grpc_status(const relay *self)
 {
     return self->status_of_cut ? self->status_of_cut : grpc_status_of(&self->reply);
+}
+
+bool relay_has_stalled(const relay *self)
+{
+    return self->has_stalled;
 }
 
 bool relay_is_open(const relay *self)

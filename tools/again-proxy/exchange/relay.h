@@ -23,6 +23,7 @@ typedef struct relay_plan {
     const origin_list *upstreams;
     again_ns patience;     /* how long a stream may go on once one of its ends has left */
     again_ns idle_timeout; /* how long a tunnel's upstream may refuse to read */
+    again_ns stall;        /* how long a stream may be silent in both directions */
     bool outlives_client;  /* a stream is read to its end even without its client */
     const relay_events *events;
     void *owner;
@@ -46,6 +47,8 @@ void relay_send_interim(relay *self, reply *head);
 /* The owner passes on these events of the client's stream. */
 void relay_client_sent(relay *self, const stream_part *part);
 void relay_client_closed(relay *self);
+/* Call it when more of a request's body has come while its reply streams. */
+void relay_note_activity(relay *self);
 /* Call it when the client has room for more, and after relay_client_closed. */
 void relay_continue(relay *self);
 /* Cuts off a client whose reply has begun. */
@@ -58,6 +61,8 @@ client *relay_client(const relay *self);
 reply *relay_reply(relay *self);
 /* What the client of a gRPC call was told, or NO_GRPC_STATUS. */
 int relay_grpc_status(const relay *self);
+/* Whether the stream was cut for its silence. */
+bool relay_has_stalled(const relay *self);
 /* Whether more is to come from the upstream. */
 bool relay_is_open(const relay *self);
 

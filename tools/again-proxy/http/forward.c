@@ -188,7 +188,7 @@ bool forward_request_fields(const forwarded_request *from, const origin *to, con
         rules && is_on(rules->preserve_host, is_own && reach == REACH_LOCAL && !to->is_tls);
     const fields *all = &from->request->fields;
     const char *host = fields_get(all, FIELD_HOST);
-    write_field(out, "Host", preserves_host && host && *host ? host : to->authority);
+    write_field(out, "Host", preserves_host && host && *host ? host : origin_host_header(to));
     unsigned signals = chain_rewritten_fields(&from->chain, all, is_own);
     unsigned of_client = *from->client_host ? FIELD_X_FORWARDED_FOR : 0;
     return write_fields(all, REWRITTEN_IN_REQUEST | signals | (is_own ? of_client : FORWARDING),

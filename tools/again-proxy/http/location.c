@@ -96,10 +96,11 @@ static bool is_loopback_name(span name)
 static bool names_upstream(const rewriting *self, site named, const origin *upstream)
 {
     site own = {upstream->is_tls, span_of(upstream->authority)};
+    site alias = {upstream->is_tls, span_of(origin_host_header(upstream))};
     span name = name_of(named);
     if (port_of(named) != port_of(own))
-        return false;
-    return is_same_name(name, name_of(own)) ||
+        return port_of(named) == port_of(alias) && is_same_name(name, name_of(alias));
+    return is_same_name(name, name_of(own)) || is_same_name(name, name_of(alias)) ||
            (is_loopback_name(name_of(own)) &&
             (is_loopback_name(name) || is_same_name(name, name_of(self->host))));
 }

@@ -67,6 +67,8 @@ static const struct {
         "The request was sent"},
     [UPSTREAM_TIMEOUT] = {"upstream-timeout", 504, NO_ADVICE, "Upstream too slow",
         "The upstream did not answer in time"},
+    [STALLED] = {"stalled", 504, NO_ADVICE, "The stream fell silent",
+        "Nothing passed for the proxy's --stall"},
     [REPLY_HEAD_TOO_LARGE] = {"reply-head-too-large", 502, NEVER_RETRY, "Reply head too large",
         "The upstream answered, but its headers are over the proxy's --max-headers"},
     [BREAKER_OPEN] = {"breaker-open", 502, NO_ADVICE, "Upstream is down",
@@ -97,6 +99,8 @@ static const struct {
         "The request was not passed on; ask again with the same key"},
     [NO_ENDPOINT] = {"no-endpoint", 503, NO_ADVICE, "Not ready",
         "No endpoint of the upstream is in service"},
+    [NOT_READY] = {"not-ready", 503, NO_ADVICE, "Not ready",
+        "The proxy cannot take another client"},
     [NO_SUCH_PAGE] = {"no-such-page", 404, NO_ADVICE, "No such page",
         "There are /healthz, /readyz and /metrics, for GET"},
 };

@@ -26,6 +26,7 @@ typedef enum problem {
     UPSTREAM_UNREACHABLE,
     UPSTREAM_FAILED,
     UPSTREAM_TIMEOUT,
+    STALLED,
     REPLY_HEAD_TOO_LARGE,
     BREAKER_OPEN,
     KEY_MISSING,
@@ -41,6 +42,7 @@ typedef enum problem {
     REPLY_UNREADABLE,
     STORE_DOWN,
     NO_ENDPOINT,
+    NOT_READY,
     NO_SUCH_PAGE,
     PROBLEM_KINDS
 } problem;

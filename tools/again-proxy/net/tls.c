@@ -63,7 +63,7 @@ static int refuse_passphrase(char *passphrase, int size, int is_writing, void *w
 }
 
 /* Returns NULL, or why it could not. */
-static const char *use_key(SSL_CTX *context, const char *path)
+static const char *use_key(SSL_CTX *context, const char *path, const char *mismatch)
 {
     bool is_encrypted = false;
     BIO *file = BIO_new_file(path, "r");
@@ -73,12 +73,31 @@ static const char *use_key(SSL_CTX *context, const char *path)
     if (is_encrypted)
         cause = "it is encrypted; decrypt it with `openssl pkey`";
     else if (key && !X509_check_private_key(SSL_CTX_get0_certificate(context), key))
-        cause = "it is not the key of the first certificate in --tls-cert";
+        cause = mismatch;
     else if (!key || !SSL_CTX_use_PrivateKey(context, key))
         cause = cause_of_failure("it holds no private key in PEM format");
     EVP_PKEY_free(key);
     BIO_free(file);
     return cause;
+}
+
+/* `side` begins the names of the two settings. */
+static bool use_certificate(SSL_CTX *context, const char *side, const char *certificate,
+                            const char *key, char *why, size_t why_size)
+{
+    SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
+    if (!SSL_CTX_use_certificate_chain_file(context, certificate)) {
+        snprintf(why, why_size, "cannot use --%s-cert %s: %s", side, certificate,
+                 cause_of_failure("it holds no certificate in PEM format"));
+        return false;
+    }
+    char mismatch[sizeof "it is not the key of the first certificate in --upstream-cert"];
+    snprintf(mismatch, sizeof mismatch, "it is not the key of the first certificate in --%s-cert",
+             side);
+    const char *cause = use_key(context, key, mismatch);
+    if (cause)
+        snprintf(why, why_size, "cannot use --%s-key %s: %s", side, key, cause);
+    return !cause;
 }
 
 static int choose_protocol(SSL *connection, const unsigned char **chosen, unsigned char *size,
@@ -97,17 +116,8 @@ SSL_CTX *tls_context_for_clients(const char *certificate, const char *key, char 
     SSL_CTX *context = new_context(TLS_server_method(), why, why_size);
     if (!context)
         return NULL;
-    SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
-    if (!SSL_CTX_use_certificate_chain_file(context, certificate)) {
-        snprintf(why, why_size, "cannot use --tls-cert %s: %s", certificate,
-                 cause_of_failure("it holds no certificate in PEM format"));
+    if (!use_certificate(context, "tls", certificate, key, why, why_size))
         return discard_context(context);
-    }
-    const char *cause = use_key(context, key);
-    if (cause) {
-        snprintf(why, why_size, "cannot use --tls-key %s: %s", key, cause);
-        return discard_context(context);
-    }
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     /* Clients may be many and idle. The upstream's connections are busy, and keep their buffers. */
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
@@ -119,14 +129,16 @@ SSL_CTX *tls_context_for_clients(const char *certificate, const char *key, char 
 
 /* The slot gets a copy of the session, and so does each connection that resumes it. OpenSSL marks a
  * connection's own session as unusable once it has been resumed, or if the connection is freed
- * without a shutdown. */
+ * without a shutdown. A connection from before a reload may still get a session, which stands for
+ * the old certificates. */
 static int keep_session(SSL *connection, SSL_SESSION *session)
 {
-    SSL_SESSION **slot = SSL_get_app_data(connection);
-    SSL_SESSION *copy = slot ? SSL_SESSION_dup(session) : NULL;
+    tls_client *slot = SSL_get_app_data(connection);
+    bool is_current = slot && slot->context == SSL_get_SSL_CTX(connection);
+    SSL_SESSION *copy = is_current ? SSL_SESSION_dup(session) : NULL;
     if (copy) {
-        SSL_SESSION_free(*slot);
-        *slot = copy;
+        SSL_SESSION_free(slot->session);
+        slot->session = copy;
     }
     return 0; /* the original is not kept */
 }
@@ -139,7 +151,8 @@ static void resume(SSL *connection, const SSL_SESSION *session)
     SSL_SESSION_free(copy);
 }
 
-SSL_CTX *tls_context_for_upstream(const char *cacert, char *why, size_t why_size)
+SSL_CTX *tls_context_for_upstream(const char *cacert, const char *certificate, const char *key,
+                                  char *why, size_t why_size)
 {
     SSL_CTX *context = new_context(TLS_client_method(), why, why_size);
     if (!context)
@@ -150,6 +163,8 @@ SSL_CTX *tls_context_for_upstream(const char *cacert, char *why, size_t why_size
                  cacert ? cacert : "", cause_of_failure("it holds no certificate in PEM format"));
         return discard_context(context);
     }
+    if (certificate && !use_certificate(context, "upstream", certificate, key, why, why_size))
+        return discard_context(context);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     /* As in curl, a certificate that is trusted need not be a root. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
@@ -157,6 +172,44 @@ SSL_CTX *tls_context_for_upstream(const char *cacert, char *why, size_t why_size
     SSL_CTX_sess_set_new_cb(context, keep_session);
     ERR_clear_error();
     return context;
+}
+
+static bool is_same_list(const STACK_OF(X509) * one, const STACK_OF(X509) * other)
+{
+    bool is_same = sk_X509_num(one) == sk_X509_num(other);
+    for (int i = 0; is_same && i < sk_X509_num(one); i++)
+        is_same = X509_cmp(sk_X509_value(one, i), sk_X509_value(other, i)) == 0;
+    return is_same;
+}
+
+static bool trusts_the_same(const SSL_CTX *one, const SSL_CTX *other)
+{
+    STACK_OF(X509) *first = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(one));
+    STACK_OF(X509) *second = X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(other));
+    bool is_same = first && second && is_same_list(first, second);
+    sk_X509_pop_free(first, X509_free);
+    sk_X509_pop_free(second, X509_free);
+    ERR_clear_error();
+    return is_same;
+}
+
+bool tls_has_same_certificates(SSL_CTX *one, SSL_CTX *other)
+{
+    const X509 *first = SSL_CTX_get0_certificate(one), *second = SSL_CTX_get0_certificate(other);
+    STACK_OF(X509) *first_chain = NULL, *second_chain = NULL;
+    SSL_CTX_get0_chain_certs(one, &first_chain);
+    SSL_CTX_get0_chain_certs(other, &second_chain);
+    return (first && second ? X509_cmp(first, second) == 0 : first == second) &&
+           is_same_list(first_chain, second_chain) && trusts_the_same(one, other);
+}
+
+void tls_client_use(tls_client *self, SSL_CTX *context)
+{
+    if (context)
+        SSL_CTX_up_ref(context);
+    SSL_CTX_free(self->context);
+    SSL_SESSION_free(self->session);
+    *self = (tls_client){context, NULL};
 }
 
 static bool expect_host(SSL *connection, const char *host)
@@ -186,15 +239,15 @@ bool tls_has_chosen_http2(const SSL *connection)
     return size == strlen("h2") && memcmp(name, "h2", size) == 0;
 }
 
-SSL *tls_connect_to(SSL_CTX *context, const char *host, bool offers_http2, SSL_SESSION **session)
+SSL *tls_connect_to(tls_client *from, const char *host, bool offers_http2)
 {
     const char *protocols = offers_http2 ? HTTP_2 HTTP_1_1 : HTTP_1_1;
-    SSL *connection = SSL_new(context);
-    if (connection && expect_host(connection, host) && SSL_set_app_data(connection, session) &&
+    SSL *connection = SSL_new(from->context);
+    if (connection && expect_host(connection, host) && SSL_set_app_data(connection, from) &&
         SSL_set_alpn_protos(connection, (const unsigned char *)protocols,
                             (unsigned)strlen(protocols)) == 0) {
-        if (*session)
-            resume(connection, *session);
+        if (from->session)
+            resume(connection, from->session);
         SSL_set_connect_state(connection);
     } else {
         SSL_free(connection);

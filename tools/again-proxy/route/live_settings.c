@@ -270,9 +270,13 @@ bool settings_open_tls(const settings *self, SSL_CTX **clients, SSL_CTX **upstre
         if (!*clients)
             return false;
     }
-    if (!origin_list_has_tls(&self->upstreams))
+    health_url page;
+    bool probes_with_tls =
+        self->health_path && health_url_read(self->health_path, &page) && page.scheme == TLS_SCHEME;
+    if (!origin_list_has_tls(&self->upstreams) && !probes_with_tls)
         return true;
-    *upstream = tls_context_for_upstream(self->cacert, why, WHY_SIZE);
+    *upstream = tls_context_for_upstream(self->cacert, self->upstream_cert, self->upstream_key, why,
+                                         WHY_SIZE);
     return *upstream != NULL;
 }
 

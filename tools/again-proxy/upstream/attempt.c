@@ -281,11 +281,26 @@ static void try_next_endpoint(attempt *self)
  * 1.3 has an alert for a missing certificate, and some servers send the older ones even there. */
 static const char *tls_refusal(const net_socket *from)
 {
-    if (from->tls_alert == SSL_AD_CERTIFICATE_REQUIRED || from->tls_alert == SSL_AD_BAD_CERTIFICATE)
-        return "it wants a client certificate";
-    if (from->tls_alert == SSL_AD_HANDSHAKE_FAILURE)
-        return "it wants a client certificate, or other ciphers";
-    return NULL;
+    bool has_certificate = from->tls_alert && SSL_get_certificate(from->tls);
+    switch (from->tls_alert) {
+    case SSL_AD_HANDSHAKE_FAILURE:
+        return has_certificate ? "it wants another client certificate, or other ciphers"
+                               : "it wants a client certificate, or other ciphers";
+    case SSL_AD_CERTIFICATE_EXPIRED:
+        return "the client certificate has expired";
+    case SSL_AD_UNKNOWN_CA:
+        return "it does not trust the client certificate's issuer";
+    case SSL_AD_CERTIFICATE_REQUIRED:
+    case SSL_AD_BAD_CERTIFICATE:
+    case SSL_AD_UNSUPPORTED_CERTIFICATE:
+    case SSL_AD_CERTIFICATE_REVOKED:
+    case SSL_AD_CERTIFICATE_UNKNOWN:
+    case SSL_AD_DECRYPT_ERROR:
+        return has_certificate ? "it wants another client certificate"
+                               : "it wants a client certificate";
+    default:
+        return NULL;
+    }
 }
 
 static void note_tls_refusal(attempt *self)

@@ -9,8 +9,6 @@
  * client's `affinity`, and closes with the client. */
 #include "upstream/endpoint.h"
 
-#include "net/tls.h"
-
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -33,29 +31,25 @@ endpoint *endpoint_new(endpoint_context *context, const origin *name, const addr
     TAILQ_INIT(&self->pool);
     TAILQ_INIT(&self->shared);
     LIST_INSERT_HEAD(&context->endpoints, self, link);
-    endpoint_configure(self, context);
+    tls_client_use(&self->tls, name->is_tls ? context->tls : NULL);
     return self;
 }
 
-/* The TLS session is dropped too, because resuming it would skip the check against the new
- * certificates. */
-void endpoint_configure(endpoint *self, const endpoint_context *context)
+endpoint *endpoint_new_beside(const endpoint *served, const health_url *page)
 {
-    if (!self->origin.is_tls)
-        return;
-    SSL_CTX_up_ref(context->tls);
-    SSL_CTX_free(self->tls);
-    SSL_SESSION_free(self->session);
-    self->tls = context->tls;
-    self->session = NULL;
+    endpoint *self = endpoint_new(served->context, &served->origin, &served->address);
+    if (!self)
+        return NULL;
+    health_url_apply(page, &self->origin, &self->address);
+    tls_client_use(&self->tls, self->origin.is_tls ? self->context->tls : NULL);
+    return self;
 }
 
 static void drop_reference(endpoint *self)
 {
     if (--self->references > 0)
         return;
-    SSL_SESSION_free(self->session);
-    SSL_CTX_free(self->tls);
+    tls_client_use(&self->tls, NULL);
     health_leave(self->health);
     free(self);
 }
@@ -84,10 +78,14 @@ void connection_close(connection *self)
     socket_close(&self->socket, free_connection);
 }
 
+static bool is_outdated(const connection *self)
+{
+    return self->endpoint->is_retired || self->generation != self->endpoint->generation;
+}
+
 static bool can_be_kept(const connection *self)
 {
-    return !self->endpoint->is_retired && !self->socket.has_hung_up &&
-           !socket_is_full(&self->socket);
+    return !is_outdated(self) && !self->socket.has_hung_up && !socket_is_full(&self->socket);
 }
 
 /* An idle connection is of no more use if anything arrives on it, apart from TLS's own messages. */
@@ -248,7 +246,7 @@ int connection_begin_protocol(connection **chosen, size_t head_limit)
         return -ENOMEM;
     self->socket.handler = on_shared_event;
     TAILQ_INSERT_TAIL(&home->shared, self, link);
-    if (home->is_retired)
+    if (is_outdated(self))
         http2_client_retire(self->http2);
     return 0;
 }
@@ -261,7 +259,7 @@ protocol_choice endpoint_protocol_for(const endpoint *self, protocol_choice sett
         return PROTOCOL_HTTP1;
     if (setting != PROTOCOL_AUTO || asked->is_grpc)
         return setting != PROTOCOL_AUTO ? setting : PROTOCOL_HTTP2;
-    return self->tls && !self->habits.wants_http1 ? PROTOCOL_AUTO : PROTOCOL_HTTP1;
+    return self->origin.is_tls && !self->habits.wants_http1 ? PROTOCOL_AUTO : PROTOCOL_HTTP1;
 }
 
 connection *endpoint_reuse(endpoint *self, protocol_choice protocol, bool is_write, again_ns now,
@@ -338,10 +336,11 @@ int endpoint_connect(endpoint *self, protocol_choice protocol, socket_handler *h
 {
     connection *made = malloc(sizeof *made);
     http1_client *http1 = made ? http1_client_new(&made->socket) : NULL;
-    SSL *tls = http1 && self->tls ? tls_connect_to(self->tls, self->origin.host,
-                                                   protocol != PROTOCOL_HTTP1, &self->session)
-                                  : NULL;
-    int fd = !http1 || (self->tls && !tls) ? -ENOMEM : open_socket(&self->address);
+    const origin *to = &self->origin;
+    const char *name = *to->server_name ? to->server_name : to->host;
+    SSL *tls =
+        http1 && to->is_tls ? tls_connect_to(&self->tls, name, protocol != PROTOCOL_HTTP1) : NULL;
+    int fd = !http1 || (to->is_tls && !tls) ? -ENOMEM : open_socket(&self->address);
     if (fd < 0)
         SSL_free(tls);
     int error =
@@ -356,19 +355,38 @@ int endpoint_connect(endpoint *self, protocol_choice protocol, socket_handler *h
     made->http1 = http1;
     made->http2 = NULL;
     made->idle_since = 0;
+    made->generation = self->generation;
     made->user = user;
     self->references++;
     *out = made;
     return 0;
 }
 
-void endpoint_retire(endpoint *self)
+/* ---- Reloading and retiring ---- */
+
+static void retire_connections(endpoint *self)
 {
-    self->is_retired = true;
-    LIST_REMOVE(self, link);
     while (!TAILQ_EMPTY(&self->pool))
         evict(TAILQ_FIRST(&self->pool));
     for (connection *one = TAILQ_FIRST(&self->shared); one; one = TAILQ_NEXT(one, link))
         http2_client_retire(one->http2);
+}
+
+void endpoint_configure(endpoint *self, const endpoint_context *context)
+{
+    if (!self->origin.is_tls || self->tls.context == context->tls)
+        return;
+    if (!tls_has_same_certificates(self->tls.context, context->tls)) {
+        self->generation++;
+        retire_connections(self);
+    }
+    tls_client_use(&self->tls, context->tls);
+}
+
+void endpoint_retire(endpoint *self)
+{
+    self->is_retired = true;
+    LIST_REMOVE(self, link);
+    retire_connections(self);
     drop_reference(self);
 }

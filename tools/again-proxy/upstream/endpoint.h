@@ -3,6 +3,7 @@
 #define PROXY_ENDPOINT_H
 
 #include "config/address.h"
+#include "net/tls.h"
 #include "proto/http1_client.h"
 #include "proto/http2_client.h"
 #include "upstream/balancer.h"
@@ -30,6 +31,7 @@ typedef struct connection {
     void *user; /* of whoever has it */
     TAILQ_ENTRY(connection) link;
     again_ns idle_since;
+    unsigned generation; /* its endpoint's, when it was made */
 } connection;
 
 struct endpoint {
@@ -39,8 +41,8 @@ struct endpoint {
     origin origin;
     address address;
     endpoint_health *health;
-    SSL_CTX *tls; /* or NULL */
-    SSL_SESSION *session;
+    tls_client tls;
+    unsigned generation;                          /* how often the certificates have changed */
     TAILQ_HEAD(connection_list, connection) pool; /* the one that was used last comes first */
     size_t pool_size;
     struct connection_list shared; /* the oldest comes first */
@@ -52,7 +54,10 @@ struct endpoint {
 
 /* NULL if memory runs out. */
 endpoint *endpoint_new(endpoint_context *context, const origin *name, const address *at);
-/* New connections trust what the context's `tls` trusts. */
+/* The server of a health URL that has a port, with the same health as `served`. */
+endpoint *endpoint_new_beside(const endpoint *served, const health_url *page);
+/* New connections use the context's `tls`. If its certificates differ from the last, the old
+ * connections finish their requests and take no more. */
 void endpoint_configure(endpoint *self, const endpoint_context *context);
 /* Closes the pool. The endpoint is freed with its last connection or holder. */
 void endpoint_retire(endpoint *self);

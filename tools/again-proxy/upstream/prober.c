@@ -20,6 +20,7 @@ typedef struct probe {
     LIST_ENTRY(probe) link;
     timer timeout;
     endpoint *endpoint;
+    endpoint *beside; /* where the page is, if that has a port of its own; or NULL */
     connection *bare; /* or NULL, if it sends a request */
     request request;
     attempt_plan plan;
@@ -49,6 +50,8 @@ static void end_probe(probe *self)
         connection_close(self->bare);
     attempt_clear(&self->attempt);
     request_clear(&self->request);
+    if (self->beside)
+        endpoint_retire(self->beside);
     endpoint_hold(&self->endpoint, NULL);
     timer_close(&self->timeout, free_probe);
 }
@@ -139,14 +142,18 @@ static bool make_health_request(request *made, const char *path)
 static bool send_health_request(probe *self, const prober *owner, again_ns now)
 {
     static const attempt_events events = {.received = on_probe_reply, .failed = on_probe_failed};
-    if (!make_health_request(&self->request, owner->health_path))
+    health_url page;
+    if (!health_url_read(owner->health_path, &page))
+        page = (health_url){.path = GRPC_HEALTH_PATH};
+    if (!make_health_request(&self->request, page.path) ||
+        (page.port && !(self->beside = endpoint_new_beside(self->endpoint, &page))))
         return false;
     fields_add(&self->request.fields, "User-Agent", "again-proxy");
     self->plan = (attempt_plan){.loop = owner->loop,
                                 .upstream = owner->upstream,
-                                .only_endpoint = self->endpoint,
+                                .only_endpoint = page.port ? self->beside : self->endpoint,
                                 .request = {.request = &self->request, .client_host = ""},
-                                .protocol = owner->protocol,
+                                .protocol = page.port ? PROTOCOL_AUTO : owner->protocol,
                                 .head_limit = PROBE_HEAD_LIMIT,
                                 .events = &events,
                                 .owner = self};
