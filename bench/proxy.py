@@ -6,12 +6,14 @@ import tempfile
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
+from unittest.mock import patch
 
 from keys import pairs
 from measure import medians, show_figure, show_ratio
 from proxies import Proxy, again_proxy, haproxy
-from servers import nginx, nginx_with_tls
+from servers import free_port, nginx, nginx_with_tls
 
 HELLO = "location / { return 200 'hello, world'; }"
 SITE = f"""{HELLO}
@@ -104,6 +106,24 @@ def run_callers(build: Path, folder: Path, upstream: int) -> None:
         size, peer_size = crowded.mib("VmHWM"), calm.mib("VmHWM")
     show_ratio("proxy, CPU a request with a million callers", cost, "ten", peer, "us", at_most=1.05)
     show_ratio("proxy, memory with a million callers", size, "ten", peer_size, "MiB", at_most=1.5)
+
+
+def run_traces(build: Path, folder: Path, upstream: int) -> None:
+    """The upstream is the collector too. The proxy's CPU includes its exporter's thread."""
+    admin = free_port()
+    with ExitStack() as running:
+        plain = running.enter_context(again_proxy(build, upstream))
+        with patch.dict(os.environ, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{upstream}"):
+            traced = running.enter_context(again_proxy(build, upstream, "--admin", admin))
+        cost, peer = medians(traced.cpu_microseconds_each, plain.cpu_microseconds_each, rounds=9)
+        with closing(HTTPConnection("127.0.0.1", admin, timeout=10)) as client:
+            client.request("GET", "/metrics")
+            page = client.getresponse().read().decode()
+    counts = dict(line.rsplit(" ", 1) for line in page.splitlines() if line.startswith("again"))
+    spans = 2 * float(counts["again_proxy_attempts_total"])
+    dropped = 100 * float(counts["again_proxy_spans_dropped_total"]) / spans
+    show_ratio("proxy, CPU a request with all sampled", cost, "no traces", peer, "us", at_most=1.5)
+    show_figure("proxy, spans dropped meanwhile", dropped, "%", at_most=5)
 
 
 def run_tls(build: Path, folder: Path, upstream: int) -> None:
@@ -218,6 +238,7 @@ ROWS = {
     "connecting": run_connecting,
     "routes": run_routes,
     "callers": run_callers,
+    "traces": run_traces,
     "tls": run_tls,
     "large": run_large,
     "latency": run_latency,

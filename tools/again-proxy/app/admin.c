@@ -61,6 +61,7 @@ static reply metrics_page(const admin *self)
                   .budget = default_route->budget,
                   .breaker = default_route->breaker,
                   .log_lines_lost = running->log ? access_log_lines_lost(running->log) : -1,
+                  .spans_dropped = running->tracer ? tracer_spans_dropped(running->tracer) : -1,
                   .store_up = running->store ? key_store_is_up(running->store) : -1,
                   .keys_in_doubt = running->store ? key_store_keys_in_doubt(running->store) : -1,
                   .fleet_hosts = fleet.hosts,

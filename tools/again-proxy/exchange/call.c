@@ -78,8 +78,6 @@ struct call {
 
     reply reply;        /* the last whole one */
     endpoint *endpoint; /* for the log, or NULL */
-    int16_t failures[MOST_RECORDED_FAILURES], last_failure;
-    uint16_t failure_count;
 };
 
 static const again_status *status_of(const call *self)
@@ -94,6 +92,12 @@ static const request *request_of(const call *self)
 
 static void enter(call *self, call_state state, again_ns due)
 {
+    if (state == CALL_QUEUED)
+        history_begin_wait(self->plan->history, (int)self->permit.cause);
+    else if (state == CALL_WAITING)
+        history_begin_wait(self->plan->history, (int)self->plan->history->next_reason);
+    else
+        history_end_wait(self->plan->history);
     self->state = state;
     timer_set(&self->timer, due);
 }
@@ -171,13 +175,6 @@ static bool transfer_keeps_permit(const call *self)
 
 /* ---- What an attempt has shown ---- */
 
-static void note_failure(call *self, int cause)
-{
-    self->last_failure = (int16_t)cause;
-    if (self->failure_count < MOST_RECORDED_FAILURES)
-        self->failures[self->failure_count++] = (int16_t)cause;
-}
-
 /* A request that is already a retry gets one attempt that is sent. AGAIN_IN_RETRY would also end it
  * after one that found nobody listening, which adds no load. */
 static again_outcome outcome_of(const call *self, const reply *head, again_http_failure failure)
@@ -229,7 +226,7 @@ static bool was_cut_short(const call *self, again_ns now)
 
 static again_outcome judge_failure(call *self)
 {
-    note_failure(self, (int)judge_cause(self->attempt));
+    history_end_attempt(self->plan->history, self->attempt, (int)judge_cause(self->attempt));
     bool says_nothing = was_cut_short(self, again_now());
     again_outcome outcome = judge_attempt(self, self->attempt->failure.kind);
     if (says_nothing)
@@ -239,9 +236,7 @@ static again_outcome judge_failure(call *self)
 
 static void note_answer(call *self, again_outcome outcome)
 {
-    int cause = judge_cause_of_outcome(outcome);
-    if (cause)
-        note_failure(self, cause);
+    history_end_attempt(self->plan->history, self->attempt, judge_cause_of_outcome(outcome));
 }
 
 static void take_reply(call *self)
@@ -257,11 +252,11 @@ static void keep_answer(call *self, again_outcome outcome, const stream_part *la
     fields_move(&whole->trailers, last->trailers);
     if (status_allows_body(whole->status) && !request_is(request_of(self), "HEAD"))
         whole->length = (int64_t)whole->body.size;
+    note_answer(self, outcome);
     if (is_doubtful_refusal(outcome))
         reply_clear(&self->reply);
     else
         take_reply(self);
-    note_answer(self, outcome);
 }
 
 /* Adds to the current attempt's reply. False if that gets too large or cannot be kept. */
@@ -303,6 +298,7 @@ static again_ns begin_hedge_if_due(call *self, again_ns now)
     self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
     self->hedge->latest = self->other;
     count_sent_attempt(self);
+    history_begin_attempt(self->plan->history, self->other, true, now);
     attempt_start(self->other, &self->attempt_plan, now);
     return AGAIN_UNLIMITED;
 }
@@ -336,6 +332,7 @@ static void cancel_other(call *self)
         return;
     again_drop_attempt(&self->retries, number_of(self, self->other));
     self->other->failure.kind = AGAIN_HTTP_CANCELLED;
+    history_lose_race(self->plan->history, self->other);
     end_other(self);
 }
 
@@ -535,8 +532,9 @@ static void fail_locally(call *self, const char *cause)
 static void begin_attempt(call *self, again_ns now, again_ns until)
 {
     end_awaiting_retry(self);
-    if (self->last_failure)
-        route_metrics_count_retry(self->plan->route->metrics, self->last_failure);
+    if (self->plan->history->last_failure)
+        route_metrics_count_retry(self->plan->route->metrics, self->plan->history->last_failure);
+    history_begin_attempt(self->plan->history, self->attempt, false, now);
     if (self->attempt->stage > AGAIN_HTTP_UNSENT)
         count_sent_attempt(self);
     self->attempt_began = now;
@@ -614,7 +612,8 @@ static void pass_on(call *self, const stream_part *part)
 static void end_stream(call *self, again_reason reason, again_outcome outcome)
 {
     self->state = CALL_OVER;
-    self->last_failure = reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
+    self->plan->history->last_failure =
+        reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
     attempt_close(self->attempt);
     permit_leave(&self->permit);
     if (reason != AGAIN_SUCCEEDED)
@@ -658,7 +657,7 @@ static void begin_stream(call *self, const stream_part *next)
     const call_plan *plan = self->plan;
     again_outcome outcome = self->outcome;
     outcome.flags |= AGAIN_NO_RETRY;
-    note_answer(self, outcome);
+    history_begin_stream(plan->history, self->attempt, judge_cause_of_outcome(outcome));
     again_report(&self->retries, outcome, again_now());
     attempt_begin_stream(self->attempt);
     take_reply(self);
@@ -923,6 +922,8 @@ void call_begin(call *self)
                              .caller = self->permit.work.caller,
                              .kind = self->permit.work.kind,
                              .hedge = hedge_guard(plan),
+                             .hook = plan->history->is_kept ? history_hook : NULL,
+                             .user = plan->history,
                              .queue_timeout =
                                  rules->queue_timeout ? rules->queue_timeout : AGAIN_ZERO,
                              .waits_out_pauses = !rules->has_queue_timeout};
@@ -974,17 +975,10 @@ const again_status *call_status(const call *self)
     return self->has_begun ? status_of(self) : NULL;
 }
 
-int call_last_failure(const call *self)
-{
-    return self->last_failure;
-}
-
 void call_describe(const call *self, request_record *record)
 {
     record->call = call_status(self);
     record->waited = self->permit.waited;
     record->waited_for = self->permit.cause;
     record->endpoint = self->endpoint ? health_name(self->endpoint->health) : NULL;
-    record->failures = self->failures;
-    record->failure_count = self->failure_count;
 }

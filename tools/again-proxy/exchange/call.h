@@ -5,7 +5,7 @@
 
 #include "exchange/service.h"
 #include "keys/life_cycle.h"
-#include "observe/metrics.h"
+#include "observe/history.h"
 #include "proto/stream.h"
 #include "route/work.h"
 #include "upstream/upstream.h"
@@ -46,6 +46,7 @@ typedef struct call_plan {
     const route *rules; /* the route's, or its cautious ones */
     const client_limits *limits;
     forwarded_request request;
+    history *history;  /* it gets the attempts and the waits */
     again_ns deadline; /* the caller's, or the policy's counted from the request's arrival */
     again_ns patience; /* for an attempt that has neither a client nor a timeout */
     bool is_keyed;     /* it holds its key in the store while it runs */
@@ -87,8 +88,6 @@ void call_give_up_late_reply(call *self);
 
 /* NULL before call_begin. */
 const again_status *call_status(const call *self);
-/* A status or a failure_cause, or 0 if no attempt has failed. */
-int call_last_failure(const call *self);
 /* Fills in what the log says about the attempts. */
 void call_describe(const call *self, request_record *record);
 

@@ -49,6 +49,8 @@ typedef struct exchange {
     bool is_from_call;  /* the reply is the call's result, not a replay or an early refusal */
     bool invites_retry; /* its key was freed, so the client should try again */
 
+    trace_context trace;
+    history history;
     bool is_logged;
     again_ns began, answered;
     int status; /* once it has an answer */
@@ -121,16 +123,21 @@ static void log_request(exchange *self)
         .lacks_named_scope = who && who->sources.lacks_named_source,
         .differing_headers = who ? buffer_span(&who->differing_headers) : (span){0},
         .route = self->plan.rules->name,
+        .forwarded = &self->plan.request,
+        .history = &self->history,
     };
     self->is_logged = true;
     call_describe(self->call, &ended);
     metrics_count_request(running->metrics, &ended);
     route_metrics_count_request(self->plan.route->metrics, &ended);
-    if (!running->log)
+    if (!self->history.is_kept)
         return;
-    ended.request_id = fields_find(&self->request.fields, "X-Request-Id", 0);
-    ended.traceparent = fields_find(&self->request.fields, "traceparent", 0);
-    access_log_write(running->log, &ended);
+    ended.ended = again_now();
+    history_finish(&self->history, &ended);
+    if (running->log)
+        access_log_write(running->log, &ended);
+    if (self->history.has_spans)
+        tracer_export(running->tracer, &ended);
 }
 
 /* It runs when the relay has ended, and again after a key or a late reply that was still pending.
@@ -168,6 +175,7 @@ static void free_exchange(void *owner)
         memory_release(&self->home->service->memory, self->head_charge);
     live_settings_release(self->live);
     request_clear(&self->request);
+    history_clear(&self->history);
     if (self->identity)
         identity_free(self->identity);
     block_free(self, sizeof *self);
@@ -246,7 +254,7 @@ static void settle_key(void *owner, key_result result)
     reply *given = relay_reply(self->relay);
     if (result == KEY_ANSWERED && self->request.is_grpc) /* a stream's status comes at its end */
         result = judge_effect(given, self->plan.rules);
-    int failure = call_last_failure(self->call);
+    int failure = self->history.last_failure;
     label_text cause = cause_label(failure ? failure : judge_cause_of_reply(&self->request, given));
     bool is_done = result == KEY_ANSWERED || result == KEY_ANSWER_NOT_KEPT;
     self->state = EXCHANGE_SETTLING;
@@ -309,7 +317,9 @@ static void on_admitted(void *owner, bool has_permit)
 
 static void on_key_waits(void *owner)
 {
-    call_release_permit(((exchange *)owner)->call);
+    exchange *self = owner;
+    call_release_permit(self->call);
+    history_begin_wait(&self->history, WAIT_FOR_KEY);
 }
 
 static void on_key_needs_permit(void *owner)
@@ -527,6 +537,7 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
                     .limits = &chosen->limits,
                     .request = {&self->request, self->client_host.text, from->is_tls,
                                 .rules = &rules->forwarding},
+                    .history = &self->history,
                     .deadline = deadline ? time_after(from->began, deadline) : AGAIN_UNLIMITED,
                     .patience = patience,
                     .needs_affinity = from->affinity != NULL,
@@ -540,6 +551,17 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
                                     .stall = rules->stall,
                                     .events = &for_relay,
                                     .owner = self};
+}
+
+static void begin_history(exchange *self)
+{
+    const service *running = self->home->service;
+    if (running->tracer) {
+        self->history.has_spans =
+            tracer_begin(running->tracer, &self->request.fields, &self->trace);
+        self->plan.request.trace = &self->trace;
+    }
+    self->history.is_kept = running->log || self->history.has_spans;
 }
 
 /* Takes over the head, unless memory runs out and it returns NULL. */
@@ -572,6 +594,7 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
     self->request.is_grpc =
         request_is(head, "POST") && !head->is_upgrade && has_grpc_type(&head->fields);
     *head = (request){0};
+    begin_history(self);
     return self;
 }
 

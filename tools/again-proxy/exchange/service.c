@@ -15,6 +15,7 @@ service *service_open(settings *chosen)
     self->balancer = balancer_new((uint64_t)again_now());
     if (chosen->access_log)
         self->log = access_log_open(chosen->access_log);
+    self->tracer = tracer_open();
     if (chosen->store)
         self->store = key_store_start(chosen->store, &chosen->keys, &self->memory);
     return self;
@@ -33,6 +34,8 @@ void service_close(service *self)
         key_store_stop(self->store);
     if (self->log)
         access_log_close(self->log);
+    if (self->tracer)
+        tracer_close(self->tracer);
     live_settings_release(self->current);
     live_settings_release(self->first);
     balancer_free(self->balancer);

@@ -5,6 +5,7 @@
 #include "keys/key_store.h"
 #include "observe/access_log.h"
 #include "observe/metrics.h"
+#include "observe/tracer.h"
 #include "route/live_settings.h"
 #include "upstream/balancer.h"
 
@@ -15,6 +16,7 @@ typedef struct service {
     atomic_int waiting_retries; /* see begin_awaiting_retry in call.c */
     key_store *store;           /* or NULL */
     access_log *log;            /* or NULL */
+    tracer *tracer;             /* or NULL */
     metrics *metrics;
     balancer *balancer;
 

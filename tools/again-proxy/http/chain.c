@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-static again_ns unix_offset(void)
+again_ns unix_offset(void)
 {
     struct timespec wall;
     clock_gettime(CLOCK_REALTIME, &wall);
@@ -37,12 +37,9 @@ static bool may_have_our_members(const fields *all)
     return false;
 }
 
-/* An AWS signature lists the headers that it covers, and any change to one would break it. */
 static bool is_baggage_signed(const fields *all)
 {
-    const char *proof = all->present & FIELD_BAGGAGE ? fields_find(all, "Authorization", 0) : NULL;
-    const char *names = proof ? strstr(proof, "SignedHeaders=") : NULL;
-    return names && strstr(names, "baggage");
+    return (all->present & FIELD_BAGGAGE) && fields_are_signed(all, "baggage");
 }
 
 unsigned chain_rewritten_fields(const chain_signals *self, const fields *all, bool is_own_upstream)

@@ -21,6 +21,9 @@ typedef struct chain_signals {
     uint32_t sent_before; /* the proxy's own earlier attempts that reached the upstream */
 } chain_signals;
 
+/* The wall clock less the loop's, now. */
+again_ns unix_offset(void);
+
 /* `own_deadline` is the route's, or AGAIN_UNLIMITED. Returns how many signals it ignored. */
 int chain_read(chain_signals *self, const fields *all, again_ns arrived, again_ns own_deadline);
 

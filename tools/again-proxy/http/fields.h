@@ -31,7 +31,9 @@ typedef enum field_id {
     FIELD_GRPC_TIMEOUT = 1 << 19,
     FIELD_ENVOY_TIMEOUT = 1 << 20,
     FIELD_ATTEMPT_COUNTER = 1 << 21, /* of Envoy, AWS or Stainless */
-    FIELD_GRPC_ATTEMPTS = 1 << 22
+    FIELD_GRPC_ATTEMPTS = 1 << 22,
+    FIELD_TRACEPARENT = 1 << 23,
+    FIELD_TRACESTATE = 1 << 24
 } field_id;
 
 /* Zeroed, it is empty. After adding, check records.has_failed. */
@@ -87,6 +89,8 @@ const char *fields_look_up(const void *self, const char *name, size_t index);
 void fields_join(const fields *self, field_id id, buffer *out);
 /* Whether a comma-separated list in any field with that id has the word. */
 bool fields_have_word(const fields *self, field_id id, const char *word);
+/* Whether a change to the field with that name, in lower case, would break a signature. */
+bool fields_are_signed(const fields *self, const char *name);
 
 /* Takes a head's fields in turn, to write them in its version of HTTP. */
 typedef struct field_writer {
@@ -145,8 +149,5 @@ static inline bool cookie_next(const char **header, cookie *out)
     out->value = span_trimmed(rest);
     return pair.size > 0;
 }
-
-/* The trace's id in a traceparent header's value, or nothing if that is NULL or not valid. */
-span trace_id_of(const char *traceparent);
 
 #endif

@@ -179,7 +179,7 @@ static bool is_on(auto_switch chosen, bool by_default)
  * the client's Host, from which services build their links. Any other may be one of many sites
  * behind an address, and so needs its own name. */
 bool forward_request_fields(const forwarded_request *from, const origin *to, const address *at,
-                            field_writer out)
+                            uint64_t span_id, field_writer out)
 {
     const forwarding_rules *rules = from->rules;
     address_reach reach = address_reach_of(at);
@@ -191,9 +191,11 @@ bool forward_request_fields(const forwarded_request *from, const origin *to, con
     write_field(out, "Host", preserves_host && host && *host ? host : origin_host_header(to));
     unsigned signals = chain_rewritten_fields(&from->chain, all, is_own);
     unsigned of_client = *from->client_host ? FIELD_X_FORWARDED_FOR : 0;
-    return write_fields(all, REWRITTEN_IN_REQUEST | signals | (is_own ? of_client : FORWARDING),
-                        out) &&
-           (!is_own || write_origin_fields(from, host, out)) &&
+    unsigned traced = from->trace && is_own ? trace_context_rewritten_fields(from->trace, all) : 0;
+    if (traced)
+        trace_context_write(from->trace, span_id, out);
+    unsigned left_out = REWRITTEN_IN_REQUEST | signals | traced | (is_own ? of_client : FORWARDING);
+    return write_fields(all, left_out, out) && (!is_own || write_origin_fields(from, host, out)) &&
            (!signals || chain_write(&from->chain, all, signals, is_own, out));
 }
 

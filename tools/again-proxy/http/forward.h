@@ -6,6 +6,7 @@
 #include "config/settings.h"
 #include "http/chain.h"
 #include "http/message.h"
+#include "http/trace_context.h"
 
 /* A request, and what the upstream is told about where it came from. */
 typedef struct forwarded_request {
@@ -14,6 +15,7 @@ typedef struct forwarded_request {
     bool came_over_tls;
     const forwarding_rules *rules; /* NULL for a request that the proxy makes itself */
     chain_signals chain;
+    const trace_context *trace; /* NULL while tracing is off */
 } forwarded_request;
 
 /* Drops what a client says of where the request came from, unless the client is trusted. */
@@ -30,9 +32,9 @@ void forward_keep_announced_trailers(fields *trailers, const fields *head);
 void forward_prepare_reply(reply *answer);
 
 /* Both leave the framing to the caller, and return false if memory has run out. A request's fields
- * begin with Host. `at` is the address that `to` led to. */
+ * begin with Host. `at` is the address that `to` led to, and `span_id` is the attempt's, or 0. */
 bool forward_request_fields(const forwarded_request *from, const origin *to, const address *at,
-                            field_writer out);
+                            uint64_t span_id, field_writer out);
 bool forward_reply_fields(const reply *answer, field_writer out);
 
 /* Lets the page that sent the request read the reply, if its origin is among `allowed`, which ends

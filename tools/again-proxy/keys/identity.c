@@ -1,6 +1,6 @@
 #include "keys/identity.h"
 
-#include "http/fields.h"
+#include "http/trace_context.h"
 #include "keys/credentials.h"
 #include "net/loop.h"
 
@@ -37,8 +37,7 @@ static void write_note(buffer *note, const request *asked, span scope_name)
     add_to_note(note, "", span_of(asked->method), LONGEST_METHOD, "");
     add_to_note(note, " ", (span){asked->target, strcspn(asked->target, "?#")}, LONGEST_PATH, "");
     add_to_note(note, " ", (span){id, id ? strlen(id) : 0}, LONGEST_ID, in_free_text);
-    add_to_note(note, " trace=", trace_id_of(fields_find(&asked->fields, "traceparent", 0)),
-                LONGEST_ID, "");
+    add_to_note(note, " trace=", trace_id_of(&asked->fields), LONGEST_ID, "");
     add_to_note(note, " scope=", scope_name, LONGEST_NAME, in_free_text);
     buffer_add(note, "", 1);
 }

@@ -6,6 +6,8 @@
 #include "http/fields.h"
 #include "json.h"
 #include "net/loop.h"
+#include "observe/history.h"
+#include "observe/json_text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,31 +48,6 @@ struct access_log {
 
 /* ---- A request's line ---- */
 
-enum { LONGEST_TEXT = 1024, LONGEST_ESCAPE = sizeof "\\u0000" - 1 };
-
-static bool needs_escapes(span text)
-{
-    for (const char *at = text.data; at < text.data + text.size; at++)
-        if (*at < ' ' || *at > '~' || *at == '"' || *at == '\\')
-            return true;
-    return false;
-}
-
-static void add_escaped(buffer *out, span text)
-{
-    size_t room = text.size * LONGEST_ESCAPE + sizeof "\"\"";
-    FILE *stream = buffer_reserve(out, room) ? fmemopen(out->data + out->size, room, "w") : NULL;
-    if (!stream) {
-        out->has_failed = true;
-        return;
-    }
-    put_json_text(stream, text.data, text.size);
-    if (fclose(stream) == 0)
-        out->size += strlen(out->data + out->size);
-    else
-        out->has_failed = true;
-}
-
 static void add_name(buffer *out, const char *name)
 {
     buffer_add_text(out, ",\"");
@@ -80,16 +57,8 @@ static void add_name(buffer *out, const char *name)
 
 static void add_span(buffer *out, const char *name, span text)
 {
-    if (text.size > LONGEST_TEXT)
-        text.size = LONGEST_TEXT;
     add_name(out, name);
-    if (needs_escapes(text)) {
-        add_escaped(out, text);
-    } else {
-        buffer_add_text(out, "\"");
-        buffer_add(out, text.data, text.size);
-        buffer_add_text(out, "\"");
-    }
+    json_add_text(out, text);
 }
 
 static void add_text_if_any(buffer *out, const char *name, const char *text)
@@ -105,12 +74,18 @@ static void add_number(buffer *out, const char *name, int64_t number)
 }
 
 /* To the microsecond. */
-static void add_seconds(buffer *out, const char *name, again_ns duration)
+static void add_duration(buffer *out, again_ns duration)
 {
-    add_number(out, name, duration / AGAIN_SECONDS(1));
+    buffer_add_number(out, (uint64_t)(duration / AGAIN_SECONDS(1)));
     buffer_add_text(out, ".");
     for (again_ns unit = AGAIN_MS(100); unit >= 1000; unit /= 10)
         buffer_add_number(out, (uint64_t)(duration / unit % 10));
+}
+
+static void add_seconds(buffer *out, const char *name, again_ns duration)
+{
+    add_name(out, name);
+    add_duration(out, duration);
 }
 
 /* The names are tokens, so they need no escapes. */
@@ -124,14 +99,55 @@ static void add_names_if_any(buffer *out, const char *name, span names)
     buffer_add_text(out, "]");
 }
 
-static void add_failures_if_any(buffer *out, const int16_t *failures, size_t count)
+static void add_failures_if_any(buffer *out, const history *all)
 {
-    if (count == 0)
+    const past_attempt *one;
+    size_t start = out->size;
+    for (size_t i = 0; (one = history_attempt(all, i)); i++) {
+        if (!one->failure)
+            continue;
+        buffer_add_text(out, out->size == start ? ",\"failures\":[" : ",");
+        json_add_text(out, span_of(cause_label(one->failure).text));
+    }
+    if (out->size > start)
+        buffer_add_text(out, "]");
+}
+
+static void add_tries_if_any(buffer *out, const history *all, again_ns began)
+{
+    const past_attempt *one;
+    for (size_t i = 0; (one = history_attempt(all, i)); i++) {
+        buffer_add_text(out, i == 0 ? ",\"tries\":[{\"result\":" : ",{\"result\":");
+        json_add_text(out, span_of(past_attempt_result(one).text));
+        add_text_if_any(out, "endpoint", one->endpoint ? health_name(one->endpoint->health) : NULL);
+        add_seconds(out, "at", one->began - began);
+        add_seconds(out, "seconds", one->ended - one->began);
+        buffer_add_text(out, history_attempt(all, i + 1) ? "}" : "}]");
+    }
+}
+
+static void add_waits_if_any(buffer *out, const history *all)
+{
+    again_ns total = 0;
+    for (wait_reason reason = 0; reason < WAIT_REASONS; reason++)
+        total += all->waited[reason];
+    if (total == 0)
         return;
-    add_name(out, "failures");
-    for (size_t i = 0; i < count; i++)
-        buffer_printf(out, "%c\"%s\"", i == 0 ? '[' : ',', cause_label(failures[i]).text);
-    buffer_add_text(out, "]");
+    buffer_add_text(out, ",\"waits\":{\"total\":");
+    add_duration(out, total);
+    for (wait_reason reason = 0; reason < WAIT_REASONS; reason++)
+        if (all->waited[reason] > 0)
+            add_seconds(out, wait_reason_name(reason), all->waited[reason]);
+    buffer_add_text(out, "}");
+}
+
+static void add_ids_if_any(buffer *out, const forwarded_request *from)
+{
+    const fields *all = &from->request->fields;
+    add_text_if_any(out, "request_id", fields_find(all, "X-Request-Id", 0));
+    span trace_id = from->trace ? span_of(from->trace->trace_id) : trace_id_of(all);
+    if (trace_id.size > 0)
+        add_span(out, "trace_id", trace_id);
 }
 
 /* The line has no query, and no header but the key and the two ids, since anything else may be a
@@ -150,7 +166,7 @@ static void format_line(const request_record *ended, buffer *out)
         add_span(out, "path", (span){ended->target, strcspn(ended->target, "?#")});
     add_number(out, "status", ended->status);
     add_text_if_any(out, "grpc_status", again_grpc_status_name(ended->grpc_status));
-    add_seconds(out, "seconds", again_now() - ended->began);
+    add_seconds(out, "seconds", ended->ended - ended->began);
     if (ended->waited > 0) {
         add_seconds(out, "waited", ended->waited);
         add_text_if_any(out, "waited_for", wait_cause_name(ended->waited_for));
@@ -164,11 +180,10 @@ static void format_line(const request_record *ended, buffer *out)
     add_names_if_any(out, "differing_headers", ended->differing_headers);
     add_text_if_any(out, "route", ended->route);
     add_text_if_any(out, "endpoint", ended->endpoint);
-    add_text_if_any(out, "request_id", ended->request_id);
-    span trace_id = trace_id_of(ended->traceparent);
-    if (trace_id.size > 0)
-        add_span(out, "trace_id", trace_id);
-    add_failures_if_any(out, ended->failures, ended->failure_count);
+    add_ids_if_any(out, ended->forwarded);
+    add_waits_if_any(out, ended->history);
+    add_tries_if_any(out, ended->history, ended->began);
+    add_failures_if_any(out, ended->history);
     buffer_add_text(out, "}\n");
 }
 

@@ -315,6 +315,9 @@ static void write_gauges(const gauges *now, buffer *out)
     if (now->log_lines_lost >= 0)
         write_one(out, "log_lines_lost_total", "counter", "Lines that the access log did not take.",
                   (double)now->log_lines_lost);
+    if (now->spans_dropped >= 0)
+        write_one(out, "spans_dropped_total", "counter", "Spans that the collector did not get.",
+                  (double)now->spans_dropped);
     if (now->keys_in_doubt >= 0)
         write_one(out, "keys_in_doubt", "gauge", "Keys in doubt in the store, from any proxy.",
                   (double)now->keys_in_doubt);

@@ -33,15 +33,13 @@ typedef enum wait_cause {
     WAIT_CAUSES
 } wait_cause;
 
-enum { MOST_RECORDED_FAILURES = 32 };
-
 /* A request that has ended. A text may be NULL or empty, and is valid only during the call. */
 typedef struct request_record {
     const char *client, *method, *target;
     int status;
     int grpc_status; /* NO_GRPC_STATUS unless it is a gRPC call */
     problem problem;
-    again_ns began, answered;
+    again_ns began, answered, ended;
     const again_status *call; /* NULL if the request did not get as far as a call */
     again_ns waited;          /* for permits, or 0 */
     wait_cause waited_for;
@@ -51,9 +49,8 @@ typedef struct request_record {
     span differing_headers; /* for key-used: their names, each with a NUL */
     const char *route;
     const char *endpoint; /* the one that replied, or else the last that the request was sent to */
-    const char *request_id, *traceparent; /* the headers' values, as the client sent them */
-    const int16_t *failures;              /* of the first attempts that failed, in order */
-    size_t failure_count;
+    const struct forwarded_request *forwarded;
+    const struct history *history;
 } request_record;
 
 typedef struct label_text {
@@ -77,7 +74,7 @@ typedef struct gauges {
     int64_t buffered_bytes;
     const again_budget *budget;
     const again_breaker *breaker;
-    int64_t log_lines_lost;
+    int64_t log_lines_lost, spans_dropped;
     int store_up;
     int64_t keys_in_doubt;
     int64_t reloads;

@@ -37,7 +37,8 @@ void http1_write_request_head(const outgoing_head *head, buffer *out)
     buffer_add_text(out, *asked->target == '/' ? head->to->base_path : "");
     buffer_add_text(out, asked->target);
     buffer_add_text(out, " HTTP/1.1\r\n");
-    if (!forward_request_fields(head->from, head->to, head->at, (field_writer){add_field, out}))
+    if (!forward_request_fields(head->from, head->to, head->at, head->span_id,
+                                (field_writer){add_field, out}))
         out->has_failed = true;
     if (asked->is_upgrade)
         buffer_add_text(out, "Connection: Upgrade\r\n");

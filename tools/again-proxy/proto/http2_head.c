@@ -203,7 +203,8 @@ void http2_write_request(http2_list *out, const outgoing_head *head)
     buffer_add_text(out->text, asked->target);
     extend_last(out, size);
     field_writer writer = {add_request_field, out};
-    out->text->has_failed |= !forward_request_fields(head->from, head->to, head->at, writer);
+    out->text->has_failed |=
+        !forward_request_fields(head->from, head->to, head->at, head->span_id, writer);
     if (asked->accepts_trailers || asked->is_grpc) /* some gRPC servers insist on it */
         add_text(out, "te", "trailers");
     int64_t length = asked->is_arriving ? asked->length : (int64_t)asked->body.size;

@@ -21,6 +21,7 @@ typedef struct outgoing_head {
     const forwarded_request *from;
     const origin *to;
     const address *at;
+    uint64_t span_id; /* the attempt's, or 0 */
 } outgoing_head;
 
 /* Whoever receives a part may take over its head and its trailers. */

@@ -145,7 +145,7 @@ void attempt_send_body(attempt *self)
         loop *on = self->plan->loop;
         const request *asked = self->plan->request.request;
         const endpoint *to = self->connection->endpoint;
-        outgoing_head head = {&self->plan->request, &to->origin, &to->address};
+        outgoing_head head = {&self->plan->request, &to->origin, &to->address, self->span_id};
         stream_part part = {.request = self->has_sent_head ? NULL : &head,
                             .trailers = (fields *)&asked->trailers};
         if (self->body_sent < asked->body.size) {

@@ -64,6 +64,7 @@ struct attempt {
     /* An owner that ends the attempt early first sets `kind`, to say why. */
     attempt_failure failure;
     endpoint *endpoint; /* the last that it chose, or NULL */
+    uint64_t span_id;   /* for its traceparent, or 0. The owner sets it before the start */
 
     const attempt_plan *plan;
     attempt_state state;
