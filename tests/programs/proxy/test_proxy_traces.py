@@ -1,6 +1,7 @@
 """Spans as a collector gets them, and the attempts and waits in the access log."""
 import json
 import os
+import ssl
 import subprocess
 import threading
 import time
@@ -185,7 +186,7 @@ def test_the_log_has_each_attempt_and_the_waits_without_tracing(proxy, server):
 
 
 def test_waits_for_a_rate_and_for_a_key_are_named(proxy, server):
-    front = proxy(*LOG, "--rate", "5/s", "--store", "keys.db")
+    front = proxy(*LOG, "--rate", "20/s", "--store", "keys.db")
     for _ in range(7):
         front.ask()
     assert any("rate" in line.get("waits", {}) for line in log_lines(7))
@@ -219,8 +220,8 @@ def test_an_invalid_or_repeated_traceparent_begins_a_new_trace(traced, server, c
 @pytest.mark.parametrize(
     "flags, headers",
     [
-        (["--own-upstream", "off"], {}),
-        (["--own-upstream", "off"], CALLER),
+        (["--forwarded", "off"], {}),
+        (["--forwarded", "off"], CALLER),
         ([], {**CALLER, "Authorization": "AWS4-HMAC-SHA256 SignedHeaders=host;traceparent"}),
     ],
 )
@@ -297,11 +298,15 @@ def test_the_variables_give_the_path_the_headers_and_the_resource(traced, collec
     assert attributes(resource) == {"service.name": "shop", "zone": 'münchen"'}
 
 
-def test_a_whole_endpoint_over_tls_and_headers_that_are_wrong(traced, certificate):
-    with ScriptedServer(tls=serving_tls(certificate)) as secure:
+def test_a_whole_endpoint_over_mutual_tls_and_headers_that_are_wrong(traced, certificate):
+    demanding = serving_tls(certificate)
+    demanding.load_verify_locations(certificate)
+    demanding.verify_mode = ssl.CERT_REQUIRED
+    with ScriptedServer(tls=demanding) as secure:
         front = traced(
             EXPORTER_OTLP_TRACES_ENDPOINT=f"{secure.url}/spans/",
             EXPORTER_OTLP_CERTIFICATE=str(certificate),
+            EXPORTER_OTLP_CLIENT_CERTIFICATE=str(certificate),
             EXPORTER_OTLP_HEADERS="a=secret%0D%0Ab: 1",
         )
         front.ask()

@@ -70,6 +70,7 @@ void history_begin_attempt(history *self, attempt *one, bool is_hedge, again_ns 
     one->span_id = self->has_spans ? span_id_new() : 0;
     past_attempt begun = {.running = one,
                           .began = now,
+                          .ended = now,
                           .span_id = one->span_id,
                           .grpc_status = NO_GRPC_STATUS,
                           .is_hedge = is_hedge};

@@ -204,14 +204,20 @@ static bool read_endpoint(variable from, otel_settings *out)
     return true;
 }
 
+static const char *file_of(const char *name)
+{
+    span path = of_exporter(name).value;
+    return path.size > 0 ? path.data : NULL;
+}
+
 static bool open_tls(otel_settings *out)
 {
     char why[WHY_SIZE];
-    variable trusted = of_exporter("CERTIFICATE");
+    const char *own = file_of("CLIENT_CERTIFICATE"), *key = file_of("CLIENT_KEY");
     out->tls =
-        tls_context_for_upstream(trusted.value.size ? trusted.value.data : NULL, why, sizeof why);
+        tls_context_for_upstream(file_of("CERTIFICATE"), own, key ? key : own, why, sizeof why);
     if (!out->tls)
-        say("%s cannot be used" NO_EXPORT ": %s", trusted.name, why);
+        say("a certificate or key in OTEL_EXPORTER_OTLP_* is wrong" NO_EXPORT ": %s", why);
     return out->tls != NULL;
 }
 
