@@ -92,6 +92,7 @@ def test_the_access_log_is_json_and_can_be_rotated(server, proxy):
     front.post('a"\xff', target='/"\\\xff?token=1')
     line = json.loads(wait_until(lambda: text_of("log")))
     assert line.pop("time").endswith("Z") and line.pop("seconds") > 0
+    assert [one["result"] for one in line.pop("tries")] == ["200"]
     assert line == {
         "client": "127.0.0.1",
         "method": "POST",

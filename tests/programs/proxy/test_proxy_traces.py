@@ -97,9 +97,8 @@ def test_a_request_has_a_span_and_so_has_each_attempt(traced, server, collector)
     assert [one.get("error.type") for one in tries] == ["reset", "503", None]
     assert [one.get("status") for one in tries] == [ERROR, ERROR, None]
     assert [one.get("http.request.resend_count") for one in tries] == [None, "1", "2"]
-    assert [(one.headers.get_all("traceparent"), one.headers["tracestate"]) for one in server.seen] == [
-        ([f"00-{TRACE}-{one['spanId']}-03"], "shop=1") for one in tries
-    ]
+    told = [(one.headers.get_all("traceparent"), one.headers["tracestate"]) for one in server.seen]
+    assert told == [([f"00-{TRACE}-{one['spanId']}-03"], "shop=1") for one in tries]
     inner = [int(one[end]) for one in tries for end in ("startTimeUnixNano", "endTimeUnixNano")]
     times = [began - 10**8, int(whole["startTimeUnixNano"]), *inner, int(whole["endTimeUnixNano"])]
     assert times == sorted(times) and times[-1] < time.time_ns()
