@@ -10,12 +10,20 @@ const char program_name[] = "fuzz_config_file";
 const int program_failure = 2;
 
 /* These would look a name up, or open a file that the input names. */
-static bool reaches_outside(const config_file *file)
+static bool has_outside_setting(const config_file *part)
 {
-    for (const entry *one = file->top_level.first; one; one = one->next)
+    for (const entry *one = part->top_level.first; one; one = one->next)
         if (one->row->kind == &address_kind || one->row->kind == &readable_file_kind)
             return true;
     return false;
+}
+
+static bool reaches_outside(const config_file *file)
+{
+    for (const config_file *one = file->services; one; one = one->next)
+        if (has_outside_setting(one))
+            return true;
+    return has_outside_setting(file);
 }
 
 /* A pattern's own text is a path that it matches, so a later route gets that only by another

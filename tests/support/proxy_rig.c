@@ -59,7 +59,7 @@ peer *rig_connect(void)
 {
     int ends[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-    server_accept(&rig.exchanges.server, ends[0], &(address){.local.sun_family = AF_UNIX}, NULL);
+    server_accept(&rig.server, ends[0], &(address){.local.sun_family = AF_UNIX}, NULL);
     peer *added = add_peer(rig.clients, &rig.client_count, ends[1]);
     settle();
     return added;
@@ -92,7 +92,10 @@ void rig_pass(again_ns duration)
 
 void rig_enter_stage(server_stage stage)
 {
-    exchanges_enter_stage(&rig.exchanges, stage);
+    rig.server.stage = stage;
+    if (stage == STOPPING)
+        exchanges_stop(&rig.exchanges);
+    server_enter_stage(&rig.server, stage);
     settle();
 }
 
@@ -103,10 +106,15 @@ void rig_reset(void)
     for (size_t i = 0; i < rig.upstream_count; i++)
         rig_hang_up(&rig.upstreams[i]);
     rig_pass(AGAIN_SECONDS(1));
-    assert_comes_from_store(exchanges_are_idle(&rig.exchanges));
+    assert_comes_from_store(rig_is_idle());
     assert_int_equal(rig.service->connections, 0);
-    assert_int_equal(rig.service->memory.used, 0);
+    assert_int_equal(rig.commons.memory.used, 0);
     rig.client_count = rig.upstream_count = 0;
+}
+
+bool rig_is_idle(void)
+{
+    return exchanges_are_idle(&rig.exchanges) && LIST_EMPTY(&rig.server.clients);
 }
 
 int rig_open(void **state)
@@ -126,9 +134,19 @@ int rig_open(void **state)
     assert_int_equal(bind(rig.listener, &where->any, where->size), 0);
     assert_int_equal(listen(rig.listener, MOST_PEERS), 0);
 
-    rig.service = service_open(rig.settings);
-    rig.loop = loop_new(&rig.service->memory);
+    commons_open(&rig.commons, rig.settings);
+    rig.service = service_new(&rig.commons, NULL);
+    rig.loop = loop_new(&rig.commons.memory);
+    live_settings *live = live_settings_new(rig.settings, NULL, why);
+    assert_non_null(live);
+    live_settings_activate(live);
     exchanges_open(&rig.exchanges, rig.service, rig.loop);
+    exchanges_configure(&rig.exchanges, live);
+    rig.server = (server){.loop = rig.loop,
+                          .limits = &rig.settings->limits,
+                          .connections = &rig.service->connections,
+                          .on_request = exchanges_begin,
+                          .arg = &rig.exchanges};
     return 0;
 }
 
@@ -136,11 +154,12 @@ int rig_close(void **state)
 {
     rig_reset();
     exchanges_close(&rig.exchanges);
-    if (rig.service->store) /* it posts to the loop, so it ends first */
-        key_store_stop(rig.service->store);
-    rig.service->store = NULL;
+    if (rig.commons.store) /* it posts to the loop, so it ends first */
+        key_store_stop(rig.commons.store);
+    rig.commons.store = NULL;
     loop_free(rig.loop);
-    service_close(rig.service);
+    service_release(rig.service);
+    commons_close(&rig.commons);
     close(rig.listener);
     return leave_scratch(state);
 }

@@ -20,7 +20,9 @@ enum { MOST_PEERS = 16 };
 
 typedef struct proxy_rig {
     settings *settings; /* a test may change the route and the timeouts before it connects */
+    commons commons;
     service *service;
+    server server;
     loop *loop;
     exchanges exchanges;
     int listener;
@@ -33,6 +35,8 @@ extern proxy_rig rig;
 /* A cmocka fixture. Its end fails if the proxy still holds anything once all peers have left. */
 int rig_open(void **state);
 int rig_close(void **state);
+/* Whether no exchange and no client is left. */
+bool rig_is_idle(void);
 #define RIG_TEST(name) cmocka_unit_test_setup_teardown(name, rig_open, rig_close)
 
 /* Each of these lets the proxy do all that follows from it. */

@@ -185,7 +185,7 @@ static void assert_leaving_ends_it(peer *user, exchange_state in)
     size_t attempts = rig.upstream_count;
     rig_hang_up(user);
     rig_pass(AGAIN_MS(201));
-    assert_true(exchanges_are_idle(&rig.exchanges));
+    assert_true(rig_is_idle());
     rig_pass(AGAIN_SECONDS(10));
     assert_int_equal(rig.upstream_count, attempts);
 }
@@ -249,7 +249,7 @@ TEST(a_client_that_only_stops_sending_still_gets_a_prompt_reply)
 
 static peer *start_a_keyed_write(void)
 {
-    rig.service->store = key_store_start("keys.db", &rig.settings->keys, &rig.service->memory);
+    rig.commons.store = key_store_start("keys.db", &rig.settings->keys, &rig.commons.memory);
     peer *user = ask(KEYED_POST);
     assert_comes_from_store(rig.upstream_count == 1 && last_upstream()->size > 0);
     return user;
@@ -257,7 +257,7 @@ static peer *start_a_keyed_write(void)
 
 static void assert_a_repeat_is_replayed(void)
 {
-    assert_comes_from_store(exchanges_are_idle(&rig.exchanges));
+    assert_comes_from_store(rig_is_idle());
     assert_int_equal(rig.service->orphans, 0);
     peer *repeat = ask(KEYED_POST);
     assert_comes_from_store(has(repeat, "fine"));
@@ -333,7 +333,7 @@ TEST(a_used_connection_is_closed_at_the_idle_timeout)
 TEST(a_stalled_reader_is_dropped_at_the_idle_timeout)
 {
     stall_a_reply();
-    assert_comes_after(rig.settings->limits.idle_timeout, exchanges_are_idle(&rig.exchanges));
+    assert_comes_after(rig.settings->limits.idle_timeout, rig_is_idle());
 }
 
 /* ---- Shutting down ---- */
@@ -365,7 +365,7 @@ TEST(a_stop_tells_every_client_that_has_no_answer_yet)
         assert_contains(rig.clients[i].got,
                         i < rig.upstream_count ? "upstream-failed" : "shutting-down");
     rig_pass(AGAIN_MS(201));
-    assert_true(exchanges_are_idle(&rig.exchanges));
+    assert_true(rig_is_idle());
     assert_int_equal(rig.upstream_count, 2);
 }
 
@@ -379,7 +379,7 @@ TEST(a_stop_cuts_streams_tunnels_and_stalled_replies)
     assert_true(listening->has_ended && tunnelling->has_ended);
     assert_false(has(listening, "\r\n0\r\n\r\n"));
     rig_pass(AGAIN_MS(201));
-    assert_true(exchanges_are_idle(&rig.exchanges));
+    assert_true(rig_is_idle());
 }
 
 int main(void)

@@ -1,6 +1,7 @@
 #include "app/admin.h"
 
 #include "http/message.h"
+#include "observe/pages.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -15,7 +16,7 @@ static const client_limits admin_limits = {.max_headers = 32 << 10,
 static reply health_page(const admin *self)
 {
     buffer text = {0};
-    const key_store *store = self->service->store;
+    const key_store *store = self->commons->store;
     buffer_add_text(&text, "{\"status\":\"ok\"");
     if (store)
         buffer_printf(&text, ",\"store\":\"%s\"", key_store_is_up(store) ? "up" : "down");
@@ -23,56 +24,97 @@ static reply health_page(const admin *self)
     return reply_from_text(STATUS_OK, "application/json", &text);
 }
 
-/* Why a new client would be refused now, or NULL. */
-static const char *shortage(const service *running)
+/* Why a new client of the service would be refused now, or NULL. */
+static const char *shortage(const roster_entry *of)
 {
-    if (running->connections >= (int)running->current->settings->limits.max_connections)
+    if (of->service->connections >= (int)of->live->settings->limits.max_connections)
         return "it is at its --max-connections";
-    if (!memory_has_room(&running->memory))
-        return "it is at its --max-memory";
-    int spare = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-    if (spare < 0)
-        return "it is at its limit on open files";
-    close(spare);
-    return NULL;
+    return memory_has_room(of->service->memory) ? NULL : "it is at its --max-memory";
 }
 
-/* The store does not count. Requests without a key work without it, and all replicas share it. */
+static bool has_spare_descriptor(void)
+{
+    int spare = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    if (spare >= 0)
+        close(spare);
+    return spare >= 0;
+}
+
+/* The store does not count. Requests without a key work without it, and all replicas share it. An
+ * outbound service is shared too, so its outage would take every replica out at once. */
 static reply readiness_page(const admin *self)
 {
     if (self->is_stopping)
         return reply_from_problem(SHUTTING_DOWN, NULL);
-    const char *cause = shortage(self->service);
-    if (cause)
-        return reply_from_problem(NOT_READY, cause);
-    if (!prober_is_any_in_service(self->prober))
-        return reply_from_problem(NO_ENDPOINT, NULL);
+    if (!has_spare_descriptor())
+        return reply_from_problem(NOT_READY, "it is at its limit on open files");
+    const roster *all = self->roster;
+    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++) {
+        const settings *its = one->live->settings;
+        if (its->name && !its->is_inbound)
+            continue;
+        const char *cause = shortage(one);
+        if (cause)
+            return reply_from_problem(NOT_READY, cause);
+        if (!prober_is_any_in_service(one->service->prober))
+            return reply_from_problem(NO_ENDPOINT, its->name);
+    }
     return health_page(self);
+}
+
+static void write_process_metrics(const admin *self, buffer *out)
+{
+    const commons *shared = self->commons;
+    again_fleet_status fleet = fleet_link_read(self->fleet);
+    gauges now = {.buffered_bytes = shared->memory.used,
+                  .log_lines_lost = shared->log ? access_log_lines_lost(shared->log) : -1,
+                  .spans_dropped = shared->tracer ? tracer_spans_dropped(shared->tracer) : -1,
+                  .store_up = shared->store ? key_store_is_up(shared->store) : -1,
+                  .keys_in_doubt = shared->store ? key_store_keys_in_doubt(shared->store) : -1,
+                  .fleet_hosts = fleet.hosts,
+                  .is_fleet_up = fleet.is_connected,
+                  .reloads = self->reloads,
+                  .last_reload_ok = !self->last_reload_failed};
+    const roster *all = self->roster;
+    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++)
+        if (roster_find_entrance(all, one->entrance) == one)
+            now.connections += *roster_entry_connections(one);
+    gauges_write(&now, out);
+}
+
+static void write_service_metrics(const roster_entry *of, buffer *out)
+{
+    const service *running = of->service;
+    const live_route *default_route = live_settings_default_route(of->live);
+    metrics_write(running->metrics, default_route->budget, default_route->breaker, out);
+    if (*running->name)
+        share_metrics_write(running->connections, running->memory->used, out);
+    live_settings_write_metrics(of->live, out);
+    endpoint_status endpoints[MOST_ENDPOINTS];
+    endpoint_metrics_write(endpoints, running->prober ? prober_read(running->prober, endpoints) : 0,
+                           out);
+}
+
+static void write_labelled_services(const admin *self, buffer *out)
+{
+    service_page pages[MOST_SERVICES + 1] = {0};
+    size_t count = self->roster->count;
+    for (size_t i = 0; i < count; i++) {
+        pages[i].service = self->roster->entries[i].service->name;
+        write_service_metrics(&self->roster->entries[i], &pages[i].text);
+    }
+    metrics_write_problems(self->commons->metrics, &pages[count].text);
+    pages_join(pages, count + 1, out);
 }
 
 static reply metrics_page(const admin *self)
 {
     buffer text = {0};
-    const service *running = self->service;
-    const live_route *default_route = live_settings_default_route(running->current);
-    again_fleet_status fleet = fleet_link_read(self->fleet);
-    gauges now = {.connections = running->connections,
-                  .buffered_bytes = running->memory.used,
-                  .budget = default_route->budget,
-                  .breaker = default_route->breaker,
-                  .log_lines_lost = running->log ? access_log_lines_lost(running->log) : -1,
-                  .spans_dropped = running->tracer ? tracer_spans_dropped(running->tracer) : -1,
-                  .store_up = running->store ? key_store_is_up(running->store) : -1,
-                  .keys_in_doubt = running->store ? key_store_keys_in_doubt(running->store) : -1,
-                  .fleet_hosts = fleet.hosts,
-                  .is_fleet_up = fleet.is_connected,
-                  .reloads = self->reloads,
-                  .last_reload_ok = !self->last_reload_failed};
-    metrics_write(running->metrics, &now, &text);
-    live_settings_write_metrics(running->current, &text);
-    endpoint_status endpoints[MOST_ENDPOINTS];
-    endpoint_metrics_write(endpoints, self->prober ? prober_read(self->prober, endpoints) : 0,
-                           &text);
+    if (self->roster->top->service_count > 0)
+        write_labelled_services(self, &text);
+    else
+        write_service_metrics(self->roster->entries, &text);
+    write_process_metrics(self, &text);
     return reply_from_text(STATUS_OK, "text/plain; version=0.0.4; charset=utf-8", &text);
 }
 
@@ -96,22 +138,20 @@ static void on_request(void *arg, client *from, request *head, problem found)
     admin *self = arg;
     reply page = found ? reply_from_problem(found, NULL) : page_for(self, head);
     if (page.problem)
-        metrics_count_problem(self->service->metrics, page.problem);
+        metrics_count_problem(self->commons->metrics, page.problem);
     request_clear(head);
     stream_send_whole(&from->stream, &page);
 }
 
-void admin_open(admin *self, loop *on, const service *running, again_fleet *fleet,
-                const prober *endpoints)
+void admin_open(admin *self, loop *on, const commons *shared, again_fleet *fleet)
 {
     *self = (admin){.server = {.loop = on,
                                .limits = &admin_limits,
                                .connections = &self->connections,
                                .on_request = on_request,
                                .arg = self},
-                    .service = running,
-                    .fleet = fleet,
-                    .prober = endpoints};
+                    .commons = shared,
+                    .fleet = fleet};
 }
 
 void admin_give_client(admin *self, int socket, const address *peer)

@@ -4,25 +4,23 @@
 #define PROXY_ADMIN_H
 
 #include "app/fleet_link.h"
-#include "exchange/service.h"
+#include "exchange/roster.h"
 #include "proto/http1_server.h"
-#include "upstream/prober.h"
 
 typedef struct admin {
     server server;
     atomic_int connections;
-    const service *service;
+    const commons *commons;
     again_fleet *fleet; /* or NULL */
 
     /* Its owner keeps these up to date. */
-    const prober *prober; /* NULL once the workers have ended */
+    const roster *roster;
     int64_t reloads;
     bool last_reload_failed;
     bool is_stopping; /* from the first signal on, when /readyz fails */
 } admin;
 
-void admin_open(admin *self, loop *on, const service *running, again_fleet *fleet,
-                const prober *endpoints);
+void admin_open(admin *self, loop *on, const commons *shared, again_fleet *fleet);
 /* Takes over the socket. */
 void admin_give_client(admin *self, int socket, const address *peer);
 /* After the last client was given. */

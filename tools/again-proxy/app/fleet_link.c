@@ -1,5 +1,6 @@
-/* The fleet knows a guard by the name of a route. At a reload, the guards that only the old
- * settings have are removed from the fleet, and those that only the new ones have are added. */
+/* The fleet knows a guard by the name of a route, or as SERVICE.ROUTE. At a reload, the guards that
+ * only the old settings have are removed from the fleet, and those that only the new ones have are
+ * added. */
 #include "app/fleet_link.h"
 
 #include "flags.h"
@@ -75,12 +76,24 @@ static void for_guards_only_in(again_fleet *fleet, const live_settings *self,
                                const live_settings *other, guard_action *act)
 {
     for (size_t index = 0; index <= self->settings->route_count; index++) {
-        const char *name = route_at(self, index)->configured->name;
+        const char *name = route_at(self, index)->configured->name, *within = self->settings->name;
+        char whole_name[WHY_SIZE];
+        (void)snprintf(whole_name, sizeof whole_name, "%s%s%s", within ? within : "",
+                       within ? "." : "", name);
         for (guard_kind kind = 0; kind < GUARD_KINDS; kind++) {
             void *guard = guard_named_by(self, index, kind);
             if (guard && !is_also_in(other, name, kind, guard))
-                act(fleet, name, kind, guard);
+                act(fleet, whole_name, kind, guard);
         }
+    }
+}
+
+static void for_each_service(again_fleet *fleet, const roster *self, const roster *other,
+                             guard_action *act)
+{
+    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
+        const roster_entry *same = roster_find_service(other, one->service);
+        for_guards_only_in(fleet, one->live, same ? same->live : NULL, act);
     }
 }
 
@@ -98,9 +111,9 @@ static void say_change(const again_fleet_status *status, void *arg)
             status->why);
 }
 
-again_fleet *fleet_link_open(const live_settings *current)
+again_fleet *fleet_link_open(const roster *current)
 {
-    const settings *chosen = current->settings;
+    const settings *chosen = current->top;
     again_fleet_settings wanted = {
         .url = chosen->fleet, .name = chosen->fleet_name, .on_change = say_change};
     again_fleet *fleet = NULL;
@@ -111,12 +124,12 @@ again_fleet *fleet_link_open(const live_settings *current)
     return fleet;
 }
 
-void fleet_link_reload(again_fleet *fleet, const live_settings *old, const live_settings *next)
+void fleet_link_reload(again_fleet *fleet, const roster *old, const roster *next)
 {
     if (fleet && old)
-        for_guards_only_in(fleet, old, next, remove_guard);
+        for_each_service(fleet, old, next, remove_guard);
     if (fleet)
-        for_guards_only_in(fleet, next, old, add_guard);
+        for_each_service(fleet, next, old, add_guard);
 }
 
 again_fleet_status fleet_link_read(again_fleet *fleet)
@@ -134,13 +147,13 @@ void fleet_link_close(again_fleet *fleet)
 
 #else /* Without hiredis the settings refuse --fleet, so there is never a fleet. */
 
-again_fleet *fleet_link_open(const live_settings *current)
+again_fleet *fleet_link_open(const roster *current)
 {
     (void)current;
     return NULL;
 }
 
-void fleet_link_reload(again_fleet *fleet, const live_settings *old, const live_settings *next)
+void fleet_link_reload(again_fleet *fleet, const roster *old, const roster *next)
 {
     (void)fleet, (void)old, (void)next;
 }

@@ -2,14 +2,14 @@
 #ifndef PROXY_FLEET_LINK_H
 #define PROXY_FLEET_LINK_H
 
-#include "route/live_settings.h"
+#include "exchange/roster.h"
 
 #include <again/fleet.h>
 
 /* Shares the guards of `current`. NULL without --fleet. Dies on failure. */
-again_fleet *fleet_link_open(const live_settings *current);
+again_fleet *fleet_link_open(const roster *current);
 /* These accept a NULL fleet. Its status has no hosts. */
-void fleet_link_reload(again_fleet *fleet, const live_settings *old, const live_settings *next);
+void fleet_link_reload(again_fleet *fleet, const roster *old, const roster *next);
 again_fleet_status fleet_link_read(again_fleet *fleet);
 void fleet_link_close(again_fleet *fleet);
 

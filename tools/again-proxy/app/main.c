@@ -5,15 +5,18 @@
  * If there are several workers, it also accepts connections and gives them to the workers in turn.
  *
  * A shutdown has three stages, and each SIGTERM or SIGINT moves it to the next. During
- * --shutdown-delay only /readyz changes. Then the listener closes and running requests finish,
+ * --shutdown-delay only /readyz changes. Then the listeners close and running requests finish,
  * which is the drain. After --drain-timeout those that are left are ended. The loop stops when
- * every worker has ended. */
+ * every worker has ended.
+ *
+ * A request to an inbound service may still call the others. So their listeners stay open until
+ * the inbound ones have drained. */
 #include "app/admin.h"
 #include "app/fleet_link.h"
+#include "app/ports.h"
 #include "config/load.h"
 #include "config/table.h"
 #include "exchange/worker.h"
-#include "net/listener.h"
 #include "secret_arguments.h"
 #include "upstream/prober.h"
 
@@ -26,6 +29,7 @@ const int program_failure = 2;
 
 /* After the drain, SIGALRM ends a process that is stuck on a disk or a pipe. */
 enum { ALARM_AFTER_DRAIN_SECONDS = 25 };
+#define INBOUND_CHECK_INTERVAL AGAIN_MS(10)
 static const int signal_numbers[] = {SIGTERM, SIGINT, SIGHUP};
 
 typedef struct proxy proxy;
@@ -38,19 +42,20 @@ typedef struct worker_slot {
 
 struct proxy {
     const settings *settings; /* as they were at the start */
-    service *service;
+    commons commons;
+    roster *roster;
     again_fleet *fleet; /* or NULL */
     loop *loop;
-    listener *listener, *admin_listener;
+    ports ports;
+    listener *admin_listener;
     admin admin;
-    prober *prober;
     worker_slot *workers;
     unsigned next_worker, workers_ended;
     uv_signal_t signals[COUNT_OF(signal_numbers)];
-    timer shutdown_delay, drain_timeout, trim;
+    timer shutdown_delay, drain_timeout, inbound_check, trim;
     int64_t untrimmed_peak;
     server_stage stage;
-    bool is_listening, blocks_successor;
+    bool blocks_successor;
 };
 
 /* ---- Shutting down ---- */
@@ -67,14 +72,36 @@ static void end_drain(timer *timeout)
     say("ending the requests that are still running");
     timer_set(timeout, AGAIN_UNLIMITED);
     self->stage = STOPPING;
-    if (!self->is_listening)
+    if (ports_are_closed(&self->ports))
         stop_workers(self);
+    else
+        ports_close_all(&self->ports);
+}
+
+static void configure_workers(proxy *self)
+{
+    for (unsigned i = 0; i < self->settings->workers; i++)
+        worker_configure(self->workers[i].worker, self->roster);
+}
+
+static void check_inbound(timer *check)
+{
+    proxy *self = CONTAINER_OF(check, proxy, inbound_check);
+    if (ports_have_drained(&self->ports, self->roster))
+        ports_close_all(&self->ports);
+    else
+        timer_set(check, again_now() + INBOUND_CHECK_INTERVAL);
 }
 
 static void on_listener_closed(void *arg)
 {
     proxy *self = arg;
-    self->is_listening = false;
+    if (self->stage == SERVING) /* a reload has closed it */
+        return;
+    if (!ports_are_closed(&self->ports)) {
+        configure_workers(self); /* so that they see which entrances are closed */
+        return;
+    }
     for (unsigned i = 0; i < self->settings->workers; i++)
         worker_drain(self->workers[i].worker, self->blocks_successor);
     if (self->stage == STOPPING)
@@ -90,14 +117,17 @@ static void on_admin_listener_closed(void *arg)
 
 static void begin_drain(proxy *self)
 {
-    again_ns timeout = self->service->current->settings->drain_timeout;
+    again_ns timeout = self->roster->top->drain_timeout;
     alarm((unsigned)(timeout / AGAIN_SECONDS(1)) + ALARM_AFTER_DRAIN_SECONDS);
     say("draining, for up to %s", duration_text(timeout).text);
     self->stage = DRAINING;
     timer_set(&self->shutdown_delay, AGAIN_UNLIMITED);
     /* systemd starts the next proxy on its sockets only when this one has ended. */
-    self->blocks_successor = listener_is_inherited(self->listener);
-    listener_close(self->listener, on_listener_closed);
+    self->blocks_successor = ports_are_inherited(&self->ports);
+    if (!self->blocks_successor && ports_close_inbound(&self->ports, self->roster))
+        check_inbound(&self->inbound_check);
+    else
+        ports_close_all(&self->ports);
     timer_set(&self->drain_timeout, again_now() + timeout);
     /* A new proxy may share the admin port. If this one kept it open, it would answer some of the
      * new one's health checks with a failure. */
@@ -116,7 +146,7 @@ static void end_delay(timer *delay)
  */
 static void begin_shutdown(proxy *self, int signal_number)
 {
-    again_ns delay = self->service->current->settings->shutdown_delay;
+    again_ns delay = self->roster->top->shutdown_delay;
     bool waits = delay > 0 && signal_number == SIGTERM && !self->admin.is_stopping;
     self->admin.is_stopping = true;
     if (!waits) {
@@ -127,6 +157,17 @@ static void begin_shutdown(proxy *self, int signal_number)
     timer_set(&self->shutdown_delay, again_now() + delay);
 }
 
+/* Those of the services that `next`, which may be NULL, does not have. */
+static void close_probers(const roster *old, const roster *next)
+{
+    for (const roster_entry *one = old->entries; one < old->entries + old->count; one++) {
+        if (roster_find_service(next, one->service))
+            continue;
+        prober_close(one->service->prober);
+        one->service->prober = NULL;
+    }
+}
+
 static void on_worker_ended(task *ended)
 {
     proxy *self = ((worker_slot *)ended)->proxy;
@@ -135,8 +176,8 @@ static void on_worker_ended(task *ended)
     self->stage = STOPPING;
     if (self->admin_listener)
         listener_close(self->admin_listener, on_admin_listener_closed);
-    prober_close(self->prober);
-    self->admin.prober = NULL;
+    close_probers(self->roster, NULL);
+    timer_close(&self->inbound_check, NULL);
     timer_close(&self->shutdown_delay, NULL);
     timer_close(&self->drain_timeout, NULL);
     timer_close(&self->trim, NULL);
@@ -145,35 +186,51 @@ static void on_worker_ended(task *ended)
 
 /* ---- Reloading ---- */
 
-static void configure_prober(const proxy *self)
+static void configure_probers(const proxy *self)
 {
-    const live_settings *current = self->service->current;
-    prober_configure(self->prober, &current->settings->upstreams, current->upstream_tls,
-                     current->settings->health_path,
-                     live_settings_default_route(current)->configured->upstream_protocol);
+    const roster *all = self->roster;
+    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++) {
+        const settings *its = one->live->settings;
+        if (!one->service->prober)
+            one->service->prober = prober_new(self->loop, one->service->balancer);
+        prober_configure(one->service->prober, &its->upstreams, one->live->upstream_tls,
+                         its->health_path, its->default_route.upstream_protocol);
+    }
+}
+
+/* The steps of a reload that can fail, none of which changes what is running. */
+static roster *prepare_reload(proxy *self, char *why)
+{
+    settings *chosen = settings_reread(self->roster->top, why);
+    roster *next = chosen ? roster_new(&self->commons, chosen, self->roster, why) : NULL;
+    if (!next || ports_prepare(&self->ports, next, false, why))
+        return next;
+    roster_release(next);
+    return NULL;
 }
 
 static void reload(proxy *self)
 {
-    if (self->service->log)
-        access_log_reopen(self->service->log);
+    if (self->commons.log)
+        access_log_reopen(self->commons.log);
     if (self->stage != SERVING)
         return;
     char why[WHY_SIZE];
-    const live_settings *current = self->service->current;
-    settings *chosen = settings_reread(current->settings, why);
-    live_settings *next = chosen ? live_settings_new(chosen, current, why) : NULL;
+    roster *old = self->roster, *next = prepare_reload(self, why);
     self->admin.reloads++;
     self->admin.last_reload_failed = !next;
     if (!next) {
         say("cannot reload, so nothing has changed: %s", why);
         return;
     }
-    fleet_link_reload(self->fleet, current, next);
-    service_configure(self->service, next);
-    for (unsigned i = 0; i < self->settings->workers; i++)
-        worker_configure(self->workers[i].worker, next);
-    configure_prober(self);
+    roster_activate(next);
+    fleet_link_reload(self->fleet, old, next);
+    self->admin.roster = self->roster = next;
+    configure_workers(self);
+    ports_switch(&self->ports, next);
+    close_probers(old, next);
+    configure_probers(self);
+    roster_release(old);
     say("reloaded");
 }
 
@@ -218,7 +275,7 @@ static void trim_heap(timer *trim)
 {
     enum { WORTH_TRIMMING = 4 << 20 };
     proxy *self = CONTAINER_OF(trim, proxy, trim);
-    int64_t used = self->service->memory.used;
+    int64_t used = self->commons.memory.used;
     if (used > self->untrimmed_peak || used + WORTH_TRIMMING < self->untrimmed_peak) {
 #ifdef __GLIBC__
         if (used < self->untrimmed_peak)
@@ -229,11 +286,11 @@ static void trim_heap(timer *trim)
     timer_set(trim, again_now() + AGAIN_MS(250));
 }
 
-static void on_client(void *arg, int socket, const address *peer)
+static void on_client(void *arg, const entrance *through, int socket, const address *peer)
 {
     proxy *self = arg;
-    worker_give_client(self->workers[self->next_worker++ % self->settings->workers].worker, socket,
-                       peer);
+    worker_give_client(self->workers[self->next_worker++ % self->settings->workers].worker, through,
+                       socket, peer);
 }
 
 static void on_admin_client(void *arg, int socket, const address *peer)
@@ -243,47 +300,80 @@ static void on_admin_client(void *arg, int socket, const address *peer)
 
 /* ---- Starting ---- */
 
-_Noreturn static void check_and_exit(settings *chosen)
+static void check_certificates(const settings *chosen)
 {
     char why[WHY_SIZE];
     SSL_CTX *client_tls, *upstream_tls;
     if (!settings_open_tls(chosen, &client_tls, &upstream_tls, why))
-        die("%s", why);
+        die("%s%s%s%s", chosen->name ? "in service " : "", chosen->name ? chosen->name : "",
+            chosen->name ? ", " : "", why);
     SSL_CTX_free(client_tls);
     SSL_CTX_free(upstream_tls);
+}
+
+_Noreturn static void check_and_exit(settings *chosen)
+{
+    for (size_t i = 0; i < chosen->service_count; i++)
+        check_certificates(chosen->services[i]);
+    if (chosen->service_count == 0)
+        check_certificates(chosen);
     settings_report(stdout, chosen);
     settings_free(chosen);
     exit_after_output();
 }
 
+/* Whatever can fail comes before the first client is accepted. */
+static void open_parts(proxy *self, settings *chosen)
+{
+    char why[WHY_SIZE];
+    self->settings = chosen;
+    if (chosen->service_count == 0)
+        ports_open_only(&self->ports, chosen);
+    self->admin_listener = listener_open(LISTENER_ADMIN, &chosen->admin, chosen->reuse_port);
+    commons_open(&self->commons, chosen);
+    self->roster = roster_new(&self->commons, chosen, NULL, why);
+    if (!self->roster)
+        die("%s", why);
+    roster_activate(self->roster);
+    self->fleet = fleet_link_open(self->roster);
+    if (!ports_prepare(&self->ports, self->roster, true, why))
+        die("%s", why);
+}
+
+static void start_listening(proxy *self)
+{
+    ports *all = &self->ports;
+    all->main_loop = self->loop;
+    /* A lone worker accepts for itself, which saves waking two threads for each connection. */
+    all->accepting_loop =
+        self->settings->workers == 1 ? worker_loop(self->workers->worker) : self->loop;
+    all->on_client = on_client;
+    all->on_closed = on_listener_closed;
+    all->owner = self;
+    ports_switch(all, self->roster);
+}
+
 static void start(proxy *self, settings *chosen)
 {
-    self->settings = chosen;
-    self->listener = listener_open(LISTENER_CLIENTS, &chosen->listen, chosen->reuse_port);
-    self->admin_listener = listener_open(LISTENER_ADMIN, &chosen->admin, chosen->reuse_port);
-    self->service = service_open(chosen);
-    self->fleet = fleet_link_open(self->service->current);
-    self->loop = loop_new(&self->service->memory);
+    open_parts(self, chosen);
+    self->loop = loop_new(&self->commons.memory);
     watch_signals(self);
     timer_init(&self->shutdown_delay, self->loop, end_delay);
     timer_init(&self->drain_timeout, self->loop, end_drain);
+    timer_init(&self->inbound_check, self->loop, check_inbound);
     timer_init(&self->trim, self->loop, trim_heap);
     trim_heap(&self->trim);
     self->workers = allocated(calloc(chosen->workers, sizeof *self->workers));
     for (worker_slot *slot = self->workers; slot < self->workers + chosen->workers; slot++) {
         *slot = (worker_slot){.ended.run = on_worker_ended, .proxy = self};
-        slot->worker = worker_start(self->service, self->loop, &slot->ended);
+        slot->worker = worker_start(self->roster, self->loop, &slot->ended);
     }
-    self->prober = prober_new(self->loop, self->service->balancer);
-    configure_prober(self);
-    admin_open(&self->admin, self->loop, self->service, self->fleet, self->prober);
+    configure_probers(self);
+    admin_open(&self->admin, self->loop, &self->commons, self->fleet);
+    self->admin.roster = self->roster;
     if (self->admin_listener)
         listener_start(self->admin_listener, self->loop, self->loop, on_admin_client, self);
-    self->is_listening = true;
-    /* A lone worker accepts for itself, which saves waking two threads for each connection. */
-    listener_start(self->listener, self->loop,
-                   chosen->workers == 1 ? worker_loop(self->workers->worker) : self->loop,
-                   on_client, self);
+    start_listening(self);
     if (!chosen->store)
         say("there is no --store, so idempotency keys do nothing here; they are only passed on");
 }
@@ -292,10 +382,11 @@ static void clean_up(proxy *self)
 {
     unsigned count = self->settings->workers;
     fleet_link_close(self->fleet);
-    service_close(self->service);
+    commons_close(&self->commons);
     for (unsigned i = 0; i < count; i++)
         worker_free(self->workers[i].worker);
     free(self->workers);
+    roster_release(self->roster);
 }
 
 int main(int argc, char **argv)

@@ -312,6 +312,11 @@ void health_url_apply(const health_url *self, origin *name, address *at)
                    strchr(name->host, ':') ? "[%s]:%hu" : "%s:%hu", name->host, port);
 }
 
+bool address_equals(const address *one, const address *other)
+{
+    return one->size == other->size && memcmp(&one->any, &other->any, one->size) == 0;
+}
+
 bool origin_equals(const origin *one, const origin *other)
 {
     return one->is_tls == other->is_tls && strcmp(one->authority, other->authority) == 0 &&

@@ -42,6 +42,7 @@ typedef struct origin_list {
     size_t count;
 } origin_list;
 
+bool address_equals(const address *one, const address *other);
 bool origin_equals(const origin *one, const origin *other);
 bool origin_list_has_tls(const origin_list *self);
 

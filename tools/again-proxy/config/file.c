@@ -1,6 +1,7 @@
 /* The file has a fixed form: a mapping of settings, in which `routes` is a list of such mappings,
- * and a value is text or one flat list or mapping. Each function below reads one of those, starting
- * at its first event and ending at its last. Anything nested deeper is refused as it opens. */
+ * and a value is text or one flat list or mapping. `services` is a list of mappings like the top
+ * level's. Each function below reads one of those, starting at its first event and ending at its
+ * last. Anything nested deeper is refused as it opens. */
 #include "config/file.h"
 
 #include "config/expand.h"
@@ -23,7 +24,16 @@ static const value_kind patterns_kind = {.shape = LIST};
 static const setting routes_key = {.name = "routes"},
                      name_key = {.name = "name", .kind = &text_kind},
                      match_key = {.name = "match", .kind = &patterns_kind},
-                     match_header_key = {.name = "match-header", .kind = &text_kind};
+                     match_header_key = {.name = "match-header", .kind = &text_kind},
+                     services_key = {.name = "services"},
+                     host_key = {.name = "host", .kind = &patterns_kind},
+                     inbound_key = {.name = "inbound", .kind = &switch_kind},
+                     key_space_key = {.name = "key-space", .kind = &text_kind};
+static const setting *const form_keys[] = {&routes_key,       &name_key,     &match_key,
+                                           &match_header_key, &services_key, &host_key,
+                                           &inbound_key,      &key_space_key};
+
+typedef enum key_place { AT_TOP_LEVEL, IN_SERVICE, IN_ROUTE } key_place;
 
 typedef struct reading {
     yaml_parser_t parser;
@@ -32,7 +42,8 @@ typedef struct reading {
     size_t size;
     char *why;
     settings *owner;
-    config_file *file;
+    config_file *file;                 /* or the service that is being read */
+    size_t route_count, pattern_count; /* of all services */
     expansion expansion;
 } reading;
 
@@ -187,7 +198,8 @@ static bool add_entry(reading *self, const key *to, const char *text, size_t siz
     added.value = text ? settings_keep(self->owner, text, size) : NULL;
     if ((text && !added.value) || !entry_add(to->entries, self->owner, added))
         return refuse_value(self->why, "out of memory");
-    if (to->row == &match_key && ++self->file->pattern_count > MOST_PATTERNS)
+    self->file->pattern_count += to->row == &match_key;
+    if (to->row == &match_key && ++self->pattern_count > MOST_PATTERNS)
         return REFUSE_HERE(self, "a file can have at most %d patterns", MOST_PATTERNS);
     return true;
 }
@@ -319,9 +331,9 @@ static const setting *closer_match(const char *name, const setting *best, const 
 
 static const setting *closest_key(const char *name)
 {
-    const setting *best =
-        closer_match(name, closer_match(name, &routes_key, &name_key), &match_key);
-    best = closer_match(name, best, &match_header_key);
+    const setting *best = form_keys[0];
+    for (size_t i = 1; i < COUNT_OF(form_keys); i++)
+        best = closer_match(name, best, form_keys[i]);
     for (const setting *row = setting_table; row->name; row++)
         best = closer_match(name, best, row);
     return best;
@@ -355,30 +367,39 @@ static const setting *find_key(reading *self)
     return NULL;
 }
 
-static const char *misplacement(const setting *row, bool is_in_route)
+static bool is_services_own(const setting *row)
 {
-    if (row == &name_key || row == &match_key || row == &match_header_key)
-        return is_in_route ? NULL : "belongs in a route, under routes";
+    return row == &name_key || row == &host_key || row == &inbound_key || row == &key_space_key;
+}
+
+static const char *misplacement(const setting *row, key_place place)
+{
+    if (row == &match_key || row == &match_header_key || (row == &name_key && place != IN_SERVICE))
+        return place == IN_ROUTE ? NULL : "belongs in a route, under routes";
+    if (is_services_own(row))
+        return place == IN_SERVICE ? NULL : "belongs in a service, under services";
     if (row->level == FOR_COMMAND_LINE)
         return "can only be a flag";
-    if (is_in_route && row->level == FOR_PROXY)
+    if (place == IN_ROUTE && row->level == FOR_PROXY)
         return "is for the whole proxy, so it belongs at the top level, not in a route";
+    if (place == IN_SERVICE && (row == &services_key || setting_is_for_process(row)))
+        return "is for the whole proxy, so it belongs at the top level, not in a service";
     return NULL;
 }
 
 /* The keys that one mapping has had. Each is there once. */
 typedef struct seen_keys {
-    key keys[MOST_FLAGS + 3];
+    key keys[MOST_FLAGS + COUNT_OF(form_keys)];
     size_t count;
 } seen_keys;
 
 /* Moves from a key to the start of its value. NULL after a message. */
-static key *take_key(reading *self, seen_keys *seen, bool is_in_route)
+static key *take_key(reading *self, seen_keys *seen, key_place place)
 {
     const setting *row = find_key(self);
     if (!row)
         return NULL;
-    const char *mistake = misplacement(row, is_in_route);
+    const char *mistake = misplacement(row, place);
     if (mistake) {
         REFUSE_HERE(self, "%s %s", row->name, mistake);
         return NULL;
@@ -403,7 +424,7 @@ static bool read_route(reading *self, file_route *out)
     while (next_event(self)) {
         if (is_at(self, YAML_MAPPING_END_EVENT))
             return true;
-        key *next = take_key(self, &seen, true);
+        key *next = take_key(self, &seen, IN_ROUTE);
         if (!next)
             return false;
         next->entries = next->row == &name_key           ? &out->name
@@ -427,12 +448,54 @@ static bool read_routes(reading *self)
             return true;
         if (!is_at(self, YAML_MAPPING_START_EVENT))
             return REFUSE_HERE(self, "%s", form);
-        if (++self->file->route_count > MOST_ROUTES)
+        self->file->route_count++;
+        if (++self->route_count > MOST_ROUTES)
             return REFUSE_HERE(self, "a file can have at most %d routes", MOST_ROUTES);
         *end = settings_allocate(self->owner, sizeof **end);
         if (!*end)
             return refuse_value(self->why, "out of memory");
         if (!read_route(self, *end))
+            return false;
+    }
+    return false;
+}
+
+static bool read_service(reading *self)
+{
+    seen_keys seen = {0};
+    self->file->line = current_line(self);
+    while (next_event(self)) {
+        if (is_at(self, YAML_MAPPING_END_EVENT))
+            return true;
+        key *next = take_key(self, &seen, IN_SERVICE);
+        if (!next)
+            return false;
+        next->entries = is_services_own(next->row) ? &self->file->own : &self->file->top_level;
+        if (!(next->row == &routes_key ? read_routes(self) : read_value(self, next)))
+            return false;
+    }
+    return false;
+}
+
+static bool read_services(reading *self)
+{
+    static const char form[] = "services must be a list of at least one, with each service's keys "
+                               "after a dash, as in \"- name: shop\"";
+    config_file *whole = self->file;
+    if (!is_at(self, YAML_SEQUENCE_START_EVENT))
+        return REFUSE_HERE(self, "%s", form);
+    for (config_file **end = &whole->services; next_event(self); end = &(*end)->next) {
+        self->file = whole;
+        if (is_at(self, YAML_SEQUENCE_END_EVENT) && whole->services)
+            return true;
+        if (!is_at(self, YAML_MAPPING_START_EVENT))
+            return REFUSE_HERE(self, "%s", form);
+        if (++whole->service_count > MOST_SERVICES)
+            return REFUSE_HERE(self, "a file can have at most %d services", MOST_SERVICES);
+        self->file = *end = settings_allocate(self->owner, sizeof **end);
+        if (!*end)
+            return refuse_value(self->why, "out of memory");
+        if (!read_service(self))
             return false;
     }
     return false;
@@ -448,11 +511,13 @@ static bool read_top_level(reading *self)
     while (next_event(self)) {
         if (is_at(self, YAML_MAPPING_END_EVENT))
             return true;
-        key *next = take_key(self, &seen, false);
+        key *next = take_key(self, &seen, AT_TOP_LEVEL);
         if (!next)
             return false;
         next->entries = &self->file->top_level;
-        if (!(next->row == &routes_key ? read_routes(self) : read_value(self, next)))
+        if (!(next->row == &routes_key     ? read_routes(self)
+              : next->row == &services_key ? read_services(self)
+                                           : read_value(self, next)))
             return false;
     }
     return false;
@@ -493,7 +558,7 @@ bool config_file_parse(const char *path, const char *text, size_t size, settings
     yaml_event_delete(&self.event);
     yaml_parser_delete(&self.parser);
     /* A file that is being rewritten is empty for a moment, and must not drop every route. */
-    if (is_read && !out->top_level.first && !out->routes)
+    if (is_read && !out->top_level.first && !out->routes && !out->services)
         return refuse_value(why, "%s: the file has no settings; was it cut short?", path);
     return is_read;
 }

@@ -31,10 +31,18 @@ typedef struct file_route {
     entry_list name, patterns, header, entries;
 } file_route;
 
+/* The whole file, or one of its services. */
 typedef struct config_file {
     entry_list top_level;
     file_route *routes;
     size_t route_count, pattern_count;
+    struct config_file *services;
+    size_t service_count;
+
+    /* Only for a service. */
+    struct config_file *next;
+    size_t line;
+    entry_list own; /* its name, host, inbound and key-space, which are no settings of the table */
 } config_file;
 
 /* The memory of *out belongs to `owner`. On failure `why`, of WHY_SIZE bytes, gets a message. */

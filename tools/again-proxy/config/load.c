@@ -1,10 +1,11 @@
 /* The flags, the variables and the file are first read into entries, which are only text. These are
  * applied in layers: the defaults, the file's top level, the variables, and then the flags. Each
- * route starts from the result. Last come the checks that concern several settings. A reload takes
- * the same steps as the start. */
+ * service or route starts from the result. Last come the checks that concern several settings. A
+ * reload takes the same steps as the start. */
 #include "config/load.h"
 
 #include "config/environment.h"
+#include "config/services.h"
 #include "config/table.h"
 #include "route/header_pattern.h"
 
@@ -223,8 +224,8 @@ static bool add_routes(settings *self, const config_file *file, char *why)
     return true;
 }
 
-/* The variables or the flags. A named budget contradicts a budget-policy of off, so if this layer
- * gives one of them, it undoes the other in the layers below. */
+/* The variables, the flags or a service. A named budget contradicts a budget-policy of off, so if
+ * this layer gives one of them, it undoes the other in the layers below. */
 static bool apply_overrides(settings *self, const entry *entries, char *why)
 {
     route *rules = &self->default_route;
@@ -259,27 +260,54 @@ static const entry *last_about(const entry *first, const char *name)
     return found;
 }
 
-/* settings_finish, but its message gives the line at fault if the file has one. */
-static bool finish(settings *self, const config_file *file, char *why)
+/* settings_finish, but its message gives the line at fault if the file has one. `own` is the
+ * part of the file that has these settings: all of it, or a service. */
+static bool finish(settings *self, const config_file *file, const config_file *own, char *why)
 {
     char cause[WHY_SIZE];
     if (settings_finish(self, cause))
         return true;
     const char *name = self->at_fault.name ? self->at_fault.name : "";
     const route *rules = self->routes;
-    for (const file_route *given = file->routes; given; given = given->next, rules++) {
+    for (const file_route *given = own->routes; given; given = given->next, rules++) {
         const entry *found = last_about(given->entries.first, name);
         if (rules == self->at_fault.rules)
             return refuse_line(why, self->config, found ? found->line : given->line,
                                "in route %s, %s", rules->name, cause);
     }
-    const entry *found = last_about(file->top_level.first, name);
+    const entry *found = last_about(own->top_level.first, name);
+    if (own != file) {
+        found = found ? found : last_about(file->top_level.first, name);
+        return refuse_line(why, self->config, found ? found->line : own->line, "in service %s, %s",
+                           self->name, cause);
+    }
     const entry *variable = last_about(self->variables, name);
     if (variable && !last_about(self->flags, name))
         return refuse_value(why, "%s: %s", variable->variable, cause);
     if (found && !last_about(self->flags, name))
         return refuse_line(why, self->config, found->line, "%s", cause);
     return refuse_value(why, "%s", cause);
+}
+
+/* ---- Services ---- */
+
+/* Each starts from the top level with its flags, so its own settings win over both. */
+static bool add_services(settings *top, const config_file *file, char *why)
+{
+    if (!settings_fill_in(top, why))
+        return false;
+    for (const config_file *given = file->services; given; given = given->next) {
+        settings *self = services_add(top, file, given, why);
+        if (!self || !apply_overrides(self, given->top_level.first, why))
+            return false;
+        if (self->upstreams.count == 0)
+            return refuse_line(why, top->config, given->line, "service %s needs an upstream",
+                               self->name);
+        if ((given->routes && !add_routes(self, given, why)) || !finish(self, file, given, why) ||
+            !services_finish_last(top, given, why))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Settings that need a restart ---- */
@@ -315,7 +343,8 @@ static bool keep_running_values(settings *self, const settings *running, char *k
     if (!settings_fill_in(self, why))
         return false;
     for (const setting *row = setting_table; row->name; row++) {
-        if (row->reload == RELOADS || !differs(self, running, row))
+        bool is_for_services = running->service_count > 0 && !setting_is_for_process(row);
+        if (row->reload == RELOADS || is_for_services || !differs(self, running, row))
             continue;
         size_t size = strlen(kept);
         (void)snprintf(kept + size, WHY_SIZE - size, "%s%s", size ? ", " : "", row->name);
@@ -330,10 +359,16 @@ static bool keep_running_values(settings *self, const settings *running, char *k
 bool settings_apply(settings *self, const config_file *file, const settings *running, char *why)
 {
     char kept[WHY_SIZE] = "", cause[WHY_SIZE];
+    if (file->services && file->routes)
+        return refuse_line(
+            why, self->config, file->routes->line,
+            "a file with services has its routes in each service, not at the top level");
+    if (running && (running->service_count > 0) != (file->services != NULL))
+        return refuse_value(why, "a restart is needed to begin or stop using services");
     if (!apply_layers(self, file, why) ||
         (running && !keep_running_values(self, running, kept, why)))
         return false;
-    if (!finish(self, file, cause))
+    if (!(file->services ? add_services(self, file, cause) : finish(self, file, file, cause)))
         return refuse_value(why, "%s%s%s", cause, *kept ? "; a restart is needed to change " : "",
                             kept);
     if (*kept)
@@ -384,7 +419,7 @@ static bool load(settings *self, const settings *running, char *why)
         !settings_apply(self, &file, running, why))
         return false;
     fit_descriptor_limit(self, running);
-    return true;
+    return services_divide_limits(self, &file, why);
 }
 
 settings *settings_read(int argc, char **argv)

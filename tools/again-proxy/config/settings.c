@@ -85,14 +85,30 @@ char *settings_keep(settings *self, const char *text, size_t size)
     return copy ? memcpy(copy, text, size) : NULL;
 }
 
-void settings_free(settings *self)
+static void free_blocks(settings *self)
 {
-    while (self && self->blocks) {
+    while (self->blocks) {
         owned_block *first = self->blocks;
         self->blocks = first->next;
         free(first);
     }
-    free(self);
+}
+
+settings *settings_hold(settings *self)
+{
+    (self->top ? self->top : self)->other_holders++;
+    return self;
+}
+
+void settings_free(settings *self)
+{
+    settings *top = self && self->top ? self->top : self;
+    if (!top || top->other_holders-- > 0)
+        return;
+    for (size_t i = 0; i < top->service_count; i++)
+        free_blocks(top->services[i]);
+    free_blocks(top);
+    free(top);
 }
 
 bool settings_fill_in(settings *self, char *why)

@@ -7,9 +7,11 @@
 #include "shared_rate.h"
 
 #include <again/keys.h>
+#include <stdatomic.h>
 
 enum { MOST_SCOPE_HEADERS = 16, MOST_CORS_ORIGINS = 32, FIRST_STATUS = 100, LAST_STATUS = 599 };
 enum { MOST_KEY_METHODS = 16, MOST_IGNORED_HEADERS = 32 };
+enum { MOST_SERVICES = 64, LONGEST_SERVICE_NAME = 32 };
 enum { LEAST_MAX_HEADERS = 8 << 10, MOST_MAX_HEADERS = 256 << 10 };
 
 typedef struct status_set {
@@ -88,6 +90,7 @@ typedef struct route {
     const char *scope_headers[MOST_SCOPE_HEADERS + 1]; /* in lower case, sorted, and up to a NULL */
     const char *scope_cookie, *scope_claim;            /* or NULL */
     const char *ignore_headers[MOST_IGNORED_HEADERS + 1]; /* in lower case, and up to a NULL */
+    const char *key_space; /* its service's, which its scopes begin with; or NULL */
     again_ns key_wait;
     const char *needs_store; /* the name of a given setting that needs a store, or NULL */
 
@@ -107,7 +110,16 @@ typedef struct client_limits {
     again_ns client_timeout, idle_timeout;
 } client_limits;
 
+/* Those of the file's top level, or of one of its `services`. Without `services`, the top level is
+ * itself the only service. */
 typedef struct settings {
+    struct settings **services; /* of the top level, which owns them */
+    size_t service_count;
+    struct settings *top; /* of a service. The next three are only for a service too */
+    const char *name;
+    const char **hosts; /* up to a NULL; or NULL for every Host that no other service has */
+    bool is_inbound;    /* the readiness follows it, and it is drained first */
+
     const char *config; /* the file's path, or NULL */
     bool only_checks;
     address listen, admin;
@@ -135,6 +147,7 @@ typedef struct settings {
     pattern *patterns; /* of all routes, in the same order */
     size_t pattern_count;
 
+    atomic_int other_holders; /* of the top level and its services, as one */
     bool is_filled_in;
     const struct entry *flags; /* kept for a reload */
     const struct entry *variables;
@@ -158,6 +171,8 @@ bool settings_fill_in(settings *self, char *why);
  * If not, it returns false with a message in `why`, which has WHY_SIZE bytes. */
 bool settings_finish(settings *self, char *why);
 
+/* Each hold takes one more settings_free, which may be on any thread. */
+settings *settings_hold(settings *self);
 void settings_free(settings *self);
 
 #endif

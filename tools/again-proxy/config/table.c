@@ -20,7 +20,7 @@
 /* clang-format off */
 const setting setting_table[] = {
     {"config", "FILE", &text_kind, COMMAND_LINE(config),
-     .help = "read settings and routes from YAML; flags win"},
+     .help = "read settings, routes and services from YAML"},
     {"check", NULL, &switch_kind, COMMAND_LINE(only_checks),
      .help = "check the settings, print them resolved, and exit"},
     {"upstream", "URL", &origins_kind, PROXY(upstreams),
@@ -182,6 +182,14 @@ const setting *setting_find(const char *name)
     return NULL;
 }
 
+bool setting_is_for_process(const setting *row)
+{
+    if (row->level != FOR_PROXY || is_word(row->name, "listen"))
+        return false;
+    return row->reload != RELOADS || is_word(row->name, "drain-timeout") ||
+           is_word(row->name, "shutdown-delay");
+}
+
 /* ---- --help ---- */
 
 static void print_option(FILE *out, const setting *row)
@@ -206,7 +214,7 @@ char *settings_help(void)
     FILE *out = allocated(open_memstream(&text, &size));
     (void)fputs("Usage: again-proxy --upstream URL [OPTION...]\n"
                 "       again-proxy --config FILE [OPTION...]\n"
-                "Give one HTTP service safe retries, and run each keyed write only once.\n"
+                "Give an HTTP service safe retries, and run each keyed write only once.\n"
                 "Each option is also a variable, such as AGAIN_PROXY_MAX_BODY for --max-body.\n\n",
                 out);
     for (const setting *row = setting_table; row->name; row++)
@@ -219,17 +227,39 @@ char *settings_help(void)
 
 /* ---- --check ---- */
 
-/* The settings of one route or, if `rules` is NULL, those of the proxy. */
-static void show_rows(FILE *out, const settings *self, const route *rules)
+static void show_row(FILE *out, const char *indent, const setting *row, const void *base,
+                     const route *rules)
 {
-    const char *base = rules ? (const char *)rules : (const char *)self;
-    for (const setting *row = setting_table; row->name; row++) {
-        if (row->level != (rules ? FOR_ROUTE : FOR_PROXY) || !row->kind->show)
-            continue;
-        (void)fprintf(out, "%s%s: ", rules ? "    " : "", row->name);
-        row->kind->show(&(shown){out, base + row->offset, rules});
-        (void)fputc('\n', out);
-    }
+    if (!row->kind->show)
+        return;
+    (void)fprintf(out, "%s%s: ", indent, row->name);
+    row->kind->show(&(shown){out, (const char *)base + row->offset, rules});
+    (void)fputc('\n', out);
+}
+
+/* The top level of several services shows what they share, and the limits that they divide. */
+static bool is_shown_in(const settings *self, const setting *row)
+{
+    if (row->level != FOR_PROXY)
+        return false;
+    if (self->service_count > 0)
+        return setting_is_for_process(row) || is_word(row->name, "max-memory") ||
+               is_word(row->name, "max-connections");
+    return !self->top || !setting_is_for_process(row);
+}
+
+static void show_proxy_rows(FILE *out, const char *indent, const settings *self)
+{
+    for (const setting *row = setting_table; row->name; row++)
+        if (is_shown_in(self, row))
+            show_row(out, indent, row, self, NULL);
+}
+
+static void show_route_rows(FILE *out, const char *indent, const route *rules)
+{
+    for (const setting *row = setting_table; row->name; row++)
+        if (row->level == FOR_ROUTE)
+            show_row(out, indent, row, rules, rules);
 }
 
 static void show_pattern(FILE *out, const pattern *one)
@@ -240,34 +270,59 @@ static void show_pattern(FILE *out, const pattern *one)
         (void)fprintf(out, *at <= ' ' || strchr("%,?#\x7F", *at) ? "%%%02X" : "%c", *at);
 }
 
-static void show_header_pattern(FILE *out, const char *text, bool is_hidden)
+static void show_header_pattern(FILE *out, const char *indent, const char *text, bool is_hidden)
 {
     if (!text)
         return;
     int size = (int)strcspn(text, ":");
-    (void)fprintf(out, "    match-header: '%.*s%s", size, text, text[size] ? ": " : "");
+    (void)fprintf(out, "%smatch-header: '%.*s%s", indent, size, text, text[size] ? ": " : "");
     const char *value = text + size + (text[size] == ':');
     for (const char *at = is_hidden && *value ? "..." : value; *at; at++)
         (void)fprintf(out, *at == '\'' ? "'%c" : "%c", *at);
     (void)fputs("'\n", out);
 }
 
-void settings_report(FILE *out, const settings *self)
+static void show_routes(FILE *out, const char *indent, const settings *self)
 {
-    show_rows(out, self, NULL);
-    (void)fputs("routes:\n", out);
+    const char *inner = self->top ? "        " : "    ";
+    (void)fprintf(out, "%sroutes:\n", indent);
     size_t next = 0;
     for (size_t index = 0; index < self->route_count; index++) {
-        (void)fprintf(out, "  - name: %s\n", self->routes[index].name);
-        const char *gap = "    match: ";
+        (void)fprintf(out, "%s  - name: %s\n%s", indent, self->routes[index].name, inner);
+        const char *gap = "match: ";
         for (; next < self->pattern_count && self->patterns[next].route == index; gap = ", ") {
             (void)fputs(gap, out);
             show_pattern(out, &self->patterns[next++]);
         }
         (void)fputc('\n', out);
-        show_header_pattern(out, self->patterns[next - 1].header, self->routes[index].hides_header);
-        show_rows(out, self, &self->routes[index]);
+        show_header_pattern(out, inner, self->patterns[next - 1].header,
+                            self->routes[index].hides_header);
+        show_route_rows(out, inner, &self->routes[index]);
     }
-    (void)fprintf(out, "  - name: %s\n", self->default_route.name);
-    show_rows(out, self, &self->default_route);
+    (void)fprintf(out, "%s  - name: %s\n", indent, self->default_route.name);
+    show_route_rows(out, inner, &self->default_route);
+}
+
+static void show_service(FILE *out, const settings *self)
+{
+    const char *key_space = self->default_route.key_space;
+    (void)fprintf(out, "  - name: %s\n    host: %s", self->name, self->hosts ? "" : "any");
+    for (const char **host = self->hosts; host && *host; host++)
+        (void)fprintf(out, "%s%s", host == self->hosts ? "" : ", ", *host);
+    (void)fprintf(out, "\n    inbound: %s\n    key-space: %s\n",
+                  self->is_inbound ? "true" : "false", key_space ? key_space : "none");
+    show_proxy_rows(out, "    ", self);
+    show_routes(out, "    ", self);
+}
+
+void settings_report(FILE *out, const settings *self)
+{
+    show_proxy_rows(out, "", self);
+    if (self->service_count == 0) {
+        show_routes(out, "", self);
+        return;
+    }
+    (void)fputs("services:\n", out);
+    for (size_t i = 0; i < self->service_count; i++)
+        show_service(out, self->services[i]);
 }

@@ -8,6 +8,8 @@
 extern const setting setting_table[];
 /* The row with exactly that name, or NULL. */
 const setting *setting_find(const char *name);
+/* Whether all services have to share it, so that none can set it. */
+bool setting_is_for_process(const setting *row);
 
 /* What --help prints. The caller frees it. Dies if memory runs out. */
 char *settings_help(void);

@@ -265,7 +265,7 @@ static bool collect_whole(call *self, span data)
     reply *growing = &self->attempt->reply;
     return !growing->fields.records.has_failed &&
            growing->body.size + data.size <= LARGEST_BUFFERED_REPLY &&
-           body_add(&growing->body, self->plan->loop->memory, data, LARGEST_BUFFERED_REPLY);
+           body_add(&growing->body, self->plan->service->memory, data, LARGEST_BUFFERED_REPLY);
 }
 
 /* The next attempt tells the upstream that it is a retry. */
@@ -717,7 +717,7 @@ static void collect(call *self, const stream_part *part)
     bool is_too_large = kept->size + part->data.size > LARGEST_BUFFERED_REPLY;
     bool is_needed_whole = self->plan->is_keyed || may_be_retried(self);
     if (self->stream_at == IMMEDIATELY || is_too_large ||
-        (!is_needed_whole && !body_add_in_memory(kept, self->plan->loop->memory, part->data))) {
+        (!is_needed_whole && !body_add_in_memory(kept, self->plan->service->memory, part->data))) {
         begin_stream(self, part);
     } else if (is_needed_whole && !collect_whole(self, part->data)) {
         fail_locally(self, "the proxy has no room for the reply");

@@ -1,6 +1,6 @@
 /* An exchange reads its request, and then hands it from part to part: to keys/ for its key, to
  * call.c for the upstream's answer, to keys/ again, and to relay.c for the client. Each part
- * reports back with events. A request begins at on_request, near the end of the file.
+ * reports back with events. A request begins at exchanges_begin, near the end of the file.
  *
  * An orphan is an exchange that goes on without its client. It is either a write that holds its
  * key, so that a repeat will find its reply, or an attempt that still occupies the upstream. */
@@ -35,7 +35,7 @@ typedef struct exchange {
     size_t head_charge; /* against --max-memory */
     address_text client_host;
     bool is_orphan;
-    bool holds_slot; /* of --max-connections, in place of its client */
+    bool holds_slot; /* of --max-connections, in place of its client; see also take_share */
 
     identity *identity;  /* NULL without a key */
     keyed *keyed;        /* NULL once the key needs no more store operations */
@@ -70,7 +70,8 @@ static bool become_orphan(void *owner)
 {
     exchange *self = owner;
     atomic_int *orphans = &self->home->service->orphans;
-    int most = (int)(self->home->server.limits->max_connections + 1) / (self->identity ? 2 : 4);
+    int most =
+        (int)(self->home->live->settings->limits.max_connections + 1) / (self->identity ? 2 : 4);
     if (self->is_orphan)
         return true;
     self->is_orphan = ++*orphans <= most;
@@ -122,6 +123,7 @@ static void log_request(exchange *self)
         .key_state = call_awaits_late_reply(self->call) ? KEY_STATE_LEFT_IN_DOUBT : self->key_state,
         .lacks_named_scope = who && who->sources.lacks_named_source,
         .differing_headers = who ? buffer_span(&who->differing_headers) : (span){0},
+        .service = self->live->settings->name,
         .route = self->plan.rules->name,
         .forwarded = &self->plan.request,
         .history = &self->history,
@@ -134,10 +136,10 @@ static void log_request(exchange *self)
         return;
     ended.ended = again_now();
     history_finish(&self->history, &ended);
-    if (running->log)
-        access_log_write(running->log, &ended);
+    if (running->commons->log)
+        access_log_write(running->commons->log, &ended);
     if (self->history.has_spans)
-        tracer_export(running->tracer, &ended);
+        tracer_export(running->commons->tracer, &ended);
 }
 
 /* It runs when the relay has ended, and again after a key or a late reply that was still pending.
@@ -172,7 +174,7 @@ static void free_exchange(void *owner)
     LIST_REMOVE(self, link);
     relay_free(self->relay);
     if (self->head_charge)
-        memory_release(&self->home->service->memory, self->head_charge);
+        memory_release(self->home->service->memory, self->head_charge);
     live_settings_release(self->live);
     request_clear(&self->request);
     history_clear(&self->history);
@@ -364,7 +366,7 @@ static void claim_key(exchange *self)
                  asker->affinity);
     self->state = EXCHANGE_CLAIMING;
     self->keyed =
-        keyed_begin(self->plan.loop, self->home->service->store, self->identity,
+        keyed_begin(self->plan.loop, self->home->service->commons->store, self->identity,
                     call_take_free_permit(self->call), self->plan.deadline, &events, self);
     if (!self->keyed)
         refuse(self, OUT_OF_MEMORY);
@@ -378,7 +380,7 @@ static bool charge_head(exchange *self)
     const buffer *head = &self->request.fields.records, *trailers = &self->request.trailers.records;
     size_t size = strlen(self->request.target) + head->room + trailers->room;
     return !head->has_failed && !trailers->has_failed &&
-           head_charge(self->plan.loop->memory, &self->head_charge, size);
+           head_charge(self->plan.service->memory, &self->head_charge, size);
 }
 
 /* A gRPC call may be a stream that never ends, or one in which the server speaks first. */
@@ -412,7 +414,7 @@ static problem keep_body(exchange *self, const stream_part *part)
         !is_passed_through(self))
         return BODY_TOO_LARGE;
     if (part->data.size > 0 &&
-        !body_add(&asked->body, self->plan.loop->memory, part->data,
+        !body_add(&asked->body, self->plan.service->memory, part->data,
                   is_passed_through(self) ? SIZE_MAX : LARGEST_REQUEST_IN_MEMORY))
         return SPOOL_FAILED;
     if (part->data.size > 0 && self->identity)
@@ -529,7 +531,7 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
     again_ns deadline = rules->policy.deadline, timeout = rules->policy.timeout;
     again_ns patience = timeout == AGAIN_UNLIMITED ? chosen->limits.idle_timeout : timeout;
     self->plan =
-        (call_plan){.loop = self->home->server.loop,
+        (call_plan){.loop = self->home->loop,
                     .service = self->home->service,
                     .upstream = self->home->upstream,
                     .route = matched,
@@ -556,12 +558,12 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
 static void begin_history(exchange *self)
 {
     const service *running = self->home->service;
-    if (running->tracer) {
+    if (running->commons->tracer) {
         self->history.has_spans =
-            tracer_begin(running->tracer, &self->request.fields, &self->trace);
+            tracer_begin(running->commons->tracer, &self->request.fields, &self->trace);
         self->plan.request.trace = &self->trace;
     }
-    self->history.is_kept = running->log || self->history.has_spans;
+    self->history.is_kept = running->commons->log || self->history.has_spans;
 }
 
 /* Takes over the head, unless memory runs out and it returns NULL. */
@@ -616,6 +618,22 @@ static void obey_caller(exchange *self)
         self->plan.deadline = chain->deadline;
 }
 
+/* Services may share a listener's slots, so each counts its own requests too. A client that is
+ * refused has to leave, or the idle connections of one service's callers could take every slot. */
+static problem take_share(exchange *self, client *from)
+{
+    const settings *chosen = self->live->settings;
+    atomic_int *taken = &self->home->service->connections;
+    if (!chosen->name)
+        return NO_PROBLEM;
+    self->holds_slot = ++*taken <= (int)chosen->limits.max_connections;
+    if (self->holds_slot)
+        return NO_PROBLEM;
+    --*taken;
+    from->must_leave = true;
+    return TOO_MANY_CONNECTIONS;
+}
+
 static problem check_head(exchange *self)
 {
     request *asked = &self->request;
@@ -624,8 +642,8 @@ static problem check_head(exchange *self)
         return BODY_TOO_LARGE;
     if (chosen->has_base_path && path_may_leave_root(asked->target))
         return OUTSIDE_BASE_PATH;
-    self->key_problem = identity_begin(asked, self->plan.rules, self->home->service->store != NULL,
-                                       &self->identity);
+    self->key_problem = identity_begin(
+        asked, self->plan.rules, self->home->service->commons->store != NULL, &self->identity);
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
     obey_caller(self);
@@ -635,7 +653,7 @@ static problem check_head(exchange *self)
     forward_prepare_request(asked);
     if (!charge_head(self))
         return OUT_OF_MEMORY;
-    return self->home->server.stage == STOPPING ? SHUTTING_DOWN : NO_PROBLEM;
+    return self->home->is_stopping ? SHUTTING_DOWN : NO_PROBLEM;
 }
 
 /* True if the request was queued, so that an upload which may be refused is not read yet. A keyed
@@ -654,7 +672,7 @@ static bool queues_before_body(exchange *self)
     return false;
 }
 
-static void on_request(void *arg, client *from, request *head, problem found)
+void exchanges_begin(void *arg, client *from, request *head, problem found)
 {
     static const stream_events events = {.received = on_client_part,
                                          .writable = on_client_writable,
@@ -670,7 +688,7 @@ static void on_request(void *arg, client *from, request *head, problem found)
         return;
     }
     stream_attach(&from->stream, &events, self);
-    if (found || (found = check_head(self)))
+    if (found || (found = take_share(self, from)) || (found = check_head(self)))
         refuse(self, found);
     else if (!forward_count_hop(&self->request))
         answer_with(self, &(reply){.status = request_is(&self->request, "OPTIONS")
@@ -684,15 +702,9 @@ static void on_request(void *arg, client *from, request *head, problem found)
 
 void exchanges_open(exchanges *self, service *running, loop *on)
 {
-    *self = (exchanges){
-        .service = running,
-        .server = {.loop = on,
-                   .connections = &running->connections,
-                   .on_request = on_request,
-                   .arg = self},
-        .upstream = upstream_new(on, running->balancer),
-    };
-    exchanges_configure(self, live_settings_hold(running->current));
+    *self = (exchanges){.service = service_hold(running),
+                        .loop = on,
+                        .upstream = upstream_new(on, running->balancer)};
 }
 
 void exchanges_configure(exchanges *self, live_settings *next)
@@ -702,18 +714,15 @@ void exchanges_configure(exchanges *self, live_settings *next)
                        chosen->limits.max_connections / chosen->workers + 1);
     live_settings_release(self->live);
     self->live = next;
-    self->server.limits = &chosen->limits;
 }
 
-void exchanges_enter_stage(exchanges *self, server_stage stage)
+void exchanges_stop(exchanges *self)
 {
-    self->server.stage = stage;
-    for (exchange *one = LIST_FIRST(&self->all); one && stage == STOPPING;
-         one = LIST_NEXT(one, link)) {
+    self->is_stopping = true;
+    for (exchange *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link)) {
         abort_exchange(one, SHUTTING_DOWN);
         relay_abandon_client(one->relay);
     }
-    server_enter_stage(&self->server, stage);
 }
 
 static bool is_endless(const exchange *self)
@@ -744,7 +753,7 @@ exchange_state exchanges_newest_state(const exchanges *self)
 
 bool exchanges_are_idle(const exchanges *self)
 {
-    return LIST_EMPTY(&self->all) && LIST_EMPTY(&self->server.clients);
+    return LIST_EMPTY(&self->all);
 }
 
 void exchanges_close(exchanges *self)
@@ -752,4 +761,5 @@ void exchanges_close(exchanges *self)
     assert(exchanges_are_idle(self));
     upstream_close(self->upstream);
     live_settings_release(self->live);
+    service_release(self->service);
 }

@@ -18,27 +18,30 @@ typedef enum exchange_state {
     EXCHANGE_DONE
 } exchange_state;
 
-/* The exchanges of one loop, and what they have in common. */
+/* The exchanges of one service on one loop, and what they have in common. */
 typedef struct exchanges {
     service *service;
     live_settings *live; /* for new requests */
-    server server;
+    loop *loop;
+    bool is_stopping;
     upstream *upstream;
     LIST_HEAD(, exchange) all;
 } exchanges;
 
-/* Each request that reaches `server` then becomes an exchange. */
+/* It holds the service. Configure it before its first request. */
 void exchanges_open(exchanges *self, service *running, loop *on);
 /* Takes over one hold on the configuration. Running requests keep the one that they have. */
 void exchanges_configure(exchanges *self, live_settings *next);
-/* At STOPPING, every request that is still running is ended. */
-void exchanges_enter_stage(exchanges *self, server_stage stage);
+/* Makes an exchange of a request. Its `arg` is the exchanges. */
+request_handler exchanges_begin;
+/* Ends every request that is still running, and refuses those that follow. */
+void exchanges_stop(exchanges *self);
 /* Ends the tunnels and the event streams that were asked for with GET. Their clients reconnect. */
 void exchanges_end_endless_streams(exchanges *self);
 void exchanges_give_up_late_replies(exchanges *self);
 /* EXCHANGE_DONE if there is none. */
 exchange_state exchanges_newest_state(const exchanges *self);
-/* Whether no exchange and no client is left. */
+/* Whether no exchange is left. */
 bool exchanges_are_idle(const exchanges *self);
 /* Once they are idle. */
 void exchanges_close(exchanges *self);

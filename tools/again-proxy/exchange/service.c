@@ -1,34 +1,21 @@
 #include "exchange/service.h"
 
-#include "flags.h"
+#include <stdio.h>
+#include <stdlib.h>
 
-service *service_open(settings *chosen)
+void commons_open(commons *self, settings *chosen)
 {
-    char why[WHY_SIZE];
-    service *self = allocated(calloc(1, sizeof *self));
-    self->current = live_settings_new(chosen, NULL, why);
-    if (!self->current)
-        die("%s", why);
-    self->first = live_settings_hold(self->current);
+    self->first = settings_hold(chosen);
     self->memory.limit = chosen->max_memory;
     self->metrics = metrics_new();
-    self->balancer = balancer_new((uint64_t)again_now());
     if (chosen->access_log)
         self->log = access_log_open(chosen->access_log);
     self->tracer = tracer_open();
     if (chosen->store)
         self->store = key_store_start(chosen->store, &chosen->keys, &self->memory);
-    return self;
 }
 
-void service_configure(service *self, live_settings *next)
-{
-    live_settings_release(self->current);
-    self->current = next;
-    self->memory.limit = next->settings->max_memory;
-}
-
-void service_close(service *self)
+void commons_close(commons *self)
 {
     if (self->store)
         key_store_stop(self->store);
@@ -36,9 +23,35 @@ void service_close(service *self)
         access_log_close(self->log);
     if (self->tracer)
         tracer_close(self->tracer);
-    live_settings_release(self->current);
-    live_settings_release(self->first);
-    balancer_free(self->balancer);
     metrics_free(self->metrics);
+    settings_free(self->first);
+}
+
+service *service_new(commons *shared, const char *name)
+{
+    service *self = allocated(calloc(1, sizeof *self));
+    self->holders = 1;
+    self->commons = shared;
+    (void)snprintf(self->name, sizeof self->name, "%s", name ? name : "");
+    self->share.whole = &shared->memory;
+    self->memory = name ? &self->share : &shared->memory;
+    self->metrics = name ? metrics_new() : shared->metrics;
+    self->balancer = balancer_new((uint64_t)again_now());
+    return self;
+}
+
+service *service_hold(service *self)
+{
+    self->holders++;
+    return self;
+}
+
+void service_release(service *self)
+{
+    if (!self || --self->holders > 0)
+        return;
+    if (*self->name)
+        metrics_free(self->metrics);
+    balancer_free(self->balancer);
     free(self);
 }

@@ -7,30 +7,43 @@
 #include "observe/metrics.h"
 #include "observe/tracer.h"
 #include "route/live_settings.h"
-#include "upstream/balancer.h"
+#include "upstream/prober.h"
 
-typedef struct service {
+/* What the process has only one of, whatever its services. */
+typedef struct commons {
     memory_total memory;
-    atomic_int connections;     /* what counts against --max-connections */
+    key_store *store; /* or NULL */
+    access_log *log;  /* or NULL */
+    tracer *tracer;   /* or NULL */
+    metrics *metrics; /* for requests that reach no service, and those of a service with no name */
+    settings *first;  /* the store and the log point into them */
+} commons;
+
+/* Holds the settings, and opens the log, the tracer and the store. Dies on failure. */
+void commons_open(commons *self, settings *chosen);
+/* After the workers' loops have ended. */
+void commons_close(commons *self);
+
+/* One of the file's `services`. Without those there is one with no name, which has everything. */
+typedef struct service {
+    atomic_int holders;
+    commons *commons;
+    char name[LONGEST_SERVICE_NAME + 1];
+    memory_total *memory, share; /* its bodies and heads count there: its share, or the whole */
+    /* What counts against its max-connections. With a name that is its exchanges, since it may
+     * share its clients' connections with other services. */
+    atomic_int connections;
     atomic_int orphans;         /* exchanges that go on without their client */
     atomic_int waiting_retries; /* see begin_awaiting_retry in call.c */
-    key_store *store;           /* or NULL */
-    access_log *log;            /* or NULL */
-    tracer *tracer;             /* or NULL */
     metrics *metrics;
     balancer *balancer;
-
-    /* For the main thread only. */
-    live_settings *current;
-    live_settings *first; /* the store, the log and the listeners point into its settings */
+    prober *prober; /* the main thread's, while the service is in use */
 } service;
 
-/* Takes over the settings, and opens the budgets, the certificates, the log and the store. Dies on
- * failure. */
-service *service_open(settings *chosen);
-/* Takes over one hold on `next`, and makes it `current`. Give it to the workers afterwards. */
-void service_configure(service *self, live_settings *next);
-/* After the workers' loops have ended. */
-void service_close(service *self);
+/* `name` may be NULL. Dies if memory runs out. */
+service *service_new(commons *shared, const char *name);
+service *service_hold(service *self);
+/* The last one frees it, on any thread. */
+void service_release(service *self);
 
 #endif

@@ -3,7 +3,7 @@
  * `ended` to the main thread. */
 #include "exchange/worker.h"
 
-#include "exchange/exchange.h"
+#include "exchange/dispatch.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,11 +13,11 @@
 #define DRAIN_GRACE AGAIN_SECONDS(1)
 
 struct worker {
-    exchanges exchanges;
+    dispatch *dispatch;
     loop *loop, *main_loop;
     uv_thread_t thread;
     task configure, drain, stop, *ended;
-    _Atomic(live_settings *) next; /* not NULL while `configure` is posted */
+    _Atomic(roster *) next; /* not NULL while `configure` is posted */
     timer drain_check;
     again_ns grace_ends;
     bool blocks_successor, is_closed;
@@ -26,20 +26,15 @@ struct worker {
 typedef struct new_client {
     task message;
     worker *worker;
+    uint64_t entrance_id;
     int socket;
     address peer;
 } new_client;
 
-static void open_client(worker *self, int socket, const address *peer)
-{
-    exchanges *home = &self->exchanges;
-    server_accept(&home->server, socket, peer, home->live->client_tls);
-}
-
 static void admit_client(task *message)
 {
     new_client *one = (new_client *)message;
-    open_client(one->worker, one->socket, &one->peer);
+    dispatch_accept(one->worker->dispatch, one->entrance_id, one->socket, &one->peer);
     free(one);
 }
 
@@ -48,11 +43,11 @@ loop *worker_loop(const worker *self)
     return self->loop;
 }
 
-void worker_give_client(worker *self, int socket, const address *peer)
+void worker_give_client(worker *self, const entrance *through, int socket, const address *peer)
 {
     uv_thread_t caller = uv_thread_self();
     if (uv_thread_equal(&caller, &self->thread)) {
-        open_client(self, socket, peer);
+        dispatch_accept(self->dispatch, through->id, socket, peer);
         return;
     }
     new_client *one = malloc(sizeof *one);
@@ -60,21 +55,21 @@ void worker_give_client(worker *self, int socket, const address *peer)
         close(socket);
         return;
     }
-    *one = (new_client){{.run = admit_client}, self, socket, *peer};
+    *one = (new_client){{.run = admit_client}, self, through->id, socket, *peer};
     loop_post(self->loop, &one->message);
 }
 
 static void take_configuration(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, configure);
-    exchanges_configure(&self->exchanges, atomic_exchange(&self->next, NULL));
+    dispatch_configure(self->dispatch, atomic_exchange(&self->next, NULL));
 }
 
-void worker_configure(worker *self, live_settings *next)
+void worker_configure(worker *self, roster *next)
 {
-    live_settings *superseded = atomic_exchange(&self->next, live_settings_hold(next));
+    roster *superseded = atomic_exchange(&self->next, roster_hold(next));
     if (superseded)
-        live_settings_release(superseded);
+        roster_release(superseded);
     else
         loop_post(self->loop, &self->configure);
 }
@@ -84,15 +79,15 @@ static void check_drain(timer *check)
     worker *self = CONTAINER_OF(check, worker, drain_check);
     again_ns now = again_now();
     if (now >= self->grace_ends)
-        exchanges_give_up_late_replies(&self->exchanges);
+        dispatch_for_each_service(self->dispatch, exchanges_give_up_late_replies);
     if (now >= self->grace_ends && self->blocks_successor)
-        exchanges_end_endless_streams(&self->exchanges);
-    if (!exchanges_are_idle(&self->exchanges)) {
+        dispatch_for_each_service(self->dispatch, exchanges_end_endless_streams);
+    if (!dispatch_is_idle(self->dispatch)) {
         timer_set(check, now + DRAIN_CHECK_INTERVAL);
         return;
     }
     self->is_closed = true;
-    exchanges_close(&self->exchanges);
+    dispatch_close(self->dispatch);
     timer_close(check, NULL);
     loop_stop(self->loop);
 }
@@ -100,7 +95,7 @@ static void check_drain(timer *check)
 static void begin_drain(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, drain);
-    exchanges_enter_stage(&self->exchanges, DRAINING);
+    dispatch_enter_stage(self->dispatch, DRAINING);
     check_drain(&self->drain_check);
 }
 
@@ -108,7 +103,7 @@ static void begin_stop(task *message)
 {
     worker *self = CONTAINER_OF(message, worker, stop);
     if (!self->is_closed)
-        exchanges_enter_stage(&self->exchanges, STOPPING);
+        dispatch_enter_stage(self->dispatch, STOPPING);
 }
 
 static void run(void *arg)
@@ -118,17 +113,17 @@ static void run(void *arg)
     loop_post(self->main_loop, self->ended);
 }
 
-worker *worker_start(service *running, loop *main_loop, task *ended)
+worker *worker_start(roster *first, loop *main_loop, task *ended)
 {
     worker *self = allocated(malloc(sizeof *self));
-    *self = (worker){.loop = loop_new(&running->memory),
+    *self = (worker){.loop = loop_new(&first->entries->service->commons->memory),
                      .main_loop = main_loop,
                      .configure.run = take_configuration,
                      .drain.run = begin_drain,
                      .stop.run = begin_stop,
                      .ended = ended};
     timer_init(&self->drain_check, self->loop, check_drain);
-    exchanges_open(&self->exchanges, running, self->loop);
+    self->dispatch = dispatch_new(self->loop, roster_hold(first));
     must(uv_thread_create(&self->thread, run, self));
     return self;
 }
@@ -148,6 +143,7 @@ void worker_stop(worker *self)
 void worker_free(worker *self)
 {
     uv_thread_join(&self->thread);
+    dispatch_free(self->dispatch);
     loop_free(self->loop);
     free(self);
 }

@@ -85,6 +85,7 @@ static int status_for_http(int status)
 /* The problems that are not listed go by their HTTP status. */
 static const int statuses_of_problems[PROBLEM_KINDS] = {
     [OUTSIDE_BASE_PATH] = GRPC_INVALID_ARGUMENT,
+    [UNKNOWN_HOST] = GRPC_UNIMPLEMENTED,
     [HEAD_TOO_LARGE] = GRPC_RESOURCE_EXHAUSTED,
     [TARGET_TOO_LONG] = GRPC_RESOURCE_EXHAUSTED,
     [BODY_TOO_LARGE] = GRPC_RESOURCE_EXHAUSTED,

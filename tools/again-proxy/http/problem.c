@@ -33,6 +33,8 @@ static const struct {
         "The method, the target or a header is not valid HTTP, or there is not exactly one valid Host"},
     [OUTSIDE_BASE_PATH] = {"outside-base-path", 400, NO_ADVICE, "Path outside the service",
         "The path has a dot segment that could lead out of the upstream's base path"},
+    [UNKNOWN_HOST] = {"unknown-host", 421, NO_ADVICE, "No service has this host",
+        "The request's Host is not the host of any of the proxy's services on this listener"},
     [HEAD_TOO_LARGE] = {"head-too-large", 431, NO_ADVICE, "Request head too large",
         "The target and headers are over the proxy's --max-headers"},
     [TARGET_TOO_LONG] = {"target-too-long", 414, NO_ADVICE, "Request target too long",

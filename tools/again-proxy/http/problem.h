@@ -9,6 +9,7 @@ typedef enum problem {
     BAD_FRAMING,
     BAD_REQUEST,
     OUTSIDE_BASE_PATH,
+    UNKNOWN_HOST,
     HEAD_TOO_LARGE,
     TARGET_TOO_LONG,
     BODY_TOO_LARGE,

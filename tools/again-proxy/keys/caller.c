@@ -280,3 +280,10 @@ scope_text scope_derive(const scope_sources *sources, hmac *work, digest *whole)
     *whole = hmac_of(work, "scope", digest_span(&sources->values));
     return write_scope(sources->has_jwt, *whole);
 }
+
+void scope_move_into(scope_text *self, const char *key_space)
+{
+    scope_text moved;
+    stpcpy(stpcpy(stpcpy(moved.text, key_space), ":"), self->text);
+    *self = moved;
+}

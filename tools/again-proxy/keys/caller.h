@@ -14,7 +14,7 @@
 enum { SCOPE_DIGITS = 32 };
 
 typedef struct scope_text {
-    char text[sizeof CLAIM_SCOPE_PREFIX + SCOPE_DIGITS];
+    char text[LONGEST_SERVICE_NAME + sizeof ":" CLAIM_SCOPE_PREFIX + SCOPE_DIGITS];
 } scope_text;
 
 /* What a request's headers say about its scope. */
@@ -36,6 +36,8 @@ typedef struct scope_sources {
 scope_sources scope_find_sources(const fields *all, const route *rules, hash *work);
 /* The scope is made from the first half of *whole. The second half stays a secret. */
 scope_text scope_derive(const scope_sources *sources, hmac *work, digest *whole);
+/* Makes it KEY_SPACE:SCOPE, which no scope without a key space can be. */
+void scope_move_into(scope_text *self, const char *key_space);
 
 enum { LARGEST_JWT = 16 << 10 };
 

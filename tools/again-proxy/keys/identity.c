@@ -178,6 +178,8 @@ static void derive_cookie_key(identity *self, const digest *whole_scope)
     hash_add(work, digest_span(&self->credentials));
     hash_add(work, digest_span(&self->jwt));
     hash_add(work, (span){self->for_store.request.data, self->for_store.request.size});
+    if (self->rules->key_space)
+        hash_add_text(work, self->rules->key_space);
     self->cookie_key = hash_end(work);
 }
 
@@ -191,8 +193,12 @@ bool identity_finish(identity *self, const hash_secret *secret)
         (again_key){.scope = self->scope.text, .key = self->key, .details = &self->details};
     self->details =
         (again_key_details){.note = self->note.data, .former_scope = sources->former.text};
-    if (sources->has_former_credentials)
+    if (self->rules->key_space) { /* format 1 had no key spaces, so none of its keys is ours */
+        scope_move_into(&self->scope, self->rules->key_space);
+        self->details.former_scope = NULL;
+    } else if (sources->has_former_credentials) {
         self->details.former_credentials = bytes_of(&sources->former_credentials);
+    }
     hash_credentials(self, &work);
     finish_fingerprint(self);
     derive_cookie_key(self, &whole_scope);
@@ -245,7 +251,7 @@ again_key *identity_copy_key(const again_key *key, uint64_t token)
 {
     const again_key_details *details = key->details;
     size_t scope_size = strlen(key->scope) + 1, key_size = strlen(key->key) + 1;
-    size_t former_size = strlen(details->former_scope) + 1;
+    size_t former_size = details->former_scope ? strlen(details->former_scope) + 1 : 0;
     block *copy = malloc(sizeof *copy + scope_size + key_size + former_size + key->request.size +
                          details->credentials.size + details->other_request.size +
                          details->caller.size + details->former_credentials.size);

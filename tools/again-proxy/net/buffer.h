@@ -88,7 +88,8 @@ static inline span span_take(span *text, size_t size)
 typedef struct memory_total {
     _Atomic int64_t limit;
     _Atomic int64_t used;
-    _Atomic int64_t promised; /* bytes that HTTP/2's larger windows let peers send at any time */
+    _Atomic int64_t promised;   /* bytes that HTTP/2's larger windows let peers send at any time */
+    struct memory_total *whole; /* if this is one service's share, it counts there too */
 } memory_total;
 
 enum { LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
@@ -97,11 +98,15 @@ enum { LARGEST_PIECE = 256 << 10, SMALLEST_PIECE = 4 << 10 };
 static inline void memory_charge(memory_total *total, size_t size)
 {
     atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
+    if (total->whole)
+        atomic_fetch_add_explicit(&total->whole->used, (int64_t)size, memory_order_relaxed);
 }
 
 static inline void memory_release(memory_total *total, size_t size)
 {
     atomic_fetch_sub_explicit(&total->used, (int64_t)size, memory_order_relaxed);
+    if (total->whole)
+        atomic_fetch_sub_explicit(&total->whole->used, (int64_t)size, memory_order_relaxed);
 }
 
 static inline int64_t memory_most_kept(const memory_total *total)
@@ -119,7 +124,10 @@ static inline bool memory_has_room(const memory_total *total)
 static inline bool memory_take(memory_total *total, size_t size)
 {
     int64_t before = atomic_fetch_add_explicit(&total->used, (int64_t)size, memory_order_relaxed);
-    if (before + (int64_t)size <= memory_most_kept(total))
+    if (total->whole)
+        memory_charge(total->whole, size);
+    if (before + (int64_t)size <= memory_most_kept(total) &&
+        (!total->whole || memory_has_room(total->whole)))
         return true;
     memory_release(total, size);
     return false;

@@ -7,6 +7,8 @@
  *   accepting until those that were on their way have arrived. */
 #include "net/listener.h"
 
+#include "flags.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -256,6 +258,50 @@ listener *listener_open(listener_role role, const address *wanted, bool reuse_po
     return self;
 }
 
+/* -1 if systemd has passed none with that address. */
+static int find_passed_socket(const address *wanted)
+{
+    for (int i = count_passed_sockets() - 1; i >= 0; i--) {
+        listening_socket passed = {.fd = FIRST_PASSED_SOCKET + i};
+        if (!passed_socket_is_named(i, "admin") && read_local_address(&passed) &&
+            strcmp(address_format(&passed.name).text, address_format(wanted).text) == 0)
+            return passed.fd;
+    }
+    return -1;
+}
+
+listener *listener_try_open(const address *wanted, bool reuse_port, bool may_inherit, char *why)
+{
+    listener *self = calloc(1, sizeof *self + sizeof(listening_socket));
+    if (!self) {
+        refuse_value(why, "out of memory");
+        return NULL;
+    }
+    int passed = may_inherit ? find_passed_socket(wanted) : -1;
+    self->count = 1;
+    self->is_inherited = passed >= 0;
+    if (self->is_inherited) {
+        inherit(self->sockets, passed);
+        return self;
+    }
+    self->sockets->name = *wanted;
+    self->reuse_port = reuse_port;
+    const char *cause = try_to_listen(self, self->sockets);
+    if (!cause)
+        return self;
+    refuse_value(why, "cannot listen on %s: %s", address_format(wanted).text, cause);
+    listener_discard(self);
+    return NULL;
+}
+
+void listener_discard(listener *self)
+{
+    remove_file(self);
+    if (self->sockets->fd >= 0)
+        close(self->sockets->fd);
+    free(self);
+}
+
 bool listener_is_inherited(const listener *self)
 {
     return self->is_inherited;
@@ -336,7 +382,7 @@ static void begin_accepting(task *message)
 void listener_start(listener *self, loop *main_loop, loop *on, listener_accepted *on_accepted,
                     void *owner)
 {
-    if (self->reuse_port)
+    if (self->sockets->fd < 0)
         listen_or_die(self);
     self->main_loop = main_loop;
     self->loop = on;

@@ -14,6 +14,11 @@ typedef void listener_accepted(void *owner, int socket, const address *peer);
 /* Takes systemd's sockets for the role if there are any, and otherwise binds `wanted`. NULL if
  * there is neither. Dies on failure. With `reuse_port`, binding waits for listener_start. */
 listener *listener_open(listener_role role, const address *wanted, bool reuse_port);
+/* For services, which choose their own addresses. If `may_inherit`, it takes systemd's socket that
+ * has this address. Otherwise it binds at once. NULL, with a message in `why`, on failure. */
+listener *listener_try_open(const address *wanted, bool reuse_port, bool may_inherit, char *why);
+/* Frees one from listener_try_open that was never started. */
+void listener_discard(listener *self);
 /* Whether the sockets are systemd's. */
 bool listener_is_inherited(const listener *self);
 /* Begins to accept, and says where. `on_accepted` runs on the loop `on`, which is either

@@ -178,6 +178,7 @@ static void format_line(const request_record *ended, buffer *out)
     add_text_if_any(out, "key", ended->key);
     add_text_if_any(out, "key_state", key_state_name(ended->key_state));
     add_names_if_any(out, "differing_headers", ended->differing_headers);
+    add_text_if_any(out, "service", ended->service);
     add_text_if_any(out, "route", ended->route);
     add_text_if_any(out, "endpoint", ended->endpoint);
     add_ids_if_any(out, ended->forwarded);

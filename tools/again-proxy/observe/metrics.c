@@ -280,6 +280,11 @@ static void write_one(buffer *out, const char *name, const char *type, const cha
     series_write_value(series_begin(out, name, type, meaning), value);
 }
 
+static series begin_problems(buffer *out)
+{
+    return series_begin(out, "problems_total", "counter", "Errors of the proxy's own, by type.");
+}
+
 static void write_labelled_counters(const metrics *self, buffer *out)
 {
     series to =
@@ -290,28 +295,49 @@ static void write_labelled_counters(const metrics *self, buffer *out)
     to = series_begin(out, "keys_total", "counter", "Keyed requests, by how they ended.");
     for (key_state state = KEY_STATE_NONE + 1; state < KEY_STATES; state++)
         series_write_labelled(to, "state", key_state_name(state), self->keys[state]);
-    to = series_begin(out, "problems_total", "counter", "Errors of the proxy's own, by type.");
+    to = begin_problems(out);
     for (problem kind = NO_PROBLEM + 1; kind < PROBLEM_KINDS; kind++)
-        series_write_labelled(to, "type", problem_name(kind), self->problems[kind]);
+        if (kind != UNKNOWN_HOST) /* no service has such a request */
+            series_write_labelled(to, "type", problem_name(kind), self->problems[kind]);
 }
 
-static void write_gauges(const gauges *now, buffer *out)
+void metrics_write_problems(const metrics *self, buffer *out)
+{
+    series to = begin_problems(out);
+    for (problem kind = NO_PROBLEM + 1; kind < PROBLEM_KINDS; kind++)
+        if (self->problems[kind])
+            series_write_labelled(to, "type", problem_name(kind), self->problems[kind]);
+}
+
+static void write_guards(const again_budget *budget, const again_breaker *breaker, buffer *out)
+{
+    if (budget) {
+        again_budget_status status;
+        again_budget_read(budget, again_now(), &status);
+        write_one(out, "budget_available", "gauge", "Retries left in the budget.",
+                  status.available);
+    }
+    if (breaker) {
+        again_breaker_status status;
+        again_breaker_read(breaker, &status);
+        write_one(out, "breaker_open", "gauge", "Whether the breaker is open.", status.is_open);
+    }
+}
+
+void share_metrics_write(int requests, int64_t buffered_bytes, buffer *out)
+{
+    write_one(out, "service_requests", "gauge", "What counts against a service's max-connections.",
+              requests);
+    write_one(out, "service_buffered_bytes", "gauge", "What counts against a service's max-memory.",
+              (double)buffered_bytes);
+}
+
+void gauges_write(const gauges *now, buffer *out)
 {
     write_one(out, "connections", "gauge", "What counts against --max-connections.",
               now->connections);
     write_one(out, "buffered_bytes", "gauge", "What counts against --max-memory.",
               (double)now->buffered_bytes);
-    if (now->budget) {
-        again_budget_status budget;
-        again_budget_read(now->budget, again_now(), &budget);
-        write_one(out, "budget_available", "gauge", "Retries left in the budget.",
-                  budget.available);
-    }
-    if (now->breaker) {
-        again_breaker_status breaker;
-        again_breaker_read(now->breaker, &breaker);
-        write_one(out, "breaker_open", "gauge", "Whether the breaker is open.", breaker.is_open);
-    }
     if (now->log_lines_lost >= 0)
         write_one(out, "log_lines_lost_total", "counter", "Lines that the access log did not take.",
                   (double)now->log_lines_lost);
@@ -334,7 +360,8 @@ static void write_gauges(const gauges *now, buffer *out)
               now->last_reload_ok);
 }
 
-void metrics_write(const metrics *self, const gauges *now, buffer *out)
+void metrics_write(const metrics *self, const again_budget *budget, const again_breaker *breaker,
+                   buffer *out)
 {
     write_labelled_counters(self, out);
     series_write_latency(series_begin(out, "latency_seconds", "histogram",
@@ -351,7 +378,7 @@ void metrics_write(const metrics *self, const gauges *now, buffer *out)
     write_one(out, "ignored_signals_total", "counter",
               "Deadlines and marks of a retry that were malformed, or over a minute in the past.",
               (double)self->ignored_signals);
-    write_gauges(now, out);
+    write_guards(budget, breaker, out);
 }
 
 /* ---- Routes ---- */

@@ -47,7 +47,7 @@ typedef struct request_record {
     key_state key_state;
     bool lacks_named_scope;
     span differing_headers; /* for key-used: their names, each with a NUL */
-    const char *route;
+    const char *service, *route;
     const char *endpoint; /* the one that replied, or else the last that the request was sent to */
     const struct forwarded_request *forwarded;
     const struct history *history;
@@ -67,13 +67,11 @@ const char *key_state_name(key_state state);
 
 typedef struct metrics metrics;
 
-/* The values that are read each time the page is asked for. A NULL pointer or a -1 leaves its
+/* The whole process's values, which are read each time the page is asked for. A -1 leaves its
  * series out. */
 typedef struct gauges {
     int connections;
     int64_t buffered_bytes;
-    const again_budget *budget;
-    const again_breaker *breaker;
     int64_t log_lines_lost, spans_dropped;
     int store_up;
     int64_t keys_in_doubt;
@@ -93,7 +91,14 @@ void metrics_count_problem(metrics *self, problem kind);
 void metrics_count_late_reply(metrics *self);
 /* Counts deadlines and marks of a retry that could not be used. */
 void metrics_count_ignored_signals(metrics *self, int count);
-void metrics_write(const metrics *self, const gauges *now, buffer *out);
+/* One service's. The guards are its default route's, and may be NULL. */
+void metrics_write(const metrics *self, const again_budget *budget, const again_breaker *breaker,
+                   buffer *out);
+/* Only the problems that have occurred, for those that belong to no service. */
+void metrics_write_problems(const metrics *self, buffer *out);
+/* What one of several services uses of its shares. */
+void share_metrics_write(int requests, int64_t buffered_bytes, buffer *out);
+void gauges_write(const gauges *now, buffer *out);
 
 /* The counts that carry a route's name. */
 typedef struct route_metrics route_metrics;

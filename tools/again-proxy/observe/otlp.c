@@ -214,6 +214,7 @@ static void add_server_span(const writer *self)
         add_text(out, "url.scheme", ended->forwarded->came_over_tls ? "https" : "http");
     }
     add_text(out, "client.address", ended->client);
+    add_text(out, "again.service", ended->service);
     add_text(out, "again.route", ended->route);
     add_integer(out, "again.attempts", ended->call ? ended->call->attempts : 0);
     add_text(out, "again.reason", ended->call ? again_reason_name(ended->call->reason) : NULL);

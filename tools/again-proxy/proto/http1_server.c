@@ -412,7 +412,8 @@ static void write_connection_fields(http1_server *self, const reply *head, buffe
         buffer_add_text(out, "Transfer-Encoding: chunked\r\n");
     else if (head->length != UNKNOWN_LENGTH && head->status != STATUS_NO_CONTENT)
         http1_write_length((uint64_t)head->length, out);
-    self->keeps_alive &= self->parser.is_complete && self->framing != FRAMING_CLOSE &&
+    self->keeps_alive &= self->parser.is_complete && !self->client.must_leave &&
+                         self->framing != FRAMING_CLOSE &&
                          self->connection.server->stage == SERVING;
     if (!self->keeps_alive)
         buffer_add_text(out, "Connection: close\r\n");

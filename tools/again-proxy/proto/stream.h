@@ -80,7 +80,8 @@ typedef struct client {
     bool is_tls;
     bool has_hung_up;   /* this may be known before `interrupted` */
     bool may_be_silent; /* the owner sets it for a request whose body has pauses of any length */
-    again_ns began;     /* when the request's first byte arrived */
+    bool must_leave; /* the owner sets it, and HTTP/1 then closes its connection after the reply */
+    again_ns began;  /* when the request's first byte arrived */
     affinity *affinity; /* NULL unless it needs an upstream connection of its own */
 } client;
 

@@ -102,9 +102,11 @@ static bool keeps_admission(const route *now, const route *old)
 
 /* ---- Opening each part ---- */
 
-/* What live_route_open was given. */
+/* `default_route` is NULL for the default route itself. `old` is the route of the same name before
+ * a reload, or NULL. */
 typedef struct sources {
     const live_route *default_route, *old;
+    const char *service; /* its name, or NULL */
 } sources;
 
 static bool open_budget(live_route *self, sources from, char *why)
@@ -197,7 +199,10 @@ static bool open_admission(live_route *self, sources from, char *why)
         return SHARE(self, from.old, admission);
     if (!wanted->has_concurrency)
         return true;
-    self->admission = admission_new(wanted->name);
+    char name[WHY_SIZE];
+    (void)snprintf(name, sizeof name, "%s%s%s", wanted->name, from.service ? " of " : "",
+                   from.service ? from.service : "");
+    self->admission = admission_new(name);
     return hold_new(&self->holders.admission, self->admission, why);
 }
 
@@ -211,12 +216,8 @@ static bool open_metrics(live_route *self, sources from, char *why)
 
 /* ---- One route ---- */
 
-/* `default_route` is NULL if this is the default route. `old` is the route of the same name before
- * a reload, or NULL. */
-static bool live_route_open(live_route *self, const route *configured,
-                            const live_route *default_route, const live_route *old, char *why)
+static bool live_route_open(live_route *self, const route *configured, sources from, char *why)
 {
-    sources from = {default_route, old};
     self->configured = configured;
     return open_metrics(self, from, why) && open_budget(self, from, why) &&
            open_breaker(self, from, why) && open_admission(self, from, why) &&
@@ -292,14 +293,20 @@ static bool open_routes(live_settings *self, const live_settings *previous, char
 {
     const settings *chosen = self->settings;
     live_route *default_route = &self->routes[chosen->route_count];
-    bool is_open = live_route_open(default_route, &chosen->default_route, NULL,
-                                   find_route_by_name(previous, &chosen->default_route), why);
-    for (size_t i = 0; is_open && i < chosen->route_count; i++)
-        is_open = live_route_open(&self->routes[i], &chosen->routes[i], default_route,
-                                  find_route_by_name(previous, &chosen->routes[i]), why);
-    for (size_t i = 0; is_open && i <= chosen->route_count; i++)
-        live_route_activate(&self->routes[i], chosen);
+    sources from = {NULL, find_route_by_name(previous, &chosen->default_route), chosen->name};
+    bool is_open = live_route_open(default_route, &chosen->default_route, from, why);
+    from.default_route = default_route;
+    for (size_t i = 0; is_open && i < chosen->route_count; i++) {
+        from.old = find_route_by_name(previous, &chosen->routes[i]);
+        is_open = live_route_open(&self->routes[i], &chosen->routes[i], from, why);
+    }
     return is_open;
+}
+
+void live_settings_activate(const live_settings *self)
+{
+    for (size_t i = 0; i <= self->settings->route_count; i++)
+        live_route_activate(&self->routes[i], self->settings);
 }
 
 static void live_settings_free(live_settings *self)

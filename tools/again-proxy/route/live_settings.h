@@ -48,6 +48,8 @@ bool settings_open_tls(const settings *self, SSL_CTX **clients, SSL_CTX **upstre
  * name in `previous`, which may be NULL, and also each guard whose settings are unchanged. On
  * failure it returns NULL with a message in `why`, which has WHY_SIZE bytes. */
 live_settings *live_settings_new(settings *chosen, const live_settings *previous, char *why);
+/* Before its first request, once nothing can fail: it changes guards that `previous` shares. */
+void live_settings_activate(const live_settings *self);
 live_settings *live_settings_hold(live_settings *self);
 void live_settings_release(live_settings *self);
 

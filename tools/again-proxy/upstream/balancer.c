@@ -104,6 +104,7 @@ struct endpoint_health {
 };
 
 struct balancer {
+    atomic_int holders; /* its owner and its endpoints, whose connections may close later */
     uv_mutex_t lock;
     LIST_HEAD(, endpoint_health) endpoints;
     uint64_t last_id, refusals;
@@ -113,6 +114,7 @@ struct balancer {
 balancer *balancer_new(uint64_t seed)
 {
     balancer *self = allocated(calloc(1, sizeof *self));
+    self->holders = 1;
     must(uv_mutex_init(&self->lock));
     memcpy(self->random, &seed, sizeof self->random);
     return self;
@@ -120,6 +122,8 @@ balancer *balancer_new(uint64_t seed)
 
 void balancer_free(balancer *self)
 {
+    if (--self->holders > 0)
+        return;
     uv_mutex_destroy(&self->lock);
     free(self);
 }
@@ -138,8 +142,10 @@ endpoint_health *balancer_join(balancer *self, const origin *name, const address
         one->id = ++self->last_id;
         LIST_INSERT_HEAD(&self->endpoints, one, link);
     }
-    if (one)
+    if (one) {
         one->holders++;
+        self->holders++;
+    }
     uv_mutex_unlock(&self->lock);
     return one;
 }
@@ -153,6 +159,7 @@ void health_leave(endpoint_health *self)
         free(self);
     }
     uv_mutex_unlock(&all->lock);
+    balancer_free(all);
 }
 
 const char *health_name(const endpoint_health *self)

@@ -1,0 +1,278 @@
+/* A worker has a door for each listener, which holds its clients, and a lane for each service,
+ * which holds its exchanges. A reload keeps those that stay. One that has left the roster is
+ * retired: it gets nothing new, and a timer frees it once it is idle. */
+#include "exchange/dispatch.h"
+
+#include "config/services.h"
+#include "http/grpc.h"
+#include "observe/history.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SWEEP_INTERVAL AGAIN_MS(100)
+
+typedef struct lane {
+    LIST_ENTRY(lane) link;
+    exchanges exchanges;
+    bool is_retired;
+    again_ns ends_at; /* once it is retired: when its requests are ended */
+} lane;
+
+typedef struct door {
+    LIST_ENTRY(door) link;
+    dispatch *home;
+    entrance *entrance;
+    server server;
+    client_limits limits;
+    exchanges *services[MOST_SERVICES];
+    size_t count;      /* 0 once it is retired */
+    again_ns freed_at; /* a while after its last client, whose closing is deferred */
+} door;
+
+struct dispatch {
+    loop *loop;
+    commons *commons;
+    roster *roster;
+    LIST_HEAD(, lane) lanes;
+    LIST_HEAD(, door) doors;
+    timer sweep;
+};
+
+/* ---- Choosing a service ---- */
+
+/* For a request that has no service, and so no exchange. */
+static void turn_away(const commons *shared, client *from, request *head, problem kind)
+{
+    reply refusal = reply_from_problem(kind, NULL);
+    request_record ended = {.client = from->host.text,
+                            .method = head->method,
+                            .target = head->target,
+                            .status = refusal.status,
+                            .grpc_status = NO_GRPC_STATUS,
+                            .problem = kind,
+                            .began = from->began,
+                            .ended = again_now(),
+                            .forwarded = &(forwarded_request){.request = head},
+                            .history = &(history){0}};
+    metrics_count_problem(shared->metrics, kind);
+    if (shared->log)
+        access_log_write(shared->log, &ended);
+    if (request_is(head, "POST") && has_grpc_type(&head->fields))
+        grpc_translate(&refusal, 0);
+    request_clear(head);
+    stream_send_whole(&from->stream, &refusal);
+}
+
+static void on_request(void *arg, client *from, request *head, problem found)
+{
+    door *self = arg;
+    const char *host = found && !head->method ? NULL : fields_get(&head->fields, FIELD_HOST);
+    exchanges *chosen = NULL;
+    for (size_t i = 0; i < self->count; i++) {
+        const settings *its = self->services[i]->live->settings;
+        if ((host && service_names_host(its, host)) || (!its->hosts && !chosen))
+            chosen = self->services[i];
+    }
+    if (chosen)
+        exchanges_begin(chosen, from, head, found);
+    else if (found)
+        turn_away(self->home->commons, from, head, found);
+    else
+        turn_away(self->home->commons, from, head, self->count ? UNKNOWN_HOST : SHUTTING_DOWN);
+}
+
+void dispatch_accept(dispatch *self, uint64_t entrance_id, int socket, const address *peer)
+{
+    door *one = LIST_FIRST(&self->doors);
+    while (one && one->entrance->id != entrance_id)
+        one = LIST_NEXT(one, link);
+    if (one && one->count > 0)
+        server_accept(&one->server, socket, peer, one->services[0]->live->client_tls);
+    else
+        close(socket);
+}
+
+/* ---- Retiring ---- */
+
+static void free_lane(lane *self)
+{
+    LIST_REMOVE(self, link);
+    exchanges_close(&self->exchanges);
+    free(self);
+}
+
+static void free_door(door *self)
+{
+    LIST_REMOVE(self, link);
+    entrance_release(self->entrance);
+    free(self);
+}
+
+static void sweep(timer *due)
+{
+    dispatch *self = CONTAINER_OF(due, dispatch, sweep);
+    again_ns now = again_now();
+    bool is_any_left = false;
+    for (lane *one = LIST_FIRST(&self->lanes), *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        if (!one->is_retired)
+            continue;
+        if (exchanges_are_idle(&one->exchanges)) {
+            free_lane(one);
+            continue;
+        }
+        is_any_left = true;
+        if (now >= one->ends_at && !one->exchanges.is_stopping)
+            exchanges_stop(&one->exchanges);
+        if (now >= one->ends_at)
+            exchanges_give_up_late_replies(&one->exchanges);
+    }
+    for (door *one = LIST_FIRST(&self->doors), *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        if (now >= one->freed_at) {
+            free_door(one);
+            continue;
+        }
+        is_any_left |= one->count == 0;
+        if (one->count == 0 && LIST_EMPTY(&one->server.clients))
+            one->freed_at = now + SWEEP_INTERVAL;
+    }
+    timer_set(due, is_any_left ? now + SWEEP_INTERVAL : AGAIN_UNLIMITED);
+}
+
+static void retire_the_absent(dispatch *self)
+{
+    for (lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link)) {
+        if (one->is_retired || roster_find_service(self->roster, one->exchanges.service))
+            continue;
+        one->is_retired = true;
+        one->ends_at = again_now() + self->roster->top->drain_timeout;
+    }
+    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+        if ((one->count == 0 || one->entrance->is_closed) && one->server.stage == SERVING)
+            server_enter_stage(&one->server, DRAINING);
+    sweep(&self->sweep);
+}
+
+/* ---- Configuring ---- */
+
+static lane *configure_lane(dispatch *self, const roster_entry *wanted)
+{
+    lane *one = LIST_FIRST(&self->lanes);
+    while (one && one->exchanges.service != wanted->service)
+        one = LIST_NEXT(one, link);
+    if (!one) {
+        one = allocated(calloc(1, sizeof *one));
+        exchanges_open(&one->exchanges, wanted->service, self->loop);
+        LIST_INSERT_HEAD(&self->lanes, one, link);
+    }
+    exchanges_configure(&one->exchanges, live_settings_hold(wanted->live));
+    return one;
+}
+
+static door *find_or_add_door(dispatch *self, const roster_entry *wanted)
+{
+    door *one = LIST_FIRST(&self->doors);
+    while (one && one->entrance != wanted->entrance)
+        one = LIST_NEXT(one, link);
+    if (one)
+        return one;
+    one = allocated(calloc(1, sizeof *one));
+    one->home = self;
+    one->freed_at = AGAIN_UNLIMITED;
+    one->entrance = entrance_hold(wanted->entrance);
+    one->server = (server){.loop = self->loop,
+                           .limits = &one->limits,
+                           .connections = roster_entry_connections(wanted)};
+    LIST_INSERT_HEAD(&self->doors, one, link);
+    return one;
+}
+
+/* A door has as many slots as its services have together. With nothing to choose, its requests go
+ * straight to their service. */
+static void add_to_door(door *self, exchanges *added)
+{
+    const settings *its = added->live->settings;
+    if (self->count == 0)
+        self->limits = its->limits;
+    else
+        self->limits.max_connections += its->limits.max_connections;
+    self->services[self->count++] = added;
+    bool is_direct = self->count == 1 && !its->hosts;
+    self->server.on_request = is_direct ? exchanges_begin : on_request;
+    self->server.arg = is_direct ? (void *)added : self;
+}
+
+void dispatch_configure(dispatch *self, roster *next)
+{
+    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link)) {
+        one->count = 0;
+        one->server.on_request = on_request;
+        one->server.arg = one;
+    }
+    for (const roster_entry *one = next->entries; one < next->entries + next->count; one++)
+        add_to_door(find_or_add_door(self, one), &configure_lane(self, one)->exchanges);
+    roster_release(self->roster);
+    self->roster = next;
+    retire_the_absent(self);
+}
+
+dispatch *dispatch_new(loop *on, roster *first)
+{
+    dispatch *self = allocated(calloc(1, sizeof *self));
+    self->loop = on;
+    self->commons = first->entries->service->commons;
+    timer_init(&self->sweep, on, sweep);
+    dispatch_configure(self, first);
+    return self;
+}
+
+/* ---- Ending ---- */
+
+void dispatch_for_each_service(dispatch *self, void (*act)(exchanges *each))
+{
+    for (lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link))
+        act(&one->exchanges);
+}
+
+void dispatch_enter_stage(dispatch *self, server_stage stage)
+{
+    /* The answers of the requests that are ended have to say that their connections close. */
+    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+        one->server.stage = stage;
+    if (stage == STOPPING)
+        dispatch_for_each_service(self, exchanges_stop);
+    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+        server_enter_stage(&one->server, stage);
+}
+
+bool dispatch_is_idle(const dispatch *self)
+{
+    for (const lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link))
+        if (!exchanges_are_idle(&one->exchanges))
+            return false;
+    for (const door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+        if (!LIST_EMPTY(&one->server.clients))
+            return false;
+    return true;
+}
+
+void dispatch_close(dispatch *self)
+{
+    for (lane *one = LIST_FIRST(&self->lanes), *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        free_lane(one);
+    }
+    timer_close(&self->sweep, NULL);
+}
+
+void dispatch_free(dispatch *self)
+{
+    for (door *one = LIST_FIRST(&self->doors), *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        free_door(one);
+    }
+    roster_release(self->roster);
+    free(self);
+}

@@ -1,0 +1,27 @@
+/* One worker's side of the roster. It gives each request to a service: by its listener, and then by
+ * its Host. */
+#ifndef PROXY_DISPATCH_H
+#define PROXY_DISPATCH_H
+
+#include "exchange/exchange.h"
+#include "exchange/roster.h"
+
+typedef struct dispatch dispatch;
+
+/* Both take over one hold on the roster, and die if there is no memory for a new service. */
+dispatch *dispatch_new(loop *on, roster *first);
+/* Running requests keep the settings that they have. */
+void dispatch_configure(dispatch *self, roster *next);
+/* Takes over the socket, which is closed if its entrance has left the roster. */
+void dispatch_accept(dispatch *self, uint64_t entrance_id, int socket, const address *peer);
+/* At STOPPING, every request that is still running is ended. */
+void dispatch_enter_stage(dispatch *self, server_stage stage);
+void dispatch_for_each_service(dispatch *self, void (*act)(exchanges *each));
+/* Whether no exchange and no client is left. */
+bool dispatch_is_idle(const dispatch *self);
+/* Once it is idle. */
+void dispatch_close(dispatch *self);
+/* After its loop has ended. */
+void dispatch_free(dispatch *self);
+
+#endif
