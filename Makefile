@@ -27,7 +27,7 @@ unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
 
 .PHONY: all install dist package amalgamation demo test test-threads test-musl test-32 \
-	test-latest test-in-conda test-release cross coverage soak lint fuzz bench clean
+	test-latest test-in-conda test-kubernetes test-release cross coverage soak lint fuzz bench clean
 
 all:
 	$(call build,$(BUILD),-DAGAIN_TESTS=OFF)
@@ -102,6 +102,12 @@ test-release:
 cross:
 	@scripts/need-packages build
 	JOBS=$(JOBS) scripts/conda-env cross scripts/cross $(BUILD)/cross $(CROSS_TARGETS)
+
+test-kubernetes:
+	@scripts/need-packages build test
+	$(call build,$(BUILD),-DAGAIN_REQUIRE_ALL=ON)
+	AGAIN_BUILD=$(abspath $(BUILD)) scripts/conda-env kubernetes \
+		$(PYTHON) -m pytest -q tests/programs/docs/test_kubernetes.py
 
 coverage:
 	@scripts/need-packages build test coverage

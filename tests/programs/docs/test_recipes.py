@@ -61,9 +61,12 @@ def test_systemd_accepts_the_installed_units(installation):
 
 
 def test_the_containers_command_passes_the_check():
-    dockerfile = files_in(CONTAINER)["Dockerfile"]
-    _, *fixed = json.loads(re.search(r"ENTRYPOINT (.*)", dockerfile)[1])
-    given = shlex.split(re.search(r"docker run .*\\\n +again-proxy (.*)", CONTAINER)[1])
-    settings = output_of(PROXY, *fixed, *given, "--check")
+    dockerfile = (ROOT / "examples/Dockerfile").read_text()
+    assert json.loads(re.search(r"ENTRYPOINT (.*)", dockerfile)[1]) == [PROXY.name]
+    assert int(re.search(r"USER (\d+)", dockerfile)[1]) != 0
+    command = re.search(r"(?s)docker run (.*?) again-proxy\n", CONTAINER)[1]
+    given = shlex.split(re.search(r"ENV (.*)", dockerfile)[1]) + re.findall(r"-e (\S+)", command)
+    settings = output_of(PROXY, "--check", env=dict(pair.split("=") for pair in given))
+    assert "listen: 0.0.0.0:8080" in settings and "store: /data/keys.db" in settings
     drain = re.search(r"drain-timeout: (\d+)s", settings)[1]
     assert int(drain) < int(re.search(r"--stop-timeout (\d+)", CONTAINER)[1])

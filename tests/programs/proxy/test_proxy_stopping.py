@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from grpc_peers import PythonServer, channel_to, grpc
+from grpc_peers import PUSHBACK, PythonServer, channel_to, grpc
 from proxied import MIB, WEBSOCKET, answer_on, head_on, log_lines, request_bytes, response_on
 from scripted import EVENTS, chunk, chunked, hang, head, in_turn, pause, raw
 from support import run, wait_until
@@ -110,7 +110,8 @@ def test_a_silent_http2_stream_is_reset(server, proxy):
     assert (done.stdout, done.returncode) == ("tick", CURL_STREAM_ERROR)
 
 
-def test_a_grpc_stream_lasts_while_its_client_speaks(proxy):
+@pytest.mark.parametrize("sends_head", [True, False])
+def test_a_grpc_stream_lasts_while_its_client_speaks(proxy, sends_head):
     def messages():
         for _ in range(GAPS):
             time.sleep(GAP)
@@ -120,11 +121,14 @@ def test_a_grpc_stream_lasts_while_its_client_speaks(proxy):
 
     sent, ended = [], threading.Event()
     with PythonServer() as shop:
+        if not sends_head:
+            shop.methods["Upload"] = grpc.stream_unary_rpc_method_handler(lambda m, _: b"".join(m))
         front = proxy(*STALL, upstream=shop.url)
         with channel_to(front) as channel:
             with pytest.raises(grpc.RpcError) as caught:
                 channel.stream_unary("/test.Shop/Upload")(messages(), timeout=10)
             ended.set()
             assert caught.value.code() == grpc.StatusCode.UNAVAILABLE and len(sent) == GAPS
+            assert sends_head or dict(caught.value.trailing_metadata())[PUSHBACK] == "-1"
             assert channel.unary_unary("/test.Shop/Unary")(b"next", timeout=10) == b"next"
     assert log_lines(2)[0]["problem"] == "stalled"

@@ -29,7 +29,8 @@ static const char *shortage(const roster_entry *of)
 {
     if (of->service->connections >= (int)of->live->settings->limits.max_connections)
         return "it is at its --max-connections";
-    return memory_has_room(of->service->memory) ? NULL : "it is at its --max-memory";
+    const memory_total *memory = of->service->memory;
+    return memory->used < memory->limit ? NULL : "it is at its --max-memory";
 }
 
 static bool has_spare_descriptor(void)

@@ -404,7 +404,16 @@ static void pace_upload(void *owner)
         asked->has_lost_body = true;
     }
     asker->may_be_silent = true;
+    relay_note_activity(self->relay);
     stream_pause(&asker->stream, asked->body.size >= MOST_KEPT_OF_STREAM);
+}
+
+/* No timeout ends a gRPC call whose client has more to send. */
+static void end_silent_upload(void *owner)
+{
+    exchange *self = owner;
+    if (self->state == EXCHANGE_CALLING && is_passed_through(self) && self->request.is_arriving)
+        abort_exchange(self, STALLED);
 }
 
 static problem keep_body(exchange *self, const stream_part *part)
@@ -526,7 +535,8 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
                                          .closed = free_exchange,
                                          .find_client = find_client,
                                          .may_stay_open = become_orphan};
-    static const relay_events for_relay = {.recorded = settle_key, .ended = finish};
+    static const relay_events for_relay = {
+        .recorded = settle_key, .stalled = end_silent_upload, .ended = finish};
     const settings *chosen = self->live->settings;
     again_ns deadline = rules->policy.deadline, timeout = rules->policy.timeout;
     again_ns patience = timeout == AGAIN_UNLIMITED ? chosen->limits.idle_timeout : timeout;

@@ -216,6 +216,11 @@ static void on_cutoff(timer *due)
 {
     relay *self = ((cutoff_timer *)due)->relay;
     bool is_silence = self->cutoff->stalls_at < self->cutoff->cut_at;
+    if (!self->upstream) {
+        self->cutoff->stalls_at = AGAIN_UNLIMITED;
+        self->plan->events->stalled(self->plan->owner);
+        return;
+    }
     if (is_silence && (self->is_upstream_paused || !self->is_flowing)) {
         relay_note_activity(self);
         return;
@@ -252,7 +257,7 @@ static void cut_after(relay *self, again_ns duration)
 
 void relay_note_activity(relay *self)
 {
-    if (self->upstream && has_timer_for(self, self->plan->stall))
+    if ((self->upstream || !self->has_sent_head) && has_timer_for(self, self->plan->stall))
         set_limit(self->cutoff, &self->cutoff->stalls_at, self->plan->stall);
 }
 
@@ -391,7 +396,8 @@ void relay_record(relay *self)
 void relay_start(relay *self)
 {
     self->is_flowing = true;
-    relay_note_activity(self);
+    if (self->upstream)
+        relay_note_activity(self);
     /* A tunnel's bytes never wait here, so that a half-close cannot overtake them. */
     if (self->client && self->reply.status == STATUS_SWITCHING_PROTOCOLS && !self->has_sent_head)
         write_piece(self, (span){0}, false);

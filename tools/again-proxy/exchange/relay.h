@@ -12,6 +12,8 @@ typedef struct relay_events {
     /* A stream that was being recorded has ended or grown too long. The relay holds back the rest
      * until relay_start. */
     void (*recorded)(void *owner, key_result result);
+    /* The plan's `stall` has passed since relay_note_activity, and no stream has begun. */
+    void (*stalled)(void *owner);
     /* The client has its reply or is gone, and no more comes from the upstream. */
     void (*ended)(void *owner);
 } relay_events;
@@ -47,7 +49,7 @@ void relay_send_interim(relay *self, reply *head);
 /* The owner passes on these events of the client's stream. */
 void relay_client_sent(relay *self, const stream_part *part);
 void relay_client_closed(relay *self);
-/* Call it when more of a request's body has come while its reply streams. */
+/* Call it when a request's body has moved on. */
 void relay_note_activity(relay *self);
 /* Call it when the client has room for more, and after relay_client_closed. */
 void relay_continue(relay *self);

@@ -15,6 +15,7 @@ static const char *const proxy_errors[PROBLEM_KINDS] = {
     [CLIENT_LEFT] = "proxy_internal_error",
     [UPSTREAM_FAILED] = "http_response_incomplete",
     [UPSTREAM_TIMEOUT] = "http_response_timeout",
+    [STALLED] = "http_response_timeout",
     [REPLY_HEAD_TOO_LARGE] = "http_response_header_section_size",
     [KEY_TAKEN_OVER] = "proxy_internal_error",
     [REPLY_NOT_RECORDED] = "proxy_internal_error",
