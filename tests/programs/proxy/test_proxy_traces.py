@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from grpc_peers import NPM_FOLDER, PythonServer, call, echo, fail
@@ -324,6 +325,15 @@ def test_an_export_is_retried_after_503_and_what_is_refused_is_counted(traced, c
     refused, first, again = (one.body for one in collector.seen)
     assert refused != first == again
     assert "cannot export spans to the collector: status 500" in front.said()
+
+
+def test_several_workers_lose_no_span_and_share_no_id(traced, collector):
+    front = traced("--workers", "2", BSP_SCHEDULE_DELAY="5")
+    with ThreadPoolExecutor(4) as clients:
+        assert set(clients.map(lambda _: front.ask().status, range(200))) == {200}
+    spans = spans_at_stop(front, collector)
+    assert len(spans) == len({one["spanId"] for one in spans}) == 400
+    assert len({one["traceId"] for one in spans}) == 200
 
 
 def test_a_collector_that_refuses_connections_costs_only_its_spans(traced):
