@@ -114,10 +114,12 @@ def postgres_program(name: str) -> str:
 class Postgres:
     """A server of our own, in a temporary directory. Given a primary, it is a standby of that."""
 
+    parent_folder = "/tmp"
+
     def __init__(self, primary: "Postgres | None" = None) -> None:
         self.primary = primary
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="again-postgres-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="again-postgres-", dir=self.parent_folder))
         self.user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
             shutil.chown(self.folder, self.user)

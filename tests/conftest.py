@@ -1,5 +1,7 @@
 import os
+import shutil
 import signal
+import tempfile
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +12,26 @@ from scripted import ScriptedServer  # noqa: E402
 from servers import Postgres  # noqa: E402
 from stores import PostgresStore, SqliteStore  # noqa: E402
 from support import BUILD, output_of  # noqa: E402
+
+MEMORY_FOLDER, ROOM_NEEDED = "/dev/shm", 8 << 30
+
+
+def has_room_in_memory():
+    if not os.access(MEMORY_FOLDER, os.W_OK):
+        return False
+    facts = os.statvfs(MEMORY_FOLDER)
+    return facts.f_bavail * facts.f_frsize >= ROOM_NEEDED and not facts.f_flag & os.ST_NOEXEC
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """The tests kill processes but never the machine, so waiting for a disk only costs time."""
+    if not has_room_in_memory():
+        return
+    Postgres.parent_folder = MEMORY_FOLDER
+    if not config.option.basetemp:
+        config.option.basetemp = tempfile.mkdtemp(prefix="again-tests-", dir=MEMORY_FOLDER)
+        config.add_cleanup(lambda: shutil.rmtree(config.option.basetemp, ignore_errors=True))
 
 
 @pytest.fixture(autouse=True, scope="session")

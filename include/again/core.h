@@ -29,8 +29,8 @@ extern "C" {
  * - A function that formats writes at most `size` bytes to `text`, as snprintf does.
  *
  * @see again-run(3), again-policy(3), again-outcome(3), again-call(3), again-time(3),
- *     again-budget(3), again-rate(3), again-hedge(3), again-concurrency(3), again-http(3),
- *     again-curl(3), again-keys(3), again-fleet(3)
+ *     again-budget(3), again-rate(3), again-callers(3), again-hedge(3), again-concurrency(3),
+ *     again-http(3), again-curl(3), again-keys(3), again-fleet(3)
  * @{ */
 
 /** Names the release of the library that is loaded.

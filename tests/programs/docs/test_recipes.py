@@ -36,6 +36,7 @@ def test_signed_requests_and_links_go_through_the_proxy(installation, certificat
     assert plain.headers["Authorization"] == "Bearer TOKEN"
     assert "SignedHeaders=host;x-amz-date," in signed.headers["Authorization"]
     assert signed.headers["X-Forwarded-Host"] == host, "the client signed another Host"
+    del retried.headers["baggage"], signed.headers["baggage"]  # it marks the retry
     assert retried.headers.items() == signed.headers.items()
     assert (signed.target, linked.target) == ("/items", "/items?page=2")
     for request in api.seen:
