@@ -178,7 +178,7 @@ static void advise_on_retry(reply *answer)
     const char *wait = fields_find(&answer->fields, "Retry-After", 0);
     bool may_have_run = proxy_status_read(&answer->fields) == PROXY_MAY_HAVE_SENT;
     fields *ending = (fields *)ending_of(answer);
-    char milliseconds[sizeof "999999000"];
+    char milliseconds[sizeof "-9223372036854775808"];
     if (advice ? strcasecmp(advice, "false") == 0 : may_have_run) {
         fields_set(ending, PUSHBACK, "-1");
     } else if (wait && strlen(wait) <= 6 && !wait[strspn(wait, "0123456789")] &&
