@@ -63,6 +63,17 @@ static bool add_entry(roster *self, commons *shared, settings *chosen, const ros
     return true;
 }
 
+static void roster_free(roster *self)
+{
+    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
+        live_settings_release(one->live);
+        service_release(one->service);
+        entrance_release(one->entrance);
+    }
+    settings_free(self->top);
+    free(self);
+}
+
 roster *roster_new(commons *shared, settings *chosen, const roster *previous, char *why)
 {
     size_t count = chosen->service_count ? chosen->service_count : 1;
@@ -77,7 +88,7 @@ roster *roster_new(commons *shared, settings *chosen, const roster *previous, ch
     self->top = chosen;
     for (size_t i = 0; i < count; i++) {
         if (!add_entry(self, shared, each[i], previous, why)) {
-            roster_release(self);
+            roster_free(self);
             return NULL;
         }
     }
@@ -101,15 +112,8 @@ roster *roster_hold(roster *self)
 
 void roster_release(roster *self)
 {
-    if (!self || --self->holders > 0)
-        return;
-    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
-        live_settings_release(one->live);
-        service_release(one->service);
-        entrance_release(one->entrance);
-    }
-    settings_free(self->top);
-    free(self);
+    if (self && --self->holders == 0)
+        roster_free(self);
 }
 
 const roster_entry *roster_find_service(const roster *self, const service *wanted)
