@@ -39,6 +39,7 @@ const setting setting_table[] = {
      .help = "show the upstream this PEM certificate chain"},
     {"upstream-key", "FILE", &readable_file_kind, PROXY(upstream_key),
      .help = "its private key, unless that is in the same file"},
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): the field is a pointer */
     {"upstream-name", "NAME", &server_name_kind, PROXY(upstream_name),
      .help = "send and verify this name, not the one in the URL"},
     {"upstream-protocol", "NAME", &protocol_kind, ROUTE(upstream_protocol),
