@@ -18,7 +18,8 @@ static void write_head(reading *self)
     fields_clear(&asked->trailers); /* the strict reader takes no chunks */
     static const forwarding_rules rules = {SWITCH_ON, SWITCH_ON};
     forwarded_request from = {.request = asked, .client_host = "::1", .rules = &rules};
-    http1_write_request_head(&(outgoing_head){&from, &upstream, &upstream.fixed}, &self->written);
+    http1_write_request_head(&(outgoing_head){&from, &upstream, .at = &upstream.fixed},
+                             &self->written);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -23,7 +23,7 @@ static void require_one_http1_request(request *asked, span data)
     asked->body.size = data.size;
     forward_prepare_request(asked);
     forwarded_request from = {.request = asked, .client_host = "::1", .rules = &rules};
-    http1_write_request_head(&(outgoing_head){&from, &upstream, &upstream.fixed}, &written);
+    http1_write_request_head(&(outgoing_head){&from, &upstream, .at = &upstream.fixed}, &written);
     buffer_add(&written, data.data, data.size);
     strict_message seen;
     require(!strict_read_request(written.data, written.size, &seen));
@@ -235,7 +235,7 @@ static void try_as_heads(const char *request_start, const char *reply_start, spa
     if (read_head(&with, request_start, input) && !asked.is_upgrade) {
         forward_prepare_request(&asked);
         forwarded_request from = {.request = &asked, .client_host = "::1", .rules = &rules};
-        http2_write_request(&list, &(outgoing_head){&from, &upstream, &upstream.fixed});
+        http2_write_request(&list, &(outgoing_head){&from, &upstream, .at = &upstream.fixed});
         require_valid_list(&list, 4);
     }
     request_clear(&asked);

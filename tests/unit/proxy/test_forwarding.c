@@ -165,8 +165,8 @@ static void assert_told(const char *ip, bool is_tls, bool gets_host, bool gets_f
     assert_int_equal(request_read_line(&asked, (span){"GET / HTTP/1.1", 14}), 0);
     fields_add(&asked.fields, "Host", "front");
     forwarded_request from = {&asked, "::1", .rules = &(forwarding_rules){0}};
-    http1_write_request_head(&(outgoing_head){&from, &(origin){is_tls, .authority = "back"}, &at},
-                             &head);
+    http1_write_request_head(
+        &(outgoing_head){&from, &(origin){is_tls, .authority = "back"}, .at = &at}, &head);
     buffer_add(&head, "", 1);
     assert_non_null(strstr(head.data, gets_host ? "\nHost: front" : "\nHost: back"));
     assert_int_equal(strstr(head.data, "X-Forwarded") || strstr(head.data, "Via"), gets_forwarding);
