@@ -135,6 +135,15 @@ def test_the_same_key_at_two_services_is_two_keys(pair, server, other):
     assert {line["scope"] for line in log_lines(4)} == {"a:anonymous", "b:anonymous"}
 
 
+def test_a_connection_that_is_logged_in_at_one_service_carries_nothing_for_another(pair, server):
+    login = {"Authorization": "NTLM abc"}
+    with pair().send(for_host("a.internal", "GET", "/", login)) as connection:
+        assert answer_on(connection).status == 200
+        connection.sendall(for_host("b.internal"))
+        assert answer_on(connection).body == b"other"
+    assert len(server.seen) == 1
+
+
 def test_a_service_keeps_the_keys_from_before_services_or_from_its_old_name(proxy, pair, server):
     before = proxy("--store", "keys.db")
     post(before, "a.internal")

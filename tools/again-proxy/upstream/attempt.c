@@ -243,14 +243,16 @@ static void find_connection(attempt *self, again_ns now)
     report_failure(self);
 }
 
-/* Sends the request on the client's own connection. False if it has none. */
+/* Sends the request on the client's own connection. False if it has none. The client's last
+ * request may have been for another service, whose upstream must not get this one. */
 static bool use_kept_connection(attempt *self, again_ns now)
 {
     const attempt_plan *plan = self->plan;
     affinity *tie = plan->find_affinity ? plan->find_affinity(plan->owner) : NULL;
     if (!tie || !(self->connection = connection_take_kept(tie, on_connecting, self)))
         return false;
-    if (!upstream_choose_only(plan->upstream, self->connection->endpoint, &self->search, now)) {
+    if (!upstream_has_endpoint(plan->upstream, self->connection->endpoint) ||
+        !upstream_choose_only(plan->upstream, self->connection->endpoint, &self->search, now)) {
         drop_connection(self);
         return false;
     }

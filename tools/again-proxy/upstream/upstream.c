@@ -155,6 +155,14 @@ endpoint *upstream_endpoint(const upstream *self, size_t index)
     return self->endpoints[index];
 }
 
+bool upstream_has_endpoint(const upstream *self, const endpoint *wanted)
+{
+    for (size_t i = 0; i < self->count; i++)
+        if (self->endpoints[i] == wanted)
+            return true;
+    return false;
+}
+
 bool upstream_has_other_healthy(const upstream *self, const endpoint *failed, again_ns now)
 {
     for (size_t i = 0; i < upstream_endpoint_count(self); i++) {

@@ -40,6 +40,7 @@ endpoint *upstream_choose(upstream *self, endpoint_search *search, again_ns now)
 /* The same, for an attempt that has just one endpoint in mind. False if it cannot be had. */
 bool upstream_choose_only(upstream *self, const endpoint *wanted, endpoint_search *search,
                           again_ns now);
+bool upstream_has_endpoint(const upstream *self, const endpoint *wanted);
 /* Why there is no endpoint. */
 const char *upstream_lookup_error(const upstream *self);
 
