@@ -3,7 +3,9 @@ import os
 import signal
 import socket
 import ssl
+import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -327,6 +329,27 @@ def test_a_mistake_in_a_service_names_its_line(second, cause):
 def test_a_mistake_in_the_form_of_services_names_its_line(text, cause):
     Path("proxy.yaml").write_text(text)
     assert f"proxy.yaml:{cause}" in run(PROXY, "--config", "proxy.yaml", "--check").stderr
+
+
+def test_a_keyed_write_whose_client_has_left_can_call_out_during_a_drain(proxy, server, other):
+    outbound, go_on = free_port(), threading.Event()
+    write_services(
+        "name: shop, inbound: true", f"name: pay, listen: {outbound}, upstream: '{other.url}'"
+    )
+    server.script(after(go_on, reply()))
+    front = proxy("--config", "proxy.yaml", "--store", "keys.db")
+    try:
+        with front.send(for_host("shop", "POST", body=b"", key="k")) as leaving:
+            wait_until(lambda: server.seen)
+            leaving.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        wait_until(lambda: front.metrics()["connections"] == 0)
+        front.process.terminate()
+        wait_until(lambda: not is_listening(front.port))
+        time.sleep(0.1)  # nothing shows that the proxy has chosen to keep the other listener
+        assert ask(front, "pay", port=outbound).body == b"other"
+    finally:
+        go_on.set()
+    assert front.process.wait(20) == 0
 
 
 def test_a_sidecar_for_three_services_stops_under_load_with_no_failed_request(

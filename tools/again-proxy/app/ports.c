@@ -124,7 +124,8 @@ bool ports_have_drained(const ports *self, const roster *current)
         if (one->state == PORT_CLOSING)
             return false;
     for (const roster_entry *one = current->entries; one < current->entries + current->count; one++)
-        if (one->entrance->is_closed && one->entrance->connections > 0)
+        if (one->entrance->is_closed &&
+            (one->entrance->connections > 0 || one->service->connections > 0))
             return false;
     return true;
 }

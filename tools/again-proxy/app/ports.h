@@ -26,7 +26,8 @@ bool ports_prepare(ports *self, const roster *next, bool is_first, char *why);
 void ports_switch(ports *self, const roster *next);
 /* Closes the listeners whose services are all inbound. False if there is none. */
 bool ports_close_inbound(ports *self, const roster *current);
-/* Whether the listeners that were told to close have done so, and have no client left. */
+/* Whether the listeners that were told to close have done so, and have no client left. A request
+ * that goes on without its client counts too. */
 bool ports_have_drained(const ports *self, const roster *current);
 void ports_close_all(ports *self);
 bool ports_are_closed(const ports *self);
