@@ -138,6 +138,35 @@ def test_a_reload_with_half_of_a_new_pair_changes_nothing(proxy, flags, pems):
     assert front.ask().body == b"old"
 
 
+def test_a_service_with_its_own_upstream_is_not_given_the_top_levels_certificate_or_name(
+    server, proxy, flags, pems
+):
+    Path("proxy.yaml").write_text(
+        f"""
+services:
+  - {{name: heir, host: heir}}
+  - {{name: apart, host: apart, upstream: '{server.url}', upstream-name: api.internal}}
+  - {{name: nameless, host: nameless, upstream: '{server.url}', upstream-cert: '{pems}/new'}}
+  - {{name: own, host: own, upstream-cert: '{pems}/new'}}
+"""
+    )
+    front = proxy(*flags, "--upstream-key", pems / "old.key", "--config", "proxy.yaml")
+
+    def ask(host):
+        with front.send(f"GET / HTTP/1.1\r\nHost: {host}\r\n\r\n".encode()) as connection:
+            return answer_on(connection)
+
+    assert (ask("heir").body, ask("own").body) == (b"old", b"new")
+    assert b"it wants a client certificate" in ask("apart").body
+    assert ask("nameless").problem == "upstream-unreachable" and len(server.seen) == 2
+
+
+def test_a_certificate_at_the_top_level_that_no_service_would_show_is_a_mistake(pems):
+    Path("proxy.yaml").write_text("services: [{name: a, upstream: 'https://127.0.0.1:9'}]")
+    done = run(PROXY, "--check", "--config", "proxy.yaml", "--upstream-cert", pems / "old")
+    assert done.returncode == 2 and "give it to each service" in done.stderr
+
+
 def test_a_probe_shows_the_certificate_and_sends_the_name(server, proxy, flags):
     proxy(*flags, "--health-path", "/ok")
     wait_until(lambda: server.seen)
@@ -164,6 +193,7 @@ def test_a_probe_may_go_to_another_port(server, tls, proxy, flags, scheme):
         ("--upstream-key old.key", "--upstream-key needs --upstream-cert"),
         ("--upstream-cert old.crt", "--upstream-cert needs --upstream-key"),
         ("--upstream-cert old.key", "cannot use --upstream-cert old.key"),
+        ("--upstream-cert old --upstream http://127.0.0.1:9", "needs every upstream to be https"),
         ("--upstream-name https://api.internal", "--upstream-name needs a host's name"),
         ("--health-path :65536/ok", ":8081/healthz"),
         ("--health-path http://api:81/ok", ":8081/healthz"),

@@ -307,7 +307,7 @@ static bool add_services(settings *top, const config_file *file, char *why)
             !services_finish_last(top, given, why))
             return false;
     }
-    return true;
+    return services_check_certificate(top, why);
 }
 
 /* ---- Settings that need a restart ---- */

@@ -123,6 +123,27 @@ static bool separate_budget(settings *self, char *why)
     return true;
 }
 
+/* The top level's certificate and name are meant for its upstream. Another may be a stranger's. */
+static void drop_inherited_identity(settings *self, const config_file *given)
+{
+    bool has_upstream = entry_find(given->top_level.first, "upstream");
+    if (has_upstream)
+        self->upstream_name = NULL;
+    if (has_upstream || entry_find(given->top_level.first, "upstream-cert"))
+        self->upstream_cert = self->upstream_key = NULL;
+}
+
+bool services_check_certificate(const settings *top, char *why)
+{
+    bool is_used = !top->upstream_cert;
+    for (size_t i = 0; i < top->service_count; i++)
+        is_used |= top->services[i]->upstream_cert == top->upstream_cert;
+    return is_used ||
+           refuse_value(why,
+                        "no service uses the top level's upstream-cert, which is "
+                        "only for the top level's upstream; give it to each service that needs it");
+}
+
 settings *services_add(settings *top, const config_file *file, const config_file *given, char *why)
 {
     const entry *name = entry_find(given->own.first, "name");
@@ -144,6 +165,7 @@ settings *services_add(settings *top, const config_file *file, const config_file
     self->top = top;
     self->name = name->value;
     top->services[top->service_count++] = self;
+    drop_inherited_identity(self, given);
     bool is_sound = check_name(self, name, why) && take_hosts(self, given, why) &&
                     take_key_space(self, given, why) && separate_budget(self, why);
     return is_sound ? self : NULL;

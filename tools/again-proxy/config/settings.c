@@ -200,11 +200,22 @@ static bool find_key(settings *self, const char *cert_name, const char *cert, co
     return true;
 }
 
+/* A slip in a URL must not turn mutual TLS into clear text. */
+static bool check_upstreams_have_tls(settings *self, char *why)
+{
+    for (size_t i = 0; self->upstream_cert && i < self->upstreams.count; i++)
+        if (!self->upstreams.items[i]->is_tls)
+            return refuse_value(note_fault(self, "upstream-cert", why),
+                                "--upstream-cert needs every upstream to be https");
+    return true;
+}
+
 static bool finish_tls(settings *self, char *why)
 {
     return find_key(self, "tls-cert", self->tls_cert, "tls-key", &self->tls_key, why) &&
            find_key(self, "upstream-cert", self->upstream_cert, "upstream-key", &self->upstream_key,
-                    why);
+                    why) &&
+           check_upstreams_have_tls(self, why);
 }
 
 static bool name_upstreams(settings *self, char *why)
