@@ -73,13 +73,15 @@ def test_libcurls_own_resend_never_goes_uncounted(call, server):
 def test_a_write_that_was_never_sent_is_retried(call):
     port, servers = free_port(), []
     assert not call(url=f"http://127.0.0.1:{port}", method="POST").maybe_applied
-    threading.Timer(0.3, lambda: servers.append(ScriptedServer(port))).start()
+    starter = threading.Timer(0.3, lambda: servers.append(ScriptedServer(port)))
+    starter.start()
     got = call(
         url=f"http://127.0.0.1:{port}",
         method="POST",
         body="pay",
         policy="attempts=200,backoff=fixed,delay=50ms",
     )
+    starter.join()
     with servers[0] as server:
         assert (got.reason, got.maybe_applied, len(server.seen)) == ("succeeded", 0, 1)
 
