@@ -545,5 +545,6 @@ parse_result parser_read_body(parser *self, span *input, span *data)
 
 bool parser_ends_at_close(const parser *self)
 {
-    return !self->is_complete && !is_in_chunks(self) && self->reply->length == UNKNOWN_LENGTH;
+    return self->reply && !self->is_complete && !is_in_chunks(self) &&
+           self->reply->length == UNKNOWN_LENGTH;
 }
