@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+# Old ones are let go, since select() cannot take a descriptor above 1023.
 _reserved: list[socket.socket] = []
+MOST_RESERVED = 200
 
 
 def free_port() -> int:
@@ -22,6 +24,8 @@ def free_port() -> int:
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     _reserved.append(holder)
+    if len(_reserved) > MOST_RESERVED:
+        _reserved.pop(0).close()
     return int(holder.getsockname()[1])
 
 

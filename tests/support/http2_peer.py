@@ -69,6 +69,13 @@ class Stream:
         self.link.read_until(lambda: self.has_ended or self.reset is not None)
         return self
 
+    def error(self):
+        """The code of its reset, or None. A newer nghttp2 ends the connection for most errors."""
+        try:
+            return self.wait().reset
+        except (EOFError, ConnectionResetError):
+            return self.link.goaways[-1][1]
+
     def answer(self):
         assert self.wait().has_ended, f"it was reset with {self.reset}"
         return Answer(int(self.headers[":status"]), self.headers, bytes(self.body))

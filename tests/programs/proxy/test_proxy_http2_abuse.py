@@ -49,7 +49,7 @@ def test_no_field_can_split_an_http_1_request(server, proxy, connect):
     def changed(name, value):
         return list({**dict(request_fields()), name: value}.items())
 
-    client = connect(proxy())
+    front = proxy()
     breaks = ["\r\nX: y", "\nX: y", "\rX", "\0", "\x7f"]
     names = [":method", ":path", ":authority", "x", "cookie", "host"]
     for fields in [
@@ -70,8 +70,10 @@ def test_no_field_can_split_an_http_1_request(server, proxy, connect):
         request_fields() + [(":path", "/again")],
         request_fields(headers=[("content-length", 0), ("content-length", 0)]),
     ]:
-        stream = client.open(fields, ends=True).wait()
-        assert stream.reset == h2.PROTOCOL_ERROR or stream.answer().problem == "bad-request", fields
+        stream = connect(front).open(fields, ends=True)
+        is_refused = stream.error() == h2.PROTOCOL_ERROR or stream.answer().problem == "bad-request"
+        assert is_refused, fields
+    client = connect(front)
     tunnel = client.open([(":method", "CONNECT"), (":authority", "front:1")])
     assert tunnel.answer().problem == "no-tunnels"
     assert client.ask().status == 200 and len(server.seen) == 1
@@ -79,23 +81,43 @@ def test_no_field_can_split_an_http_1_request(server, proxy, connect):
 
 @pytest.mark.parametrize("streaming", ["off", "on"])
 def test_no_body_can_smuggle_an_http_1_request(server, proxy, connect, streaming):
-    client = connect(proxy("--stream", streaming))
+    front = proxy("--stream", streaming)
     for length in 0, 2, 500:
+        client = connect(front)
         stream = client.open(request_fields("POST", "/", {"content-length": length}))
         stream.send_data(b"x", ends=False)
-        client.round_trip()
-        stream.send_data(b"x" + SMUGGLED)
-        assert stream.wait().reset == h2.PROTOCOL_ERROR
+        with suppress(EOFError, ConnectionError):
+            client.round_trip()
+            stream.send_data(b"x" + SMUGGLED)
+        assert stream.error() == h2.PROTOCOL_ERROR
+    client = connect(front)
     assert client.begin("HEAD", body=SMUGGLED).answer().status == 400
     stream = client.open(request_fields("POST", "/", {"trailer": "x", "content-length": 0}))
     stream.send_head([("x", "y\r\n\r\n" + SMUGGLED.decode())], ends=True)
-    assert stream.wait().reset == h2.PROTOCOL_ERROR or stream.has_ended
+    assert stream.error() == h2.PROTOCOL_ERROR or stream.has_ended
+    client = connect(front)
     assert client.ask("GET", "/last", {"content-length": len(SMUGGLED)}, SMUGGLED).status == 200
     assert server.seen[-1].body == SMUGGLED
     assert "/smuggled" not in [one.target for one in server.seen]
 
 
-def test_a_bad_reply_fails_only_its_own_request(server2, proxy2, connect):
+def test_a_malformed_reply_is_never_passed_on(server2, proxy2, connect):
+    client = connect(proxy2("--attempts", "1", "--breaker-policy", "off"))
+    for step in [
+        h2.reply(200, b"", {"x": "a\r\nSet-Cookie: b"}),
+        h2.reply(200, b"long", {"content-length": 1}),
+        h2.reply(200, b"short", {"content-length": 9}),
+        h2.reply(200, b"", {"transfer-encoding": "chunked"}),
+        h2.reply(101),
+        h2.reply("20"),
+    ]:
+        server2.script(step)
+        assert client.ask().problem == "upstream-failed"
+    server2.script(h2.reply())
+    assert client.ask().status == 200
+
+
+def test_a_bad_head_fails_only_its_own_request(server2, proxy2, connect):
     client = connect(proxy2("--attempts", "1", "--max-headers", "8KiB", "--breaker-policy", "off"))
     server2.script(h2.hang)
     bystander = client.begin()
@@ -103,11 +125,6 @@ def test_a_bad_reply_fails_only_its_own_request(server2, proxy2, connect):
     waiting = server2.seen[0]
     for problem, step in [
         ("upstream-failed", h2.reply(200, b"", {"x": "a\r\nSet-Cookie: b"})),
-        ("upstream-failed", h2.reply(200, b"long", {"content-length": 1})),
-        ("upstream-failed", h2.reply(200, b"short", {"content-length": 9})),
-        ("upstream-failed", h2.reply(200, b"", {"transfer-encoding": "chunked"})),
-        ("upstream-failed", h2.reply(101)),
-        ("upstream-failed", h2.reply("20")),
         ("reply-head-too-large", h2.reply(200, b"", {"x": "y" * 9000})),
         ("reply-head-too-large", h2.reply(200, b"", [("x", "y" * 3000)] * 100)),
         ("reply-head-too-large", h2.reply(200, b"a", {"content-length": 1}, {"x": "y" * 9000})),
@@ -188,7 +205,9 @@ def test_a_client_that_causes_many_resets_is_sent_away(proxy, connect, cancel):
         stream = client.open(request_fields("POST"))
         client.send(frame(cancel[0], 0, stream.number, cancel[1]))
     client.read_to_end()
-    assert client.goaways[0] == (h2.LARGEST, h2.NO_ERROR)
+    # A newer nghttp2 ends the connection at the first window that overflows.
+    at_once = [(1, h2.FLOW_CONTROL_ERROR)] if cancel[0] == h2.WINDOW_UPDATE else []
+    assert client.goaways[0] in [(h2.LARGEST, h2.NO_ERROR), *at_once]
 
 
 def test_a_client_that_floods_with_pings_is_sent_away(proxy, connect):
@@ -216,7 +235,7 @@ def test_unread_data_counts_as_memory_and_cannot_pass_its_window(server2, proxy2
     server2.script(h2.hang)
     front = proxy2("--concurrency", "1", "--max-memory", "1MiB", "--queue-timeout", "20s")
     client = connect(front)
-    client.begin()
+    connect(front).begin()
     wait_until(lambda: server2.seen)
 
     def queued_upload():
@@ -228,7 +247,8 @@ def test_unread_data_counts_as_memory_and_cannot_pass_its_window(server2, proxy2
     client.round_trip()
     assert held(front) >= h2.FIRST_WINDOW and client.room(first.number) == 0
     client.send(frame(h2.DATA, 0, first.number, b"x"))
-    assert first.wait().reset == h2.FLOW_CONTROL_ERROR
+    assert first.error() == h2.FLOW_CONTROL_ERROR
+    client = connect(front)
     uploads = [queued_upload() for _ in range(30)]
     client.round_trip()
     refused = [one.answer().problem for one in uploads if one.heads]

@@ -74,12 +74,20 @@ static void set_extra_window(http2_stream *self, int32_t size)
     self->extra_window = size;
 }
 
+static void stop_yielding(http2_stream *self)
+{
+    if (self->is_yielding)
+        TAILQ_REMOVE(&self->session->yielding, self, yield_link);
+    self->is_yielding = false;
+}
+
 static void note_closed(http2_stream *self, uint32_t error)
 {
     if (self->is_closed)
         return;
     self->is_closed = true;
     self->error = error;
+    stop_yielding(self);
     set_extra_window(self, 0);
     backlog_clear(&self->outbox, memory_of(self->session));
     fields_clear(&self->trailers_out);
@@ -191,6 +199,18 @@ static int on_field(nghttp2_session *frames, const nghttp2_frame *frame, const u
         reset_now(to, NGHTTP2_ENHANCE_YOUR_CALM);
     }
     drop_block(self);
+    return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
+}
+
+/* Without this, some versions of nghttp2 would drop the field and pass the message on. */
+static int on_invalid_field(nghttp2_session *frames, const nghttp2_frame *frame,
+                            const uint8_t *name, size_t name_size, const uint8_t *value,
+                            size_t value_size, uint8_t flags, void *arg)
+{
+    (void)frames, (void)frame, (void)name, (void)name_size, (void)value, (void)value_size;
+    (void)flags;
+    http2_block *block = &((http2_session *)arg)->block;
+    block->problem = block->problem ? block->problem : BAD_REQUEST;
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
@@ -341,6 +361,12 @@ static ssize_t measure_data(nghttp2_session *frames, int32_t id, uint8_t *unused
     from->awaits_data = size == 0 && !from->is_ending;
     if (from->awaits_data)
         return NGHTTP2_ERR_DEFERRED;
+    if (size > 0 && from->round == from->session->round) {
+        from->is_yielding = true;
+        TAILQ_INSERT_TAIL(&from->session->yielding, from, yield_link);
+        return NGHTTP2_ERR_DEFERRED;
+    }
+    from->round = from->session->round;
     *flags = NGHTTP2_DATA_FLAG_NO_COPY;
     if (size > most || !from->is_ending)
         return (ssize_t)(size < most ? size : most);
@@ -494,6 +520,22 @@ void http2_stream_abort(http2_stream *self)
     http2_stream_release(self);
 }
 
+/* Newer versions of nghttp2 send all of one message before the next. So each stream sends one frame
+ * of data in a round, and then yields. True if some stream had yielded. */
+static bool begin_round(http2_session *self)
+{
+    if (nghttp2_session_get_remote_window_size(self->frames) <= 0)
+        return false;
+    bool has_more = !TAILQ_EMPTY(&self->yielding);
+    self->round++;
+    for (http2_stream *one; (one = TAILQ_FIRST(&self->yielding));) {
+        stop_yielding(one);
+        if (nghttp2_session_resume_data(self->frames, one->id) != 0)
+            self->error = -ENOMEM;
+    }
+    return has_more;
+}
+
 /* Collects frames up to the size of one write. False if there were none. */
 static bool write_frames(http2_session *self)
 {
@@ -501,8 +543,10 @@ static bool write_frames(http2_session *self)
     size_t most = memory_piece_size(memory_of(self));
     const uint8_t *data;
     ssize_t size = 0;
-    while (out->size < most && (size = nghttp2_session_mem_send(self->frames, &data)) > 0)
-        buffer_add(out, data, (size_t)size);
+    do {
+        while (out->size < most && (size = nghttp2_session_mem_send(self->frames, &data)) > 0)
+            buffer_add(out, data, (size_t)size);
+    } while (size == 0 && out->size < most && !out->has_failed && begin_round(self));
     self->output = NULL;
     if (size < 0 || out->has_failed)
         self->error = -ENOMEM;
@@ -660,6 +704,7 @@ static bool make_frames(http2_session *self)
     if (!error) {
         nghttp2_session_callbacks_set_on_begin_headers_callback(calls, on_block_begun);
         nghttp2_session_callbacks_set_on_header_callback(calls, on_field);
+        nghttp2_session_callbacks_set_on_invalid_header_callback(calls, on_invalid_field);
         nghttp2_session_callbacks_set_on_frame_recv_callback(calls, on_frame);
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(calls, on_data);
         nghttp2_session_callbacks_set_on_stream_close_callback(calls, on_stream_closed);
@@ -691,10 +736,12 @@ bool http2_session_open(http2_session *self, net_socket *socket, const http2_rol
     *self = (http2_session){
         .socket = socket, .head_limit = head_limit, .role = role, .turn.run = run_turn};
     TAILQ_INIT(&self->news);
+    TAILQ_INIT(&self->yielding);
+    self->round = 1;
     if (!make_frames(self))
         return false;
-    /* The old rules for priorities stay on. Under the new ones a long message holds back all later
-     * ones, and nghttp2 1.52 frees a frame twice if memory runs out. */
+    /* The old rules for priorities stay on. Under the new ones nghttp2 1.52 frees a frame twice if
+     * memory runs out. */
     const nghttp2_settings_entry entries[] = {
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)head_limit},
         is_server(self)

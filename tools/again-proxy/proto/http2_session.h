@@ -23,7 +23,9 @@ typedef struct http2_stream {
     bool is_released; /* the owner has no more use for it */
     LIST_ENTRY(http2_stream) link;
 
-    TAILQ_ENTRY(http2_stream) news_link;
+    TAILQ_ENTRY(http2_stream) news_link, yield_link;
+    uint64_t round; /* in which it last sent data */
+    bool is_yielding;
     backlog inbox, outbox;
     fields trailers_in, trailers_out;
     size_t trailers_charge;
@@ -66,7 +68,8 @@ struct http2_session {
     int error;                                  /* of the socket, or 0 */
 
     const http2_role *role;
-    TAILQ_HEAD(, http2_stream) news;
+    TAILQ_HEAD(, http2_stream) news, yielding;
+    uint64_t round;
     task turn;
     bool is_turning, reads_first;
     http2_heap heap;
