@@ -10,7 +10,7 @@ import pytest
 from proxied import MIB, answer_on
 from relay import Relay
 from scripted import after, close, reply
-from support import peak_kib_of, wait_until
+from support import SANITIZERS, peak_kib_of, wait_until
 
 KEY = "order-of-today"
 CREATED = reply(201, b"made")
@@ -191,5 +191,5 @@ def test_waiting_duplicates_share_one_copy_of_a_large_reply(server, proxy, store
         go_on.set()
         assert all(answer_on(connection).body == large for connection in waiting[::20])
         assert len(files_of_size(front, MIB)) <= 2  # the first request's, and the duplicates'
-        assert peak_kib_of(front.process) < 128 << 10
+        assert peak_kib_of(front.process) < (192 if SANITIZERS else 128) << 10
     assert len(server.seen) == 21
