@@ -68,6 +68,7 @@ def test_a_running_request_keeps_its_settings_and_the_next_gets_the_new(server, 
 def test_a_guard_keeps_its_state_until_its_own_settings_change(server, proxy):
     flags = shop_flags()
     edit_shop("failures=10,cooldown=30s", "failures=2,cooldown=1h")
+    edit_shop("reserve=50", "reserve=50,refill=24h")  # or the clock may earn it a retry
     shop = proxy(*flags)
     server.script(reply(503))
     assert [shop.post(None, target="/search").status for _ in range(3)] == [503, 503, 502]
