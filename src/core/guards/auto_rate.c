@@ -35,13 +35,6 @@ enum { SECOND_BITS = 32 };
 #define NO_LIMIT_FACTOR 1000.0
 #define LOWEST_CEILING (1.0 / 60)
 
-static double clamp(double value, double least, double most)
-{
-    if (value < least)
-        return least;
-    return value > most ? most : value;
-}
-
 static again_ns resumed_at(const again_rate_state *rate)
 {
     return max64(instant_load(&rate->learnt.wave_at), instant_load(&rate->paused_until));
@@ -49,7 +42,7 @@ static again_ns resumed_at(const again_rate_state *rate)
 
 static double doubled(double seconds)
 {
-    unsigned whole = (unsigned)clamp(seconds, 0, 32);
+    unsigned whole = (unsigned)within(seconds, 0, 32);
     return FIRST_FRACTION * (double)(UINT64_C(1) << whole) * (1 + seconds - whole);
 }
 
@@ -76,9 +69,9 @@ static double learnt_rate_at(const again_rate_state *rate, again_ns now)
     if (ceiling == 0)
         return 0;
     double seconds = in_seconds(time_between(resumed_at(rate), now));
-    double step = clamp(ATTEMPTS_IN_STEP / ceiling, 1, LONGEST_STEP);
+    double step = within(ATTEMPTS_IN_STEP / ceiling, 1, LONGEST_STEP);
     double factor = again_auto_rate_is_doubling(rate) ? doubled(seconds) : cubic(seconds / step);
-    return factor < NO_LIMIT_FACTOR ? clamp(ceiling * factor, 0, HIGHEST_RATE) : 0;
+    return factor < NO_LIMIT_FACTOR ? within(ceiling * factor, 0, HIGHEST_RATE) : 0;
 }
 
 double again_auto_rate(const again_rate_state *rate, again_ns now)
@@ -132,7 +125,7 @@ static double accepted_rate(const learnt_rate *learnt, double last_second, doubl
                             again_ns now)
 {
     again_ns time = max64(time_between(instant_load(&learnt->wave_at), now), AGAIN_SECONDS(1));
-    return clamp(last_second, since_wave / in_seconds(time), HIGHEST_RATE);
+    return within(last_second, since_wave / in_seconds(time), HIGHEST_RATE);
 }
 
 /* The first ceiling was the count of attempts sent, and should be the count accepted. So each
@@ -141,7 +134,7 @@ static void join_wave(again_rate_state *rate, double share)
 {
     if (again_auto_rate_is_doubling(rate))
         number_store(&rate->learnt.ceiling,
-                     clamp(number_load(&rate->learnt.ceiling) - 1 / share, 1, HIGHEST_RATE));
+                     within(number_load(&rate->learnt.ceiling) - 1 / share, 1, HIGHEST_RATE));
 }
 
 /* A limit that is counted in fixed windows accepts a whole burst, and then asks for about the time
@@ -177,10 +170,10 @@ void again_auto_rate_note_throttle(again_rate_state *rate, uint64_t attempt, aga
     if (is_down)
         ceiling = DEEPEST_CUT * sending;
     else if (sending != 0)
-        ceiling = clamp(accepted_rate(learnt, ceiling, since_wave, now), DEEPEST_CUT * sending,
-                        MILDEST_CUT * sending);
+        ceiling = within(accepted_rate(learnt, ceiling, since_wave, now), DEEPEST_CUT * sending,
+                         MILDEST_CUT * sending);
     bool starts_over = sending == 0 || is_down;
     word_store(&learnt->wave_at, instant_word(now));
-    number_store(&learnt->ceiling, clamp(ceiling, starts_over ? 1 : LOWEST_CEILING, HIGHEST_RATE));
+    number_store(&learnt->ceiling, within(ceiling, starts_over ? 1 : LOWEST_CEILING, HIGHEST_RATE));
     word_store(&learnt->has_cut, !starts_over);
 }
