@@ -4,6 +4,8 @@
 
 #include "net/buffer.h"
 
+#include <strings.h>
+
 /* The fields that the proxy looks for in every message, as bits. Each is recognised once, when it
  * is added. */
 typedef enum field_id {
@@ -105,6 +107,14 @@ bool list_has_word(const char *list, span word);
 bool may_be_trailer(span name);
 bool has_control_character(span value);
 bool is_token(span text);
+
+/* In any letter case. The word is not empty. Most texts differ in size or in their first letter,
+ * which spares the call. */
+static inline bool span_is(span text, const char *word)
+{
+    return text.size == strlen(word) && (*text.data | ' ') == (*word | ' ') &&
+           strncasecmp(text.data, word, text.size) == 0;
+}
 
 static inline bool is_blank(char c)
 {

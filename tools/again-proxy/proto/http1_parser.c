@@ -157,11 +157,6 @@ static problem begin_llhttp(parser *self, llhttp_type_t type, const char *stand_
     return feed(self, stand_in, strlen(stand_in));
 }
 
-static bool span_is(span text, const char *word)
-{
-    return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
-}
-
 /* Leaves the value in *line. The name is empty if there is no colon. */
 static span take_name(span *line)
 {

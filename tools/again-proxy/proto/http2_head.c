@@ -11,12 +11,6 @@
 
 enum { COST_OF_FIELD = 32, USUAL_FIELDS = 24 };
 
-static inline bool is_named(span name, const char *word)
-{
-    return name.size == strlen(word) && (*name.data | ' ') == (*word | ' ') &&
-           strncasecmp(name.data, word, name.size) == 0;
-}
-
 /* ---- Reading ---- */
 
 void http2_block_add(http2_block *self, span name, span value, size_t limit)
@@ -26,10 +20,10 @@ void http2_block_add(http2_block *self, span name, span value, size_t limit)
     if (self->problem)
         return;
     if (self->size > limit) {
-        self->problem = is_named(name, ":path") ? TARGET_TOO_LONG : HEAD_TOO_LARGE;
+        self->problem = span_is(name, ":path") ? TARGET_TOO_LONG : HEAD_TOO_LARGE;
     } else if ((!is_pseudo && !is_token(name)) || has_control_character(value)) {
         self->problem = BAD_REQUEST;
-    } else if (is_named(name, "cookie")) {
+    } else if (span_is(name, "cookie")) {
         buffer_add(&self->cookies, "; ", self->cookies.size > 0 && value.size > 0 ? 2 : 0);
         buffer_add(&self->cookies, value.data, value.size);
     } else {
@@ -141,7 +135,7 @@ problem http2_read_trailers(http2_block *from, fields *into)
 static inline bool ends_with(span name, const char *word)
 {
     span_take(&name, name.size > strlen(word) ? name.size - strlen(word) : 0);
-    return is_named(name, word);
+    return span_is(name, word);
 }
 
 /* Many callers share one connection's compression, so the size of a head could tell one of them
@@ -190,7 +184,7 @@ static void add_number(http2_list *self, const char *name, uint64_t number)
 /* Host comes first, so it can be the last of the pseudo-fields. */
 static void add_request_field(void *list, span name, span value)
 {
-    add_pair(list, is_named(name, "Host") ? span_of(":authority") : name, value);
+    add_pair(list, span_is(name, "Host") ? span_of(":authority") : name, value);
 }
 
 void http2_write_request(http2_list *out, const outgoing_head *head)
@@ -215,7 +209,7 @@ void http2_write_request(http2_list *out, const outgoing_head *head)
 /* HTTP/2 forbids Upgrade, which a 426 keeps. A peer also refuses a value that HTTP/1 let pass. */
 static void add_reply_field(void *list, span name, span value)
 {
-    if (!is_named(name, "Upgrade") && !has_control_character(value))
+    if (!span_is(name, "Upgrade") && !has_control_character(value))
         add_pair(list, name, value);
 }
 

@@ -1,7 +1,6 @@
 #include "route/work.h"
 
 #include <again/http.h>
-#include <strings.h>
 
 /* ---- A quick hash. It tells honest callers apart, and is no defence against made-up ones. ---- */
 
@@ -56,14 +55,11 @@ typedef struct findings {
     int urgency; /* from Priority, or 0 */
 } findings;
 
-#define IS_NAMED(one, text)                                                                        \
-    ((one)->name_size == sizeof(text) - 1 && strcasecmp((one)->name, text) == 0)
-
-static bool is_credential(const field *one)
+static bool is_credential(span name)
 {
-    return IS_NAMED(one, "authorization") || IS_NAMED(one, "x-api-key") ||
-           IS_NAMED(one, "api-key") || IS_NAMED(one, "apikey") || IS_NAMED(one, "x-goog-api-key") ||
-           IS_NAMED(one, "x-auth-token") || IS_NAMED(one, "private-token");
+    return span_is(name, "authorization") || span_is(name, "x-api-key") ||
+           span_is(name, "api-key") || span_is(name, "apikey") || span_is(name, "x-goog-api-key") ||
+           span_is(name, "x-auth-token") || span_is(name, "private-token");
 }
 
 /* Priority is a dictionary, such as "u=5, i", and its last `u` counts. RFC 9218 says to ignore a
@@ -85,7 +81,7 @@ static uint64_t hash_scope_sources(const field *one, const route *rules)
     for (size_t i = 0; rules->scope_headers[i]; i++)
         if (field_is(one, rules->scope_headers[i]))
             sum += mix_text(i, (span){one->value, one->value_size});
-    if (!rules->scope_cookie || !IS_NAMED(one, "cookie"))
+    if (!rules->scope_cookie || !span_is((span){one->name, one->name_size}, "cookie"))
         return sum;
     const char *rest = one->value;
     for (cookie next; cookie_next(&rest, &next);)
@@ -99,15 +95,15 @@ static findings read_headers(const fields *all, const route *rules)
 {
     findings found = {0};
     for (field one = {0}; fields_next(all, &one);) {
-        span value = {one.value, one.value_size};
+        span name = {one.name, one.name_size}, value = {one.value, one.value_size};
         if (value.size == 0)
             continue;
         if (rules->caller_header && field_is(&one, rules->caller_header))
             found.named += mix_text(0, value);
         found.scope += hash_scope_sources(&one, rules);
-        if (is_credential(&one))
+        if (is_credential(name))
             found.credentials += mix_text(0, value);
-        else if (IS_NAMED(&one, "priority"))
+        else if (span_is(name, "priority"))
             found.urgency = read_urgency(one.value, found.urgency);
     }
     return found;
