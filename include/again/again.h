@@ -28,6 +28,10 @@ extern "C" {
  * @return The instant. */
 again_ns again_now(void);
 
+/** Reads the clock that `call` runs on: the fake one of its context, or else again_now().
+ * @return The instant, to compare with `finish_by` in the call's status. */
+again_ns again_now_of(const again_call *call);
+
 /** Makes one attempt and returns how it went. It should end by `finish_by` in the status of
  * `call`. */
 typedef again_outcome again_operation(const again_call *call, void *arg);

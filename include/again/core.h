@@ -61,6 +61,19 @@ int again_duration_parse(const char *text, again_ns *out);
  * @return The length of the whole text, as from snprintf. */
 size_t again_duration_format(again_ns duration, char *text, size_t size);
 
+/** Gives the time from `now` to the instant `until` as a timeout for poll(2) or a timer. It rounds
+ * up, since a timer of 0 ms for the last part of a millisecond would be a busy loop.
+ * @return Milliseconds, at most INT_MAX. 0 if `until` has passed, and -1 for AGAIN_UNLIMITED. */
+int again_ms_until(again_ns until, again_ns now);
+
+/** A clock for tests, which stands in for the system's in the functions that block. Put it in a
+ * context: a wait then takes no time and moves `now` on, and every run draws the same jitter. Start
+ * from a zeroed struct, use it from one thread, and give it to all the calls that share a guard. */
+typedef struct again_fake_clock {
+    again_ns now; /**< add to it for the time that an attempt takes, or that passes between calls */
+    uint64_t seed; /**< counts up, and seeds the jitter of each call that has no seed */
+} again_fake_clock;
+
 /** @} */
 
 /** @defgroup again-policy How many attempts a call gets, and how far apart
@@ -315,6 +328,7 @@ typedef struct again_context {
     again_callers *callers; /**< gives each `caller` a rate of its own. It needs `rate` too */
     uint64_t caller;        /**< any number or hash but 0 that tells whose call it is */
     uint64_t kind; /**< likewise for operations, such as a method and a path without its ids */
+    again_fake_clock *clock; /**< for tests of code that blocks; NULL is the system's clock */
 } again_context;
 
 /** The state of a call. It needs no cleanup, and may be copied to a new place. Use it from one
@@ -332,7 +346,8 @@ void again_init(again_call *call, const again_policy *policy, const again_contex
 
 /** Says what to do next for `call`. `until` may be NULL.
  * @retval AGAIN_GO Make an attempt, finish it by `*until`, and call again_report().
- * @retval AGAIN_WAIT Call this function again at `*until`.
+ * @retval AGAIN_WAIT Call this function again at `*until`. An earlier call, as from a timer that
+ *     fires early, changes nothing and gives the same answer.
  * @retval AGAIN_STOP The call has ended, and again_status_of() has the reason. */
 again_action again_step(again_call *call, again_ns now, again_ns *until);
 
@@ -369,7 +384,7 @@ void again_finish(again_call *call, again_outcome outcome, again_reason reason, 
 const again_status *again_status_of(const again_call *call);
 
 /** Makes the context for a call inside the current attempt of `call`. It has the attempt's time
- * limit and cancel, and no guards. If the attempt is a retry it also has AGAIN_IN_RETRY, so
+ * limit, cancel and clock, and no guards. If the attempt is a retry it also has AGAIN_IN_RETRY, so
  * that the retries of nested layers add up and do not multiply.
  * @return The context, to which you may add flags and guards. */
 again_context again_child(const again_call *call);

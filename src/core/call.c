@@ -125,6 +125,9 @@ static again_ns end_of_backoffs(const again_call_state *call, const again_plan *
 /* Draws the wait before the next attempt. False if that attempt could not start in time. */
 static bool plan_wait(again_call_state *call, again_ns at_least)
 {
+    /* Calls on a fake clock differ in their jitter, as real ones do, but not from run to run. */
+    if (call->context.clock && !call->context.seed)
+        call->context.seed = ++call->context.clock->seed;
     again_plan plan = plan_of(&call->policy);
     bool is_held = !call->guards.hold.is_exempt;
     int64_t retry = call->status.attempts + (is_held ? call->times_held : 0);
@@ -488,5 +491,6 @@ again_context again_child(const again_call *handle)
         .flags = in_retry ? AGAIN_IN_RETRY : 0,
         .not_after = finish_by == AGAIN_UNLIMITED ? 0 : setting_or(finish_by, -1),
         .cancel = call->context.cancel,
+        .clock = call->context.clock,
     };
 }

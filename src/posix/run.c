@@ -1,4 +1,4 @@
-/* The blocking forms: the core's state machine, driven by the system clock. */
+/* The blocking forms: the core's state machine, driven by the system's clock or a fake one. */
 #include "../core/call.h"
 #include "clock.h"
 
@@ -14,27 +14,46 @@ static bool needs_precise_time(const again_policy *policy, const again_context *
                       setting_or(policy->deadline, AGAIN_UNLIMITED) != AGAIN_UNLIMITED);
 }
 
+again_ns again_now_of(const again_call *call)
+{
+    const again_fake_clock *fake = const_state_of(call)->context.clock;
+    return fake ? fake->now : again_now();
+}
+
 /* The time now, without a precise read if the coarse clock has not ticked since the call began. */
 static again_ns lazy_now(const again_call_state *call)
 {
+    if (call->context.clock)
+        return call->context.clock->now;
     return again_coarse_now() == call->now ? call->now : again_now();
 }
 
 static inline again_ns start_time(const again_policy *policy, const again_context *context)
 {
+    if (context && context->clock)
+        return context->clock->now;
     return needs_precise_time(policy, context) ? again_now() : again_coarse_now();
+}
+
+/* False if the cancel fired. */
+static bool sleep_until(const again_context *context, again_ns until, again_ns now)
+{
+    if (!context->clock)
+        return again_sleep(time_between(now, until), context->cancel);
+    context->clock->now = max64(context->clock->now, until);
+    return true;
 }
 
 static bool wait_for_attempt(again_call *call, again_ns now)
 {
-    const again_cancel *cancel = state_of(call)->context.cancel;
-    for (bool awake = true; awake && !(cancel && again_cancel_triggered(cancel));
-         now = again_now()) {
+    const again_context *context = &state_of(call)->context;
+    for (bool awake = true; awake && !(context->cancel && again_cancel_triggered(context->cancel));
+         now = again_now_of(call)) {
         again_ns until;
         again_action action = again_step(call, now, &until);
         if (action != AGAIN_WAIT)
             return action == AGAIN_GO;
-        awake = again_sleep(time_between(now, until), cancel);
+        awake = sleep_until(context, until, now);
     }
     again_abandon(call, AGAIN_STOP_CANCELLED, now);
     return false;
@@ -44,9 +63,13 @@ static bool wait_for_attempt(again_call *call, again_ns now)
 static inline void record(again_call *call, again_outcome outcome)
 {
     again_call_state *state = state_of(call);
-    if (outcome.verdict != AGAIN_OK) /* an attempt that watches the cancel fails because of it */
-        state->guards.is_cancelled = again_cancel_triggered(state->context.cancel);
-    again_report(call, outcome, outcome.verdict == AGAIN_OK ? lazy_now(state) : again_now());
+    if (outcome.verdict == AGAIN_OK) {
+        again_report(call, outcome, lazy_now(state));
+        return;
+    }
+    /* An attempt that watches the cancel fails because of it. */
+    state->guards.is_cancelled = again_cancel_triggered(state->context.cancel);
+    again_report(call, outcome, again_now_of(call));
 }
 
 static bool has_ended(const again_call *call)
@@ -66,7 +89,7 @@ again_reason again_run(const again_policy *policy, const again_context *context,
     } else {
         if (again_call_start(&call, policy, context, now))
             record(&call, operation(&call, arg));
-        while (!has_ended(&call) && wait_for_attempt(&call, again_now()))
+        while (!has_ended(&call) && wait_for_attempt(&call, again_now_of(&call)))
             record(&call, operation(&call, arg));
     }
     if (status)

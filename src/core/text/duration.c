@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #define SECOND AGAIN_SECONDS(1)
@@ -123,6 +124,14 @@ void again_write_rounded_duration(again_writer *writer, again_ns duration)
     if (duration > 0 && duration < AGAIN_UNLIMITED - step)
         duration = (duration + step / 2) / step * step;
     again_write_duration(writer, duration);
+}
+
+int again_ms_until(again_ns until, again_ns now)
+{
+    if (until == AGAIN_UNLIMITED)
+        return -1;
+    again_ns left = time_between(now, until);
+    return left == 0 ? 0 : (int)min64((left - 1) / AGAIN_MS(1) + 1, INT_MAX);
 }
 
 size_t again_duration_format(again_ns duration, char *text, size_t size)
