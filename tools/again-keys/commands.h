@@ -4,8 +4,12 @@
 
 #include "filter.h"
 #include "locate.h"
+#include "process/ending.h"
 
 typedef struct invocation {
+    const char *place; /* of the store */
+    bool has_store_flag;
+    again_keys_settings settings;
     again_keys *keys;
     bool is_postgres;
     const char *operand; /* the key, or the file of a backup */
@@ -18,6 +22,8 @@ typedef struct invocation {
     bool has_headers;
     int32_t code;
     again_bytes result; /* its data is NULL if there is none */
+    char **command;     /* to run */
+    ending_list release_on;
 } invocation;
 
 /* Each prints its answer, or ends the program with a message. */

@@ -1,8 +1,9 @@
-/* again-keys: look into a key store, and settle keys that are in doubt. */
+/* again-keys: look into a key store, settle keys that are in doubt, and run a command once. */
 #include "commands.h"
 #include "flags.h"
 #include "headers.h"
 #include "moment.h"
+#include "run/run.h"
 #include "secret_arguments.h"
 #include "store.h"
 
@@ -13,9 +14,12 @@ const int program_failure = EXIT_TROUBLE;
 
 static const char help[] =
     "Usage: again-keys [OPTION...] COMMAND [KEY|FILE]\n"
-    "Look into a store of idempotency keys, and settle those that are in doubt.\n"
+    "       again-keys [OPTION...] run KEY -- PROGRAM [ARG...]\n"
+    "Look into a store of idempotency keys, settle those that are in doubt, or run a\n"
+    "program once for a key.\n"
     "\n"
     "Commands:\n"
+    "  run KEY -- PROGRAM    run it once; a repeat gets its output and status\n"
     "  list                  all keys\n"
     "  show KEY              one key and its result\n"
     "  release KEY           its work did not happen: let a repeat run it\n"
@@ -26,7 +30,9 @@ static const char help[] =
     "  backup FILE           copy a SQLite store, which may be in use, to a new file\n"
     "Options:\n"
     "      --store PATH|URI  a SQLite file or postgresql://...; or set AGAIN_STORE\n"
-    "      --scope SCOPE     only keys in this scope\n"
+    "      --scope SCOPE     only keys in this scope; for run, the key's scope (run)\n"
+    "      --release-on LIST for run, statuses that mean nothing was done, as 7,75\n"
+    "      --lease TIME      for run, in doubt after this long without a sign (30s)\n"
     "      --fence N         the record with this fence, if callers share a key\n"
     "      --in-doubt        list only those\n"
     "      --cause CAUSE     list only keys in doubt for a cause like 503,timeout\n"
@@ -40,13 +46,15 @@ static const char help[] =
     "      --header 'N: V'   for the proxy, a header of the reply; may be repeated\n"
     "      --retention TIME  keep the result for this long (24h)\n"
     "      --keep-keys TIME  keep the key for this long (30d, or --retention if set)\n"
+    "                        for a key of run, both are unlimited by default\n"
     "      --json            answer in JSON\n"
     "  -h, --help            show this\n"
     "  -V, --version         show the version\n"
     "\n"
     "Each key that is settled gets a line on stderr, for an audit log.\n"
     "The exit status is 1 if a key is missing or may not be changed, and 2 for\n"
-    "other errors.\n";
+    "other errors. That of run is the program's; 126 for a mismatch or a key in\n"
+    "doubt; 125 if the store is down, or for other errors.\n";
 
 enum {
     TAKES_KEY = 1 << 0,
@@ -56,18 +64,22 @@ enum {
     TAKES_RESULT = 1 << 4,
     SETTLES = 1 << 5,
     CREATES = 1 << 6,
-    TAKES_FENCE = 1 << 7
+    TAKES_FENCE = 1 << 7,
+    TAKES_LIFETIME = 1 << 8,
+    RUNS = 1 << 9
 };
 
 static const struct command {
     const char *name;
-    void (*run)(const invocation *given);
+    void (*run)(const invocation *given); /* on the open store; run opens its own */
     unsigned takes;
 } commands[] = {
+    {"run", NULL, RUNS | TAKES_SCOPE | TAKES_LIFETIME},
     {"list", command_list, TAKES_SCOPE | TAKES_FILTER},
     {"show", command_show, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE},
     {"release", command_release, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE | SETTLES},
-    {"complete", command_complete, TAKES_KEY | TAKES_FENCE | TAKES_SCOPE | TAKES_RESULT | SETTLES},
+    {"complete", command_complete,
+     TAKES_KEY | TAKES_FENCE | TAKES_SCOPE | TAKES_RESULT | TAKES_LIFETIME | SETTLES},
     {"purge", command_purge, 0},
     {"stats", command_stats, 0},
     {"create", command_create, CREATES},
@@ -77,7 +89,7 @@ static const struct command {
 typedef struct reading {
     invocation given;
     const char *store;
-    again_keys_settings settings;
+    const char *first_after_dashes; /* the word that follows "--", or NULL */
     headers headers;
     unsigned uses;
 } reading;
@@ -122,7 +134,8 @@ static void take_filter(void *into, const char *name, const char *value)
 static void take_completion(void *into, const char *name, const char *value)
 {
     reading *read = into;
-    read->uses |= TAKES_RESULT;
+    read->uses |=
+        is_word(name, "keep-keys") || is_word(name, "retention") ? TAKES_LIFETIME : TAKES_RESULT;
     if (is_word(name, "code"))
         read->given.code = (int32_t)flag_number(name, value, 0, INT32_MAX);
     else if (is_word(name, "result"))
@@ -130,9 +143,26 @@ static void take_completion(void *into, const char *name, const char *value)
     else if (is_word(name, "header"))
         headers_add(&read->headers, value);
     else if (is_word(name, "keep-keys"))
-        read->settings.keep_keys = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
+        read->given.settings.keep_keys = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
     else
-        read->settings.retention = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
+        read->given.settings.retention = flag_duration(name, value, AGAIN_MS(1), AGAIN_UNLIMITED);
+}
+
+static void take_run_option(void *into, const char *name, const char *value)
+{
+    reading *read = into;
+    read->uses |= RUNS;
+    if (is_word(name, "lease")) {
+        read->given.settings.lease =
+            flag_duration(name, value, AGAIN_MS(100), AGAIN_SECONDS(86400));
+        return;
+    }
+    ending_list *list = &read->given.release_on;
+    ending_list_add(list, name, value);
+    if (list->statuses[0] || list->timeout || memchr(list->signals, true, sizeof list->signals))
+        die("--%s takes statuses from 1 to 255; a command that succeeded or was killed may have "
+            "done its work",
+            name);
 }
 
 static const flag flags[] = {
@@ -143,22 +173,69 @@ static const flag flags[] = {
     {"code", 0, true, take_completion},      {"result", 0, true, take_completion},
     {"retention", 0, true, take_completion}, {"keep-keys", 0, true, take_completion},
     {"header", 0, true, take_completion},    {"stdin", 0, false, take_option},
-    {"reopen", 0, false, take_option},       {NULL, 0, false, NULL},
+    {"reopen", 0, false, take_option},       {"release-on", 0, true, take_run_option},
+    {"lease", 0, true, take_run_option},     {NULL, 0, false, NULL},
 };
+
+static const struct command *command_named(const char *word)
+{
+    for (size_t i = 0; word && i < COUNT_OF(commands); i++)
+        if (is_word(word, commands[i].name))
+            return &commands[i];
+    return NULL;
+}
+
+/* The low statuses of run belong to its program. */
+static void choose_failure_status(const struct command *one)
+{
+    die_set_status(one && one->takes & RUNS ? EXIT_OWN_FAILURE : EXIT_TROUBLE);
+}
+
+/* Reading the flags may end the program, and it moves the operands. */
+static void look_ahead(char **words, reading *read)
+{
+    const struct command *likely = NULL;
+    for (; *words && strcmp(*words, "--") != 0; words++)
+        likely = likely ? likely : command_named(*words);
+    read->first_after_dashes = *words ? words[1] : NULL;
+    choose_failure_status(likely);
+}
+
+/* Without "--" we would take the program's options for ours, or its name for a key that an unset
+ * variable has left out. A key that begins with a dash needs a "--" before it as well. */
+static void choose_program(char **operands, reading *read)
+{
+    static char *volatile key; /* so that a leak checker still finds it at the exit */
+    char **program = NULL;
+    if (operands[0] && operands[1]) {
+        bool lacks_key = operands[0] == read->first_after_dashes && *operands[0] != '-';
+        if (operands[1] == read->first_after_dashes)
+            program = operands + 1;
+        else if (!lacks_key && strcmp(operands[1], "--") == 0)
+            program = operands + 2;
+    }
+    if (!program || !*program)
+        die("run takes one key, then --, then a command, as in: again-keys run KEY -- ./migrate");
+    if (read->given.as_json)
+        die("--json does not apply to run, whose output is the command's");
+    read->given.operand = key = flag_key("the key", operands[0]);
+    read->given.command = program;
+}
 
 static const struct command *choose_command(char **operands, reading *read)
 {
-    const struct command *one = commands;
-    while (operands[0] && one < commands + COUNT_OF(commands) && !is_word(operands[0], one->name))
-        one++;
-    if (!operands[0] || one == commands + COUNT_OF(commands))
-        die("give a command: list, show, release, complete, purge, stats, create or backup");
+    const struct command *one = command_named(operands[0]);
+    choose_failure_status(one);
+    if (!one)
+        die("give a command: run, list, show, release, complete, purge, stats, create or backup");
     if (read->uses & ~one->takes)
         die("an option was given that does not apply to %s; see again-keys --help", one->name);
     if (read->given.filter.since > read->given.filter.until)
         die("--since is later than --until, so no key could match");
     read->given.operand = operands[1];
-    if (read->given.reads_stdin) {
+    if (one->takes & RUNS) {
+        choose_program(operands + 1, read);
+    } else if (read->given.reads_stdin) {
         if (operands[1] || read->given.fence)
             die("with --stdin, %s takes no key and no --fence", one->name);
     } else if (one->takes & (TAKES_KEY | TAKES_FILE)) {
@@ -175,21 +252,24 @@ int main(int argc, char **argv)
     static reading read = {.given.filter.until = AGAIN_UNLIMITED};
     argv = hide_secret_arguments(argc, argv);
     reserve_standard_descriptors();
+    look_ahead(argv, &read);
     const struct command *command =
         choose_command(flags_read(argc, argv, flags, FLAGS_ANYWHERE, help, &read), &read);
-    read.settings.flags = command->takes & CREATES ? 0 : AGAIN_KEYS_NO_CREATE;
+    read.given.settings.flags = command->takes & (CREATES | RUNS) ? 0 : AGAIN_KEYS_NO_CREATE;
     read.given.has_headers = read.headers.stream != NULL;
     if (read.given.has_headers)
         read.given.result = headers_finish(&read.headers, read.given.result);
     const char *place = store_place(read.store);
     if (!place)
         die("which store? Give --store, or set AGAIN_STORE");
-    if (store_open(place, &read.settings, &read.given.keys) != 0)
+    read.given.place = place;
+    read.given.has_store_flag = read.store != NULL;
+    if (command->takes & RUNS)
+        return run_once(&read.given);
+    if (store_open(place, &read.given.settings, &read.given.keys) != 0)
         die("%s", again_keys_error(NULL));
     read.given.is_postgres = store_is_postgres(place);
-    const char *warning = again_keys_warning(read.given.keys);
-    if (warning)
-        say("warning: %s", warning);
+    store_warn(read.given.keys);
     command->run(&read.given);
     again_keys_close(read.given.keys);
     exit_after_output();

@@ -5,6 +5,8 @@
 #include "key_lines.h"
 #include "reply_record.h"
 #include "request_note.h"
+#include "run/run_key.h"
+#include "store.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,7 +14,8 @@
 
 typedef struct settling {
     const invocation *given;
-    bool completes; /* or else it releases */
+    bool completes;       /* or else it releases */
+    again_keys *run_keys; /* the store with the settings of run, once that is needed */
     bool has_warned;
     size_t settled;
 } settling;
@@ -34,6 +37,9 @@ static const char *refusal(const invocation *given, const key_line *line, const 
                "add --reopen to change it all the same";
     if (has_non_http_code(given) && is_proxy_key(&found->info, found->result))
         return "that key is a proxy's, so --code must be an HTTP status, from 200 to 999";
+    if (is_run_key(&found->info) && (given->code >= EXIT_STATUSES || given->has_headers))
+        return "that key is a command's, so --code must be an exit status, from 0 to 255, and "
+               "--header does not apply";
     return NULL;
 }
 
@@ -75,11 +81,23 @@ static void confirm(settling *work, const again_key_info *info)
     work->settled++;
     /* If the run is interrupted, its output still says how far it came. */
     (void)fflush(stdout);
-    if (has_non_http_code(given) && !work->has_warned)
-        say("warning: %" PRId32 " is no HTTP status, so again-proxy would replay it as 200; "
-            "`complete --reopen` can correct it",
-            given->code);
+    if (!has_non_http_code(given) || is_run_key(info) || work->has_warned)
+        return;
+    say("warning: %" PRId32 " is no HTTP status, so again-proxy would replay it as 200; "
+        "`complete --reopen` can correct it",
+        given->code);
     work->has_warned = true;
+}
+
+/* How long a key is kept is a setting of the connection that completes it. */
+static failure locate_with_run_settings(settling *work, key_choice choice, located *found)
+{
+    again_keys_settings settings = run_key_settings(work->given->settings);
+    choice.fence = found->info.fence;
+    again_claim_free(found->claim);
+    if (!work->run_keys && store_open(work->given->place, &settings, &work->run_keys) != 0)
+        return (failure){EXIT_TROUBLE, again_keys_error(NULL)};
+    return locate(work->run_keys, choice, found);
 }
 
 static failure settle_key(settling *work, const key_line *line)
@@ -88,12 +106,16 @@ static failure settle_key(settling *work, const key_line *line)
     key_choice choice = line->choice;
     if (!choice.scope)
         choice.scope = work->given->scope;
-    failure failed = locate(work->given->keys, choice, &found);
+    again_keys *keys = work->given->keys;
+    failure failed = locate(keys, choice, &found);
+    if (!failed.status && work->completes && is_run_key(&found.info)) {
+        failed = locate_with_run_settings(work, choice, &found);
+        keys = work->run_keys;
+    }
     if (failed.status)
         return failed;
     const char *why = refusal(work->given, line, &found);
-    failed =
-        why ? (failure){EXIT_REFUSED, why} : failure_of(work->given->keys, change(work, &found));
+    failed = why ? (failure){EXIT_REFUSED, why} : failure_of(keys, change(work, &found));
     if (!failed.status)
         confirm(work, &found.info);
     again_claim_free(found.claim);
@@ -145,9 +167,11 @@ static void settle(const invocation *given, bool completes)
     if (!given->reads_stdin) {
         key_line line = {.choice = {.key = given->operand, .fence = given->fence}};
         exit_on_failure(settle_key(&work, &line));
+        again_keys_close(work.run_keys);
         return;
     }
     int status = settle_lines(&work);
+    again_keys_close(work.run_keys);
     if (status)
         exit(status);
 }

@@ -4,11 +4,14 @@
 #include "json.h"
 #include "reply_record.h"
 #include "request_note.h"
+#include "run/output_record.h"
+#include "run/run_key.h"
 
 #include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 const char *show_state_name(again_key_state state)
 {
@@ -137,6 +140,21 @@ static void put_as_http(int32_t code, reply_record *record)
     }
 }
 
+static void put_piece(int stream, again_bytes piece, void *unused)
+{
+    (void)unused;
+    printf("%s:   ", stream == STDOUT_FILENO ? "stdout" : "stderr");
+    put_plain_text(stdout, piece.data, piece.size);
+    printf("\n");
+}
+
+static void put_output(again_bytes result)
+{
+    output_kind kind = output_record_read(result, put_piece, NULL);
+    if (kind != OUTPUT_WHOLE)
+        printf("result:   (%s)\n", kind == OUTPUT_TOO_LARGE ? "too large to keep" : "damaged");
+}
+
 void show_in_full(const again_key_info *info, const again_bytes *result)
 {
     put_name("key:      ", info->key, "\n");
@@ -149,11 +167,14 @@ void show_in_full(const again_key_info *info, const again_bytes *result)
         printf("lease:    until %s\n", timestamp_text(info->expires_at).text);
         return;
     }
-    printf("expires:  %s\ncode:     %" PRId32 "\n", timestamp_text(info->expires_at).text,
+    printf("expires:  %s\ncode:     %" PRId32 "\n",
+           info->expires_at == AGAIN_UNLIMITED ? "never" : timestamp_text(info->expires_at).text,
            info->code);
     reply_record record;
     if (!result) {
         puts("result:   (not kept: it has expired, or there was none)");
+    } else if (is_run_key(info)) {
+        put_output(*result);
     } else if (!is_proxy_key(info, result)) {
         printf("result:   ");
         put_plain_text(stdout, result->data, result->size);

@@ -1,16 +1,15 @@
 add_library(again-portable OBJECT
   dry_run.c environment.c help.c loop.c main.c messages.c options.c report.c series.c
-  io/descriptors.c io/destination.c io/input.c io/inputs.c io/output.c io/spool.c io/stream.c
-  io/writing.c
-  process/attempt.c process/between.c process/child.c process/signals.c
-  rules/asked_wait.c rules/ending.c rules/matcher.c rules/pattern.c rules/rules.c
-  rules/shorthands.c rules/visible_text.c)
+  io/destination.c io/input.c io/inputs.c io/output.c io/spool.c io/stream.c
+  process/attempt.c process/between.c
+  rules/asked_wait.c rules/matcher.c rules/pattern.c rules/rules.c rules/shorthands.c
+  rules/visible_text.c)
 target_include_directories(again-portable PUBLIC .)
-target_link_libraries(again-portable PUBLIC tools-common)
+target_link_libraries(again-portable PUBLIC tools-process)
 
-set(posix_sources io/pipes_posix.c process/descendants_posix.c)
+set(posix_sources io/pipes_posix.c ${posix_descendants})
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  set(platform_sources io/pipes_linux.c process/descendants_linux.c)
+  set(platform_sources io/pipes_linux.c ${platform_descendants})
 else()
   set(platform_sources ${posix_sources})
 endif()

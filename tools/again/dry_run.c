@@ -1,6 +1,6 @@
 #include "dry_run.h"
 
-#include "later.h"
+#include "process/later.h"
 #include "say.h"
 #include "series.h"
 

@@ -3,6 +3,7 @@
 #include "say.h"
 
 #include <again/again.h>
+#include <again/keys.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -12,7 +13,7 @@
 /* setenv keeps a copy of every value for good. putenv uses ours, so memory stays flat. */
 typedef struct variable {
     const char *name;
-    char entry[64];
+    char entry[sizeof "AGAIN_KEY=" + AGAIN_KEY_MAX];
 } variable;
 
 static variable key = {.name = "AGAIN_KEY"}, attempt = {.name = "AGAIN_ATTEMPT"},
@@ -32,13 +33,13 @@ static void set_number(variable *one, int64_t number)
     set_text(one, number == AGAIN_UNLIMITED ? "unlimited" : digits);
 }
 
-void environment_begin(int64_t attempts)
+void environment_begin(int64_t attempts, const char *chosen_key)
 {
     char uuid[AGAIN_KEY_SIZE];
-    int error = again_key_make(uuid);
+    int error = chosen_key ? 0 : again_key_make(uuid);
     if (error)
         die("cannot make %s: %s", key.name, strerror(-error));
-    set_text(&key, uuid);
+    set_text(&key, chosen_key ? chosen_key : uuid);
     set_number(&limit, attempts);
     unsetenv(last_status.name);
 }

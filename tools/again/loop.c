@@ -1,24 +1,17 @@
 #include "loop.h"
 
 #include "environment.h"
-#include "io/descriptors.h"
-#include "later.h"
 #include "messages.h"
 #include "process/attempt.h"
 #include "process/between.h"
+#include "process/descriptors.h"
+#include "process/later.h"
 #include "process/signals.h"
 #include "report.h"
 
 #include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
-
-static void sleep_until(again_ns until)
-{
-    struct pollfd watch;
-    while (!signals_ending() && again_now() < until)
-        signals_poll(&watch, 1, until, 0);
-}
 
 /* A random time up to a limit is just what full jitter draws. */
 static void stagger(const options *chosen)
@@ -29,7 +22,7 @@ static void stagger(const options *chosen)
                &(again_context){.seed = chosen->seed}, now);
     again_step(&draw, now, NULL);
     again_report(&draw, (again_outcome){.verdict = AGAIN_TRANSIENT}, now);
-    sleep_until(now + again_status_of(&draw)->wait);
+    signals_sleep_until(now + again_status_of(&draw)->wait);
 }
 
 static bool goes_on(const run *state)
@@ -101,7 +94,7 @@ static void await_survivors(run *state)
     again_ns until = earlier_of(later(again_now(), limit), state->series.context.not_after);
     say("waiting for it to end before the next attempt");
     while (child_survivor() && !signals_ending() && again_now() < until)
-        sleep_until(earlier_of(until, again_now() + POLL_INTERVAL));
+        signals_sleep_until(earlier_of(until, again_now() + POLL_INTERVAL));
     if (child_survivor() && !signals_ending()) {
         say("gave up, since another attempt would overlap process %d", (int)child_survivor());
         series_abandon(&state->series, AGAIN_STOP_LOCAL, again_now());
@@ -144,7 +137,7 @@ void loop_run(run *state, const again_context *context)
         if (action == AGAIN_STOP)
             return;
         if (action == AGAIN_WAIT) {
-            sleep_until(until);
+            signals_sleep_until(until);
             continue;
         }
         make_attempt(state, until);

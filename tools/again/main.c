@@ -90,8 +90,8 @@ int main(int argc, char **argv)
     atexit(clean_up);
     again_context context = open_context(chosen);
     if (chosen->report_path)
-        report_open(chosen->report_path);
-    environment_begin(chosen->policy.attempts);
+        report_open(chosen->report_path, chosen->label);
+    environment_begin(chosen->policy.attempts, chosen->key);
 
     spool_set_limit(chosen->max_spool);
     state.in = inputs_open(chosen->stdin_mode, chosen->command);

@@ -2,11 +2,13 @@
 
 #include "flags.h"
 #include "help.h"
+#include "json.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { LONGEST_LABEL = 200 };
 
 typedef struct policy_flag {
     const char *name; /* NULL for --policy */
@@ -188,6 +190,32 @@ static void take_report(void *into, const char *name, const char *value)
     chosen_in(into)->report_path = value;
 }
 
+static void take_key(void *into, const char *name, const char *value)
+{
+    (void)name;
+    options *chosen = chosen_in(into);
+    free(chosen->key);
+    chosen->key = flag_key("--key", value);
+    for (const char *at = chosen->key; *at; at++)
+        if ((unsigned char)*at > '~')
+            die("--key must be ASCII, since it goes into an HTTP header");
+}
+
+static void take_label(void *into, const char *name, const char *value)
+{
+    if (is_word(value, ""))
+        die("--%s is empty; is a variable unset?", name);
+    if (strlen(value) > LONGEST_LABEL)
+        die("--%s has %zu bytes, and the most is %d", name, strlen(value), LONGEST_LABEL);
+    chosen_in(into)->label = value;
+
+    static char shown[LONGEST_LABEL * sizeof "\\xNN"];
+    FILE *out = allocated(fmemopen(shown, sizeof shown, "w"));
+    put_plain_text(out, value, strlen(value));
+    (void)fclose(out);
+    say_set_label(shown);
+}
+
 static void take_quiet(void *into, const char *name, const char *value)
 {
     (void)name, (void)value;
@@ -237,6 +265,8 @@ static const flag flags[] = {
     {"output", 'o', true, take_output},
     {"max-spool", 0, true, take_max_spool},
     {"report", 0, true, take_report},
+    {"key", 0, true, take_key},
+    {"label", 0, true, take_label},
     {"quiet", 'q', false, take_quiet},
     {"dry-run", 0, false, take_dry_run},
     {NULL, 0, false, NULL},
@@ -311,7 +341,7 @@ void options_read(options *chosen, int argc, char **argv)
     *chosen = (options){.successes = 1,
                         .reset_after = AGAIN_UNLIMITED,
                         .stall = AGAIN_UNLIMITED,
-                        .stop = {SIGTERM, AGAIN_SECONDS(5)},
+                        .stop = DEFAULT_STOP,
                         .max_spool = INT64_C(16) << 30};
     reading read = {chosen, allocated(calloc((size_t)argc + 1, sizeof(policy_flag))), 0};
     choose_command(chosen,

@@ -32,6 +32,8 @@ typedef struct options {
     const char *output_path;
     int64_t max_spool;
 
+    char *key;         /* or NULL for a random one */
+    const char *label; /* or NULL */
     const char *report_path;
     bool quiet;
     bool dry_run;

@@ -1,12 +1,14 @@
 #include "report.h"
 
-#include "io/descriptors.h"
-#include "io/writing.h"
+#include "json.h"
+#include "process/descriptors.h"
+#include "process/writing.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -14,10 +16,12 @@
 enum { LINE_SIZE = 256, NEW_FILE_MODE = 0666 };
 
 static int report = -1;
+static const char *run_label;
 static bool failed; /* the command goes on without its report, and the exit status tells */
 
-void report_open(const char *path)
+void report_open(const char *path, const char *label)
 {
+    run_label = label;
     bool is_stdout = strcmp(path, "-") == 0;
     if (is_stdout && was_closed(STDOUT_FILENO))
         die("cannot write the report to stdout: %s", strerror(EBADF));
@@ -28,11 +32,22 @@ void report_open(const char *path)
         die("cannot write the report to %s: %s", path, strerror(errno));
 }
 
-static bool write_line(const char *line, bool is_last)
+/* One write keeps the line whole among those of parallel runs. */
+static bool write_line(const char *members, bool is_last)
 {
-    bool written = write_all(report, line, strlen(line));
+    char *line = NULL;
+    size_t size = 0;
+    FILE *out = allocated(open_memstream(&line, &size));
+    fprintf(out, "{%s", members);
+    if (run_label) {
+        fprintf(out, ",\"label\":");
+        put_json_text(out, run_label, strlen(run_label));
+    }
+    fprintf(out, "}\n");
+    bool written = fclose(out) == 0 && write_all(report, line, size);
     if (!written)
         say("cannot write the report: %s", strerror(errno));
+    free(line);
     if (!written || is_last)
         report = -1;
     return written;
@@ -63,8 +78,8 @@ void report_attempt(const finished_attempt *made, again_ns wait)
         return;
     char line[LINE_SIZE];
     snprintf(line, sizeof line,
-             "{\"attempt\":%" PRId64 ",\"status\":%d,\"signal\":%d,\"timed_out\":%s,"
-             "\"elapsed\":%.6f,\"wait\":%.6f,\"succeeded\":%s,\"time\":\"%s\"}\n",
+             "\"attempt\":%" PRId64 ",\"status\":%d,\"signal\":%d,\"timed_out\":%s,"
+             "\"elapsed\":%.6f,\"wait\":%.6f,\"succeeded\":%s,\"time\":\"%s\"",
              made->number, made->end.status, made->end.signal, boolean(made->end.timed_out),
              (double)made->elapsed / 1e9, (double)wait / 1e9,
              boolean(made->judged.outcome.verdict == AGAIN_OK), time_of_day().text);
@@ -77,8 +92,8 @@ bool report_end(const series *made, again_reason reason, int exit_status)
         return !failed;
     char line[LINE_SIZE];
     snprintf(line, sizeof line,
-             "{\"reason\":\"%s\",\"attempts\":%" PRId64 ",\"status\":%d,\"elapsed\":%.6f,"
-             "\"time\":\"%s\"}\n",
+             "\"reason\":\"%s\",\"attempts\":%" PRId64 ",\"status\":%d,\"elapsed\":%.6f,"
+             "\"time\":\"%s\"",
              again_reason_name(reason), made->attempts, exit_status, (double)made->elapsed / 1e9,
              time_of_day().text);
     return write_line(line, true);

@@ -1,6 +1,6 @@
 #include "series.h"
 
-#include "later.h"
+#include "process/later.h"
 
 /* A failure is retried only while enough attempts are left for a whole streak of successes. */
 static void begin_call(series *run, again_ns now)

@@ -1,5 +1,6 @@
 #include "flags.h"
 
+#include <again/keys.h>
 #include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
@@ -245,6 +246,19 @@ int64_t flag_size(const char *name, const char *value)
     if (!read_size(name, value, &size, why))
         die("--%s", why);
     return size;
+}
+
+char *flag_key(const char *what, const char *value)
+{
+    size_t size = trim_space(&value);
+    if (size == 0)
+        die("%s is empty; is a variable unset?", what);
+    if (size > AGAIN_KEY_MAX)
+        die("%s has %zu bytes, and the most is %d", what, size, AGAIN_KEY_MAX);
+    for (size_t i = 0; i < size; i++)
+        if (iscntrl((unsigned char)value[i]))
+            die("%s has a control character, such as a line break, at byte %zu", what, i + 1);
+    return allocated(strndup(value, size));
 }
 
 int flag_choice(const char *name, const char *value, const char *choices)

@@ -35,6 +35,8 @@ again_ns flag_duration(const char *name, const char *value, again_ns least, agai
 int64_t flag_size(const char *name, const char *value);
 /* The place of `value`, from 0, among choices such as "auto|hold|stream". */
 int flag_choice(const char *name, const char *value, const char *choices);
+/* An idempotency key, less any space around it. You own the copy. `what` names it in a message. */
+char *flag_key(const char *what, const char *value);
 /* Whether `value` is the word, apart from letter case and space around it. */
 bool is_word(const char *value, const char *word);
 /* Moves *value past any space, and returns its size without the space at its end. */

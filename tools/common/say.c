@@ -10,6 +10,19 @@
 
 enum { LONGEST_MESSAGE = 1024, ESCAPE_SIZE = 4 };
 
+static const char *label;
+static int chosen_failure;
+
+void say_set_label(const char *text)
+{
+    label = text;
+}
+
+void die_set_status(int status)
+{
+    chosen_failure = status;
+}
+
 static void say_list(const char *format, va_list arguments)
 {
     char message[LONGEST_MESSAGE];
@@ -20,7 +33,10 @@ static void say_list(const char *format, va_list arguments)
         bool control = *at < ' ' || *at == 0x7F;
         length += (size_t)sprintf(line + length, control ? "\\x%02X" : "%c", *at);
     }
-    (void)fprintf(stderr, "%s: %.*s\n", program_name, (int)length, line);
+    if (label)
+        (void)fprintf(stderr, "%s: [%s] %.*s\n", program_name, label, (int)length, line);
+    else
+        (void)fprintf(stderr, "%s: %.*s\n", program_name, (int)length, line);
 }
 
 void say(const char *format, ...)
@@ -37,7 +53,7 @@ void die(const char *format, ...)
     va_start(arguments, format);
     say_list(format, arguments);
     va_end(arguments);
-    exit(program_failure);
+    exit(chosen_failure ? chosen_failure : program_failure);
 }
 
 void exit_after_output(void)

@@ -17,6 +17,10 @@ void reserve_standard_descriptors(void);
 /* One line on stderr, in one write, with control characters escaped. */
 PRINTF_LIKE(1) void say(const char *format, ...);
 PRINTF_LIKE(1) _Noreturn void die(const char *format, ...);
+/* From now on each message has this text in brackets. It must last, and have no controls. */
+void say_set_label(const char *text);
+/* From now on die exits with this status, in place of program_failure. */
+void die_set_status(int status);
 /* Exits with 0, unless what was printed on stdout could not be written. */
 _Noreturn void exit_after_output(void);
 /* Returns `memory`, or dies if it is NULL. */

@@ -48,3 +48,10 @@ int store_open(const char *place, const again_keys_settings *settings, again_key
     return (store_is_postgres(place) ? again_keys_open_postgres
                                      : again_keys_open_sqlite)(place, settings, out);
 }
+
+void store_warn(const again_keys *keys)
+{
+    const char *warning = again_keys_warning(keys);
+    if (warning)
+        say("warning: %s", warning);
+}

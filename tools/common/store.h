@@ -15,5 +15,7 @@ bool store_is_postgres(const char *place);
 /* Whether a URI or a password seems to be somewhere in the text, which must then not be quoted. */
 bool store_may_be_in(const char *text);
 int store_open(const char *place, const again_keys_settings *settings, again_keys **out);
+/* Says what advice the library has about a store that was just opened, if any. */
+void store_warn(const again_keys *keys);
 
 #endif

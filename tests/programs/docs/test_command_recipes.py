@@ -1,4 +1,5 @@
-"""The examples in the manual page of `again` do what it says."""
+"""The examples in the manual pages of `again` and `again-keys` do what they say."""
+import json
 import os
 import re
 import textwrap
@@ -9,9 +10,9 @@ from scripted import reply
 from support import BUILD, ROOT, output_of, run, text_of
 
 
-def recipes():
+def recipes(page="again"):
     """Maps the text that introduces each example to the example."""
-    section = (ROOT / "man/again.1").read_text().split(".Sh EXAMPLES\n")[1].split(".Sh ")[0]
+    section = (ROOT / f"man/{page}.1").read_text().split(".Sh EXAMPLES\n")[1].split(".Sh ")[0]
     found = {}
     for part in section.split(".Pp\n"):
         title, code = re.split(r"\.Dl |\.Bd .*\n", part)
@@ -19,8 +20,8 @@ def recipes():
     return found
 
 
-def recipe(start):
-    (code,) = [code for title, code in recipes().items() if title.startswith(start)]
+def recipe(start, page="again"):
+    (code,) = [code for title, code in recipes(page).items() if title.startswith(start)]
     return code
 
 
@@ -38,6 +39,7 @@ def shell(server, monkeypatch):
     """Runs a recipe as it stands, except that its waits are short."""
     Path("bin").mkdir()
     write_program("bin/again", f'exec {BUILD}/bin/again -p delay=1ms "$@"')
+    Path("bin/again-keys").symlink_to(BUILD / "bin/again-keys")
     monkeypatch.setenv("PATH", f"{Path.cwd()}/bin:{os.environ['PATH']}")
     monkeypatch.setenv("URL", server.url)
     monkeypatch.setenv("REPOSITORY", server.url)
@@ -142,13 +144,41 @@ def gitlab(shell, server):
     assert shell(recipe("A job").split("    - ")[1]).stdout == "sync 1\nsync 2\ntest\n"
 
 
+def rerun(shell, server):
+    Path("release.json").write_text("{}")
+    code = "CI_PIPELINE_ID=7\n" + recipe("Send the same key")
+    server.script(reply(503), reply(429, headers={"Retry-After": "1"}), reply(201, b"deployed"))
+    done = shell(code.replace("--label", "--report report --label"))
+    waits = [json.loads(line).get("wait") for line in text_of("report").splitlines()]
+    assert done.stdout == "deployed" and waits[0] < 1 <= waits[1] and "ignoring" not in done.stderr
+    sent = [(seen.headers["Idempotency-Key"], seen.body) for seen in server.seen]
+    server.script(reply(201))
+    assert shell(code).returncode == 0
+    assert sent == [(server.seen[0].headers["Idempotency-Key"], b"{}")] * 3
+    assert sent[0][0] == "deploy-7"
+
+
+def migration(shell, server):
+    write_program("migrate", "echo migrated to $1")
+    for _ in range(2):
+        assert shell("STORE=keys.db\n" + recipe("Run a migration")).stdout == "migrated to 42\n"
+    assert runs_of("migrate") == 1
+
+
 TRIALS = [download, client_errors, post, poll, fetch, clone, update, database, worker, flaky_test]
-TRIALS += [lock, function, crontab, github, gitlab]
+TRIALS += [lock, function, crontab, github, gitlab, rerun, migration]
 
 
 @pytest.mark.parametrize("trial", TRIALS)
 def test_a_recipe_works(trial, shell, server):
     trial(shell, server)
+
+
+def test_the_migration_of_again_keys_is_retried_only_while_it_did_nothing(shell):
+    write_program("migrate", "[ $n = 3 ] || exit 75; exit 4")
+    for _ in range(2):
+        assert shell("export AGAIN_STORE=db\n" + recipe("Migrate", "again-keys")).returncode == 4
+    assert runs_of("migrate") == 3
 
 
 def test_each_recipe_has_a_trial():

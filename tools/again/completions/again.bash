@@ -7,7 +7,7 @@ _again() {
         --budget-policy --rate --stagger --seed --timeout --deadline --signal --kill-after
         --retry-on --retry-if --stop-on --stop-if --success --retry-after --max-retry-after
         --stdin --stdout --output --max-spool --report --command --between --successes
-        --reset-after --stall --fail-if --until'
+        --reset-after --stall --fail-if --until --key --label'
     local word=${COMP_WORDS[COMP_CWORD]} option='' at=1 choices
 
     # Find the option that this word belongs to, or else where the command begins.

@@ -8,7 +8,7 @@ function __again_command
         stop-if= success= retry-after= max-retry-after= stdin= n/no-stdin \
         stdout= o/output= max-spool= report= q/quiet dry-run \
         c/command= between= successes= reset-after= stall= fail-if= until= \
-        h/help V/version \
+        key= label= h/help V/version \
         -- (commandline -opc)[2..] 2>/dev/null
     and set -q argv[1]
     and string escape -- $argv
@@ -59,6 +59,8 @@ __again_option -l stdout -x -a 'auto hold stream' -d 'how stdout is passed'
 __again_option -s o -l output -rF -d 'replace a file on success'
 __again_option -l max-spool -x -d 'most to keep on disk'
 __again_option -l report -rF -d 'write JSON lines'
+__again_option -l key -x -d 'the idempotency key that the attempts get'
+__again_option -l label -x -d 'name this run in its messages and its report'
 __again_option -s q -l quiet -d 'no line for each retry'
 __again_option -l dry-run -d 'show the waits and run nothing'
 __again_option -s h -l help -d 'show the help'

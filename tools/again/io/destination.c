@@ -1,8 +1,8 @@
 #include "destination.h"
 
-#include "descriptors.h"
+#include "process/descriptors.h"
+#include "process/writing.h"
 #include "say.h"
-#include "writing.h"
 
 #include <errno.h>
 #include <fcntl.h>

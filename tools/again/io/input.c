@@ -1,10 +1,10 @@
 #include "input.h"
 
-#include "descriptors.h"
 #include "pipes.h"
+#include "process/descriptors.h"
 #include "process/signals.h"
+#include "process/writing.h"
 #include "say.h"
-#include "writing.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -3,8 +3,8 @@
  * way that changes nothing unless the command does read it. */
 #include "inputs.h"
 
-#include "descriptors.h"
 #include "pipes.h"
+#include "process/descriptors.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

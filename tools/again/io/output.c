@@ -1,7 +1,8 @@
 #include "output.h"
 
-#include "descriptors.h"
+#include "process/descriptors.h"
 #include "process/signals.h"
+#include "process/writing.h"
 #include "say.h"
 
 #include <stdlib.h>
@@ -70,8 +71,8 @@ bool output_deliver(output *both, bool succeeded)
 {
     bool delivered = destination_deliver(&both->target, succeeded) && !both->out.lost_reader;
     if (succeeded) {
-        stream_hand_over(&both->out, STDOUT_FILENO);
-        stream_hand_over(&both->err, STDERR_FILENO);
+        hand_over_pipe(&both->out.from, STDOUT_FILENO);
+        hand_over_pipe(&both->err.from, STDERR_FILENO);
     }
     return delivered;
 }

@@ -1,10 +1,10 @@
 #include "spool.h"
 
-#include "descriptors.h"
 #include "pipes.h"
+#include "process/descriptors.h"
+#include "process/writing.h"
 #include "say.h"
 #include "scratch.h"
-#include "writing.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,16 +1,12 @@
 #include "stream.h"
 
-#include "descriptors.h"
 #include "pipes.h"
-#include "process/signals.h"
+#include "process/descriptors.h"
+#include "process/writing.h"
 #include "say.h"
-#include "writing.h"
 
 #include <again/again.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -105,27 +101,4 @@ void stream_drain(stream *out)
         pass_on(out);
     }
     matcher_finish(&out->matcher);
-}
-
-static int copy_until_the_end(void *argument)
-{
-    const stream *out = argument;
-    int kept[] = {out->from, out->to};
-    detach_keeping(kept, COUNT_OF(kept));
-    signal(SIGPIPE, SIG_IGN); /* a daemon outlives the reader too */
-    fcntl(out->from, F_SETFL, 0);
-    char chunk[STREAM_CHUNK];
-    for (ssize_t size; (size = read(out->from, chunk, sizeof chunk)) > 0;)
-        write_all(out->to, chunk, (size_t)size);
-    return EXIT_SUCCESS;
-}
-
-void stream_hand_over(stream *out, int to)
-{
-    struct pollfd state = {.fd = out->from, .events = POLLIN};
-    if (out->from < 0 || (poll(&state, 1, 0) > 0 && !(state.revents & POLLIN)))
-        return;
-    out->to = to;
-    signals_spawn(COPIED, copy_until_the_end, out);
-    close_descriptor(&out->from);
 }

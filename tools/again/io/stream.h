@@ -31,8 +31,5 @@ void stream_advance(stream *out, short events);
 again_ns stream_quiet_since(const stream *out);
 /* Takes what the attempt has written, without waiting for others that have the pipe open. */
 void stream_drain(stream *out);
-/* If a daemon or a slow filter still has the pipe, leaves a process behind that copies it to `to`.
- * Without a reader, the writer would die of SIGPIPE. */
-void stream_hand_over(stream *out, int to);
 
 #endif

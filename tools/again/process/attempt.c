@@ -3,16 +3,13 @@
  * time that is left. Last, unless the run has succeeded, whatever is still running is stopped. */
 #include "attempt.h"
 
-#include "io/descriptors.h"
-#include "later.h"
-#include "signals.h"
+#include "process/descriptors.h"
+#include "process/later.h"
+#include "process/signals.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A script that ends with `exec > >(tee log)` in force is gone before its output is. A pipe that
- * stays open for longer than this is taken to be a daemon's. */
-#define OUTPUT_GRACE AGAIN_MS(250)
 /* After this, a wait for the end of the output would look like a hang. */
 #define SILENT_WAIT AGAIN_SECONDS(5)
 
@@ -135,6 +132,8 @@ static child *start_command(const attempt *plan)
     output_begin(plan->out, &given[OUT].from, &given[ERR].from);
     child *command =
         child_start(plan->chosen->command, given, count, time_limit(plan) != AGAIN_UNLIMITED);
+    command->shell_advice = "-c or sh -c";
+    command->attempts_flag = "-a";
     free(given);
     return command;
 }

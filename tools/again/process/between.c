@@ -1,7 +1,7 @@
 #include "between.h"
 
-#include "io/descriptors.h"
-#include "signals.h"
+#include "process/descriptors.h"
+#include "process/signals.h"
 
 #include <again/again.h>
 #include <unistd.h>

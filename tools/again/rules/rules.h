@@ -2,8 +2,8 @@
 #ifndef TOOL_RULES_H
 #define TOOL_RULES_H
 
-#include "ending.h"
 #include "matcher.h"
+#include "process/ending.h"
 
 typedef struct rules {
     ending_list success, retry_on, stop_on;

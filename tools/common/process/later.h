@@ -1,6 +1,6 @@
 /* Sums of times, any of which may be AGAIN_UNLIMITED. */
-#ifndef TOOL_LATER_H
-#define TOOL_LATER_H
+#ifndef TOOLS_LATER_H
+#define TOOLS_LATER_H
 
 #include <again/core.h>
 

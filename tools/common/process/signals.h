@@ -1,6 +1,6 @@
-/* The signals that again receives. */
-#ifndef TOOL_SIGNALS_H
-#define TOOL_SIGNALS_H
+/* The signals that a program receives while it runs a command. */
+#ifndef TOOLS_SIGNALS_H
+#define TOOLS_SIGNALS_H
 
 #include <again/core.h>
 #include <poll.h>
@@ -17,6 +17,8 @@ pid_t signals_spawn(sharing memory, child_body *body, void *argument);
 /* Waits until a descriptor is ready, a signal comes or it is `until`, and passes signals on to
  * `child` unless that is 0. watches[0] is filled in here. Returns whether a signal came. */
 bool signals_poll(struct pollfd *watches, size_t count, again_ns until, pid_t child);
+/* Returns early if a signal ends the run. */
+void signals_sleep_until(again_ns until);
 
 /* The first signal that asked for the run to end, or 0. */
 int signals_ending(void);

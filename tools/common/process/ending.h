@@ -1,6 +1,6 @@
 /* How an attempt ended, and lists of endings such as "1,5-9,KILL,timeout". */
-#ifndef TOOL_ENDING_H
-#define TOOL_ENDING_H
+#ifndef TOOLS_ENDING_H
+#define TOOLS_ENDING_H
 
 #include "say.h"
 

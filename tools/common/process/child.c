@@ -1,7 +1,7 @@
 #include "child.h"
 
 #include "descendants.h"
-#include "io/descriptors.h"
+#include "descriptors.h"
 #include "later.h"
 #include "signals.h"
 
@@ -48,6 +48,7 @@ child *child_start(char *const *command, redirection *given, size_t count, bool 
     sharing memory = has_time_limit ? COPIED : SHARED_UNTIL_EXEC;
     current = (child){.id = signals_spawn(memory, become_command, &plan),
                       .name = command[0],
+                      .shell_advice = "sh -c",
                       .start_errors = errors[READ_END]};
     is_watched = true;
     close(errors[WRITE_END]);
@@ -57,14 +58,17 @@ child *child_start(char *const *command, redirection *given, size_t count, bool 
 }
 
 /* A command quoted as one word by mistake has its arguments in its name, so cut it short. */
-static void explain_start_error(const char *name, int error)
+static void explain_start_error(const child *process)
 {
+    const char *name = process->name;
+    int error = process->end.start_error;
     int shown = (int)strcspn(name, " \t\n=");
     if (name[shown])
-        say("cannot run %.*s...: %s (no shell is involved; for one, use -c or sh -c)", shown, name,
-            strerror(error));
-    else if (*name && !name[strspn(name, "0123456789")])
-        say("cannot run %s: %s (for that many attempts, use -a %s)", name, strerror(error), name);
+        say("cannot run %.*s...: %s (no shell is involved; for one, use %s)", shown, name,
+            strerror(error), process->shell_advice);
+    else if (process->attempts_flag && *name && !name[strspn(name, "0123456789")])
+        say("cannot run %s: %s (for that many attempts, use %s %s)", name, strerror(error),
+            process->attempts_flag, name);
     else
         say("cannot run %s: %s", name, strerror(error));
 }
@@ -78,7 +82,7 @@ static void note_end(child *process, int status)
     end->signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     end->status = end->signal ? EXIT_SIGNAL_BASE + end->signal : WEXITSTATUS(status);
     if (read(process->start_errors, &end->start_error, sizeof end->start_error) > 0)
-        explain_start_error(process->name, end->start_error);
+        explain_start_error(process);
 }
 
 bool child_reap(child *process)

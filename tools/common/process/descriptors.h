@@ -1,6 +1,6 @@
 /* Small helpers for file descriptors. All that are made here close on exec. */
-#ifndef TOOL_DESCRIPTORS_H
-#define TOOL_DESCRIPTORS_H
+#ifndef TOOLS_DESCRIPTORS_H
+#define TOOLS_DESCRIPTORS_H
 
 #include <poll.h>
 #include <stdbool.h>

@@ -1,7 +1,7 @@
 #include "signals.h"
 
-#include "io/descriptors.h"
-#include "rules/ending.h"
+#include "descriptors.h"
+#include "ending.h"
 #include "say.h"
 
 #include <again/again.h>
@@ -156,6 +156,13 @@ bool signals_poll(struct pollfd *watches, size_t count, again_ns until, pid_t ch
         if (child && news.number != SIGCHLD && !has_reached(child, news))
             kill(child, news.number);
     return true;
+}
+
+void signals_sleep_until(again_ns until)
+{
+    struct pollfd watch;
+    while (!ending_signal && again_now() < until)
+        signals_poll(&watch, 1, until, 0);
 }
 
 int signals_ending(void)

@@ -1,6 +1,6 @@
 /* Reaching all that a child has started. Outside Linux only the child itself can be reached. */
-#ifndef TOOL_DESCENDANTS_H
-#define TOOL_DESCENDANTS_H
+#ifndef TOOLS_DESCENDANTS_H
+#define TOOLS_DESCENDANTS_H
 
 #include <errno.h>
 #include <signal.h>
