@@ -29,8 +29,8 @@ if(LIBCURL_FOUND)
     PARTS again
     LINK PkgConfig::LIBCURL
     REQUIRES libcurl
-    SOURCES curl/chain.c curl/download.c curl/failure.c curl/handle.c curl/reply.c
-            curl/request.c curl/transfer.c)
+    SOURCES curl/chain.c curl/digest.c curl/download.c curl/failure.c curl/handle.c
+            curl/partial_file.c curl/reply.c curl/request.c curl/transfer.c curl/version.c)
 endif()
 
 again_find(HIREDIS "hiredis>=0.14" libhiredis-dev "libagain-fleet and again-proxy --fleet")

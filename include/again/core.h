@@ -180,7 +180,12 @@ enum again_outcome_flag {
     /** A rate limit refused it, and a rate guard learns from that. An unhealthy outcome with a
      * retry_after counts as throttled even without this flag. */
     AGAIN_THROTTLED = 1 << 9,
-    AGAIN_GRPC = 1 << 10 /**< `code` is a status of gRPC */
+    AGAIN_GRPC = 1 << 10, /**< `code` is a status of gRPC */
+
+    /** It failed, but came further than any attempt before it, and the next goes on from there. So
+     * it counts as the policy's first attempt, and the backoff starts over. The budget does not
+     * charge for its retry, and it is healthy unless a flag says otherwise. The deadline stands. */
+    AGAIN_PROGRESS = 1 << 11
 };
 
 /** It is 16 bytes, so that it is passed and returned in registers. */

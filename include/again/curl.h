@@ -18,7 +18,7 @@ extern "C" {
  * option was set to. A call overwrites these options, and leaves them at their defaults: URL
  * and CURLU; those for the method, the body, the headers and writing; PREREQ*, XFERINFO*,
  * NOPROGRESS, TIMEOUT, FAILONERROR, FOLLOWLOCATION, MAXREDIRS (30) and PROTOCOLS. It never
- * touches PRIVATE.
+ * touches PRIVATE. With `save_to` it also overwrites HTTP_CONTENT_DECODING.
  *
  * If the policy sets no `timeout`, an attempt times out after 60 s in which no byte moved. In a
  * multi loop, that also overwrites LOW_SPEED_LIMIT. A `timeout` of AGAIN_UNLIMITED waits for ever.
@@ -87,11 +87,24 @@ typedef struct again_curl_request {
     again_curl_commit *commit;
     bool no_resume;     /**< do not ask for the rest of a cut body with Range */
     bool key_untrusted; /**< the server may ignore an Idempotency-Key in `headers` */
+    /** Downloads to the file with this path, in place of a sink. The request must be a GET, and its
+     * redirects are followed. The file appears only when it is whole. Until then its bytes are in
+     * PATH.again-part, from where a later call for the same URL continues. Unless the policy says
+     * otherwise, a link that breaks gets 20 attempts in a row, at most 10 s apart. */
+    const char *save_to;
 } again_curl_request;
+
+/** Checks that `request` is valid.
+ * @return 0, or -EINVAL with a message in `why`. */
+int again_curl_request_check(const again_curl_request *request, char *why, size_t why_size);
+
+/** Room for the `error` of a response, with its NUL. */
+typedef enum again_curl_size { AGAIN_CURL_ERROR_SIZE = 256 } again_curl_size;
 
 /** The last complete response of a call, even if later attempts got none. For a body that goes
  * to the sink, it is the response that began the body, and not a 206 that continued it. So
- * check the reason, not the status, to know that such a body is whole. */
+ * check the reason, not the status, to know that such a body is whole. A file that was saved has
+ * the status 200, even if an earlier call began it. */
 typedef struct again_curl_response {
     again_status retry; /**< its last code is an HTTP status or, below 100, a CURLcode */
     CURLcode result;    /**< of the last attempt */
@@ -99,6 +112,9 @@ typedef struct again_curl_response {
     char *body;         /**< never NULL, and followed by a NUL */
     size_t body_size;
     struct curl_slist *headers; /**< "Name: value" in the order received; do not free it yourself */
+    /** What went wrong, where the reason and the status do not say: the fault in a request, a file
+     * or a download, or libcurl's text for `result`. Otherwise it is empty. */
+    char error[AGAIN_CURL_ERROR_SIZE];
 } again_curl_response;
 
 /** Sends `request` on `easy` with retries, and blocks until the call ends. NULL selects the
@@ -122,7 +138,8 @@ typedef struct again_curl_transfer again_curl_transfer;
 /** Begins a transfer of `request` on `easy` for a multi loop, and sends nothing yet. NULL
  * selects the default `policy` or `context`. You own the transfer in `*out`: drive it with
  * again_curl_step(), and free it with again_curl_finish(). The handle must outlive it.
- * @return 0, -EINVAL for an invalid request, or -ENOMEM. */
+ * If the file for `save_to` cannot be opened, the call ends at its first step.
+ * @return 0, -EINVAL for a request that again_curl_request_check() refuses, or -ENOMEM. */
 int again_curl_start(CURL *easy, const again_curl_request *request, const again_policy *policy,
                      const again_context *context, again_ns now, again_curl_transfer **out);
 

@@ -38,6 +38,12 @@ static bool is_idempotent(const again_call_state *call)
     return call->context.flags & (AGAIN_IDEMPOTENT | AGAIN_READ_ONLY);
 }
 
+/* The attempts that the policy's limit and its backoff go by. */
+static int64_t counted_attempts(const again_call_state *call)
+{
+    return call->status.attempts - call->uncounted;
+}
+
 static void note_maybe_applied(again_call_state *call)
 {
     if (!(call->context.flags & AGAIN_READ_ONLY))
@@ -90,7 +96,7 @@ void again_init(again_call *handle, const again_policy *policy, const again_cont
     call->began = call->now = call->wake = now;
     call->ends = AGAIN_UNLIMITED;
     call->backoff = 0;
-    call->times_held = 0;
+    call->uncounted = call->times_held = 0;
     call->held_until = AGAIN_UNLIMITED;
     clear_guard_notes(&call->guards);
     call->phase = PHASE_WAITING;
@@ -130,7 +136,7 @@ static bool plan_wait(again_call_state *call, again_ns at_least)
         call->context.seed = ++call->context.clock->seed;
     again_plan plan = plan_of(&call->policy);
     bool is_held = !call->guards.hold.is_exempt;
-    int64_t retry = call->status.attempts + (is_held ? call->times_held : 0);
+    int64_t retry = counted_attempts(call) + (is_held ? call->times_held : 0);
     call->backoff = again_backoff_draw(&plan, &call->context, min64(retry, plan.attempts - 1),
                                        &call->status.last, call->backoff);
     again_ns earliest = saturating_add(call->now, at_least);
@@ -270,6 +276,17 @@ __attribute__((flatten)) bool again_call_start(again_call *handle, const again_p
     return call->phase != PHASE_ENDED && next_action(call) == AGAIN_GO;
 }
 
+/* After progress, the earlier failures say nothing about what is to come. */
+static void forget_failures(again_call_state *call)
+{
+    call->uncounted = call->status.attempts - 1;
+    call->backoff = 0;
+    call->times_held = 0;
+    call->held_until = AGAIN_UNLIMITED;
+    call->guards.hold = (again_hold_notes){0};
+    call->guards.has_failed = false;
+}
+
 /* Why the call ends after its last failure, or AGAIN_RUNNING with the next wait planned.
  * The order of these checks is part of the interface. */
 RARELY_CALLED static again_reason plan_retry(again_call_state *call)
@@ -281,7 +298,9 @@ RARELY_CALLED static again_reason plan_retry(again_call_state *call)
     bool can_repeat = is_idempotent(call) && !(last.flags & AGAIN_NOT_REPEATABLE);
     if (may_have_applied(last) && !can_repeat)
         return AGAIN_STOP_UNSAFE;
-    if (call->status.attempts >= plan.attempts)
+    if (last.flags & AGAIN_PROGRESS)
+        forget_failures(call);
+    if (counted_attempts(call) >= plan.attempts)
         return AGAIN_STOP_ATTEMPTS;
     if ((last.flags & AGAIN_NO_RETRY) || (call->context.flags & AGAIN_IN_RETRY))
         return AGAIN_STOP_NESTED;
@@ -292,6 +311,9 @@ RARELY_CALLED static again_reason plan_retry(again_call_state *call)
         return AGAIN_STOP_RETRY_AFTER;
     if (!plan_wait(call, max64(last.retry_after, 0)))
         return AGAIN_STOP_DEADLINE;
+    /* The budget limits work that is done twice, and what follows progress is new work. */
+    if (last.flags & AGAIN_PROGRESS)
+        return AGAIN_RUNNING;
     return again_guards_grant_retry(&call->context, &call->guards, last, call->now);
 }
 
@@ -341,7 +363,7 @@ again_ns again_hedge_time(const again_call *handle)
         return AGAIN_UNLIMITED;
     again_ns due = again_guards_hedge_time(&call->context, &call->guards);
     bool is_possible =
-        due < call->status.finish_by && call->status.attempts < plan_of(&call->policy).attempts;
+        due < call->status.finish_by && counted_attempts(call) < plan_of(&call->policy).attempts;
     return is_possible ? due : AGAIN_UNLIMITED;
 }
 

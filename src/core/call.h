@@ -17,6 +17,7 @@ typedef struct __attribute__((may_alias)) again_call_state {
     again_ns ends;       /* the deadline, as an instant */
     again_ns wake;       /* the instant at which the wait is over */
     again_ns backoff;    /* the latest one drawn */
+    int64_t uncounted;   /* the attempts before the latest one that made progress */
     int64_t times_held;  /* by the budget, in place of an attempt */
     again_ns held_until; /* the end of a held call's backoffs, once it is known */
     again_guard_notes guards;

@@ -8,7 +8,7 @@ enum {
     HEALTH_FLAGS = AGAIN_HEALTHY | AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN,
     KNOWN_OUTCOME_FLAGS = AGAIN_OVERLOAD | AGAIN_NO_RETRY | AGAIN_EFFECT_UNKNOWN |
                           AGAIN_NOT_REPEATABLE | HEALTH_FLAGS | AGAIN_RECONNECT | AGAIN_SQLSTATE |
-                          AGAIN_THROTTLED | AGAIN_GRPC
+                          AGAIN_THROTTLED | AGAIN_GRPC | AGAIN_PROGRESS
 };
 
 static inline bool outcome_is_valid(again_outcome outcome)
@@ -32,7 +32,8 @@ static inline enum again_outcome_flag health_of(again_outcome outcome)
 {
     switch (outcome.flags & HEALTH_FLAGS) {
     case 0:
-        return is_final(outcome) ? AGAIN_HEALTHY : AGAIN_UNHEALTHY;
+        return is_final(outcome) || (outcome.flags & AGAIN_PROGRESS) ? AGAIN_HEALTHY
+                                                                     : AGAIN_UNHEALTHY;
     case AGAIN_HEALTHY:
         return AGAIN_HEALTHY;
     case AGAIN_UNHEALTHY:

@@ -62,16 +62,21 @@ static bool stop_attempt(again_wire *wire, again_reason reason)
     return false;
 }
 
+const char *again_handle_url(const again_handle *handle)
+{
+    char *url = NULL;
+    curl_easy_getinfo(handle->easy, CURLINFO_EFFECTIVE_URL, &url);
+    return url;
+}
+
 static void guard_headers(const again_handle *handle)
 {
     long redirects = 0;
-    char *url = NULL;
     if (!(handle->request->given.flags & AGAIN_CURL_FOLLOW))
         return;
     curl_easy_getinfo(handle->easy, CURLINFO_REDIRECT_COUNT, &redirects);
-    curl_easy_getinfo(handle->easy, CURLINFO_EFFECTIVE_URL, &url);
     if (redirects > 0)
-        again_request_redirect(handle->request, url);
+        again_request_redirect(handle->request, again_handle_url(handle));
 }
 
 /* When a reused connection dies before the response, libcurl sends the request anew, even a POST,
@@ -140,16 +145,30 @@ static void report_download_progress(const again_curl_request *request, uint64_t
         request->progress(done, total, request->user);
 }
 
+bool again_handle_obey_download(again_handle *handle, again_reason ruling)
+{
+    if (ruling == DOWNLOAD_TRY_AGAIN)
+        handle->wire.fault = CURLE_PARTIAL_FILE;
+    else if (ruling)
+        handle->wire.stop = ruling;
+    return ruling == 0;
+}
+
+static bool begin_download(again_handle *handle)
+{
+    handle->wire.streams = again_handle_obey_download(
+        handle,
+        again_download_begin(handle->download, &handle->wire.reply, again_handle_url(handle)));
+    return handle->wire.streams;
+}
+
 static bool deliver_body(again_handle *handle, const char *data, size_t size)
 {
     again_download *download = handle->download;
-    if (handle->wire.range_end && size > handle->wire.range_end - download->delivered)
-        return stop_attempt(&handle->wire, AGAIN_STOP_CHANGED);
-    if (!handle->request->given.sink(data, size, handle->request->given.user))
-        return stop_attempt(&handle->wire, AGAIN_STOP_LOCAL);
-    download->has_begun = true;
-    download->delivered += size;
-    report_download_progress(&handle->request->given, download->delivered, download->total);
+    if (!again_handle_obey_download(handle, again_download_take(download, data, size)))
+        return false;
+    report_download_progress(&handle->request->given, download->held.size,
+                             download->notes.version.total);
     return true;
 }
 
@@ -174,8 +193,7 @@ static bool offer_commit(again_handle *handle)
     again_outcome outcome = again_handle_take_reply(handle, reply, INT64_MIN);
     outcome.flags |= AGAIN_NO_RETRY;
     again_report(handle->call, outcome, INT64_MIN);
-    handle->wire.streams = handle->download->has_begun = true;
-    handle->download->total = reply->length;
+    handle->download->has_begun = begin_download(handle);
     bool is_taken = so_far.body_size == 0 || deliver_body(handle, so_far.body, so_far.body_size);
     again_reply_drop_body(reply);
     return is_taken;
@@ -184,7 +202,6 @@ static bool offer_commit(again_handle *handle)
 static bool begin_body(again_handle *handle)
 {
     again_wire *wire = &handle->wire;
-    again_download *download = handle->download;
     if (wire->reply.status < 200) {
         again_reply_clear(&wire->reply);
         wire->phase = WIRE_SENT;
@@ -197,14 +214,12 @@ static bool begin_body(again_handle *handle)
     wire->phase = WIRE_IN_BODY;
     if (handle->request->given.commit)
         return offer_commit(handle);
-    wire->streams = handle->request->given.sink && is_success_status(wire->reply.status);
-    if (wire->streams && again_download_misses_range(&handle->request->given, &wire->reply))
-        return stop_attempt(wire, AGAIN_STOP_CHANGED);
-    if (wire->streams && !download->has_begun)
-        download->total = wire->reply.length;
-    else if (wire->streams && !again_download_continues(download, &wire->reply, &wire->range_end))
-        return stop_attempt(wire, AGAIN_STOP_CHANGED);
-    return true;
+    int status = wire->reply.status;
+    /* A 202 or 204 is a success, but it is not the file. */
+    bool streams = handle->request->given.save_to
+                       ? is_whole_body_status(status) || status == STATUS_PARTIAL
+                       : handle->request->given.sink && is_success_status(status);
+    return !streams || begin_download(handle);
 }
 
 static bool take_header_line(again_handle *handle, const char *line, size_t size)
@@ -324,6 +339,13 @@ static void set_tick_timer(const again_handle *handle, bool is_on)
         curl_easy_setopt(handle->easy, CURLOPT_LOW_SPEED_LIMIT, (long)is_on);
 }
 
+/* A range counts the bytes as they are sent, so a file has to hold those. */
+static void set_decoding(const again_handle *handle, bool is_on)
+{
+    if (handle->request->given.save_to)
+        curl_easy_setopt(handle->easy, CURLOPT_HTTP_CONTENT_DECODING, (long)is_on);
+}
+
 static void set_rare_callbacks(CURL *easy, again_handle *handle)
 {
     bool ticks = handle && needs_ticks(handle);
@@ -394,6 +416,8 @@ CURLcode again_handle_prepare(again_handle *handle, again_ns now)
     set_callbacks(easy, handle);
     set_rare_callbacks(easy, is_plain(handle) ? NULL : handle);
     set_tick_timer(handle, true);
+    set_decoding(handle, false);
+    again_download_ask(handle->download);
     if ((request->flags & AGAIN_CURL_CHAIN) &&
         !again_chain_headers(request->headers, handle->call, now, &handle->request->chained))
         return CURLE_OUT_OF_MEMORY;
@@ -416,6 +440,7 @@ void again_handle_restore(again_handle *handle)
     set_callbacks(easy, NULL);
     set_request(easy, NULL, NULL, 0);
     set_tick_timer(handle, false);
+    set_decoding(handle, true);
     if (!is_plain(handle))
         set_rare_callbacks(easy, NULL);
     if (!is_bare_get(&handle->request->given))

@@ -18,8 +18,7 @@ typedef struct again_wire {
     again_reply reply;
     size_t header_bytes;
     uint64_t body_offset; /* how much of the request's body has been read */
-    bool streams;         /* the response's body goes to the sink */
-    uint64_t range_end;   /* if it continues an earlier one: where it says it ends */
+    bool streams;         /* the response's body goes to the sink or the file */
     long connections;     /* made so far */
     bool may_resend;      /* libcurl may send the request once more by itself */
     CURLcode fault;       /* an error that we found and libcurl did not */
@@ -44,6 +43,10 @@ typedef struct again_handle {
 CURLcode again_handle_prepare(again_handle *handle, again_ns now);
 /* Frees what the last attempt left, and gives the options their defaults. */
 void again_handle_restore(again_handle *handle);
+/* Where the latest request went, after any redirects, or NULL. */
+const char *again_handle_url(const again_handle *handle);
+/* Notes in the wire what a function of the download returned. True if that was 0. */
+bool again_handle_obey_download(again_handle *handle, again_reason ruling);
 /* Judges a reply by the rules of HTTP, and tells the call's rate guard what it says of a quota. */
 again_outcome again_handle_take_reply(const again_handle *handle, const again_reply *reply,
                                       again_ns now);

@@ -15,6 +15,8 @@ enum {
 
 /* With a body, libcurl would claim that it is a form, and wait for a 100 that may not come. */
 static char no_type[] = "Content-Type:", no_expect[] = "Expect:";
+/* A file is saved as it is sent, whatever codings the handle would accept. */
+static char no_coding[] = "Accept-Encoding: identity";
 
 static bool is_token(const char *text)
 {
@@ -55,28 +57,67 @@ static bool body_is_valid(const again_curl_request *request)
            !is_method(request, "HEAD");
 }
 
-static bool request_is_valid(const again_curl_request *request)
+static const char *problem_with_saving(const again_curl_request *request)
 {
+    if (!request->save_to[0])
+        return "save_to is empty";
+    if (request->sink)
+        return "save_to cannot be used with a sink";
+    if (!is_method(request, "GET"))
+        return "save_to needs the method GET";
+    if (again_header_in(request->headers, "Range") || again_header_in(request->headers, "If-Range"))
+        return "save_to cannot be used with a Range or If-Range header";
+    return NULL;
+}
+
+static const char *problem_with(const again_curl_request *request)
+{
+    if (!request->url)
+        return "the request has no url";
+    if (!is_token(request->method))
+        return "the method is not one word";
+    if (request->flags & ~(uint64_t)KNOWN_REQUEST_FLAGS)
+        return "the request has an unknown flag";
     for (const struct curl_slist *header = request->headers; header; header = header->next)
         if (!is_one_line(header->data))
-            return false;
+            return "a header is not one line";
+    if (!key_is_valid(request))
+        return "the idempotency key must be one line, not blank, and given once";
+    if (!body_is_valid(request))
+        return "a body needs either body or source, a valid body_size, and a method other than HEAD";
     if ((request->flags & AGAIN_CURL_FOLLOW) && !is_method(request, "GET") &&
         !is_method(request, "HEAD"))
-        return false;
+        return "AGAIN_CURL_FOLLOW needs the method GET or HEAD";
     if (request->commit && (!request->sink || (request->flags & AGAIN_CURL_FOLLOW)))
-        return false;
-    return request->url && is_token(request->method) && key_is_valid(request) &&
-           body_is_valid(request) && !(request->flags & ~(uint64_t)KNOWN_REQUEST_FLAGS);
+        return "commit needs a sink, and cannot be used with AGAIN_CURL_FOLLOW";
+    return request->save_to ? problem_with_saving(request) : NULL;
+}
+
+static again_curl_request with_method(const again_curl_request *given)
+{
+    again_curl_request request = *given;
+    if (!request.method)
+        request.method = "GET";
+    return request;
+}
+
+int again_curl_request_check(const again_curl_request *request, char *why, size_t why_size)
+{
+    again_curl_request filled = with_method(request ? request : &(again_curl_request){0});
+    const char *problem = problem_with(&filled);
+    if (problem && why)
+        (void)snprintf(why, why_size, "%s", problem);
+    return problem ? -EINVAL : 0;
 }
 
 int again_request_init(again_request *self, const again_curl_request *given)
 {
     again_curl_request *request = &self->given;
-    *request = *given;
-    if (!request->method)
-        request->method = "GET";
-    if (!request_is_valid(request))
+    *request = with_method(given);
+    if (problem_with(request))
         return -EINVAL;
+    if (request->save_to)
+        request->flags |= AGAIN_CURL_FOLLOW;
     if (!request->max_response_size)
         request->max_response_size = DEFAULT_RESPONSE_LIMIT;
     if (request->max_response_size > SIZE_MAX / 2)
@@ -114,8 +155,9 @@ const struct curl_slist *again_request_headers(again_request *self, char *if_ran
         self->key_header,
         has_body && !again_header_in(request->headers, "Content-Type") ? no_type : NULL,
         has_body && !again_header_in(request->headers, "Expect") ? no_expect : NULL,
-        if_range,
-        if_range ? range : NULL,
+        request->save_to && !again_header_in(request->headers, "Accept-Encoding") ? no_coding : NULL,
+        *if_range ? if_range : NULL,
+        *range ? range : NULL,
     };
     struct curl_slist *list =
         request->flags & AGAIN_CURL_CHAIN ? self->chained : (struct curl_slist *)request->headers;

@@ -4,7 +4,7 @@
 
 #include "reply.h"
 
-enum { MOST_ADDED_HEADERS = 5, MOST_PUBLIC_HEADERS = 24 };
+enum { MOST_ADDED_HEADERS = 6, MOST_PUBLIC_HEADERS = 24 };
 
 typedef struct again_request {
     again_curl_request given; /* with its defaults filled in */
@@ -25,8 +25,7 @@ static inline bool request_has_body(const again_curl_request *request)
 /* Returns 0, -EINVAL or -ENOMEM. */
 int again_request_init(again_request *self, const again_curl_request *given);
 void again_request_clear(again_request *self);
-/* Makes the list for an attempt. `if_range` and `range` are header lines that count only if the
- * first is not NULL. */
+/* Makes the list for an attempt. `if_range` and `range` are header lines, or empty. */
 const struct curl_slist *again_request_headers(again_request *self, char *if_range, char *range);
 /* Call it before each hop of a redirect. If `url` has another origin, it takes out of the list
  * every header that could hold a secret. */

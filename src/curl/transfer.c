@@ -2,16 +2,21 @@
  *
  * The core's again_call decides when to attempt. For each attempt, handle.c sets the options of
  * the easy handle, libcurl runs it, and the handle records what happens. again_curl_done turns
- * that into an outcome, and reports it. If the sink has part of a body by then, the next attempt
- * may only ask for the rest, which download.c arranges. */
+ * that into an outcome, and reports it. If a sink or a file has part of a body by then,
+ * download.c decides what the next attempt asks for. */
 #include "chain.h"
 #include "failure.h"
 #include "handle.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 enum { STATUS_NOT_MODIFIED = 304 };
+
+/* A file's defaults, which are as patient with a bad link as wget's. */
+enum { FILE_ATTEMPTS = 20 };
+#define FILE_MAX_DELAY AGAIN_SECONDS(10)
 
 struct again_curl_transfer {
     again_call call;
@@ -21,6 +26,7 @@ struct again_curl_transfer {
     bool is_on_the_wire;
     again_reply last; /* the last complete response */
     CURLcode result;
+    bool awaits_bad_link; /* it has FILE_ATTEMPTS by default, and no connection has broken yet */
 };
 
 static int open_transfer(again_curl_transfer *transfer, CURL *easy,
@@ -46,6 +52,23 @@ static int open_transfer(again_curl_transfer *transfer, CURL *easy,
     if (again_http_is_safe(transfer->request.http.method))
         context->flags |= AGAIN_READ_ONLY;
     return error;
+}
+
+static void begin_call(again_curl_transfer *transfer, const again_policy *policy,
+                       const again_context *context, again_ns now)
+{
+    again_policy own = policy ? *policy : (again_policy){0};
+    if (transfer->request.given.save_to) {
+        transfer->awaits_bad_link = own.attempts == 0;
+        if (own.attempts == 0)
+            own.attempts = FILE_ATTEMPTS;
+        if (own.max_delay == 0 && own.delay <= FILE_MAX_DELAY)
+            own.max_delay = FILE_MAX_DELAY;
+    }
+    again_init(&transfer->call, &own, context, now);
+    again_reason stop = again_download_open(&transfer->download, &transfer->request.given);
+    if (stop)
+        again_abandon(&transfer->call, stop, now);
 }
 
 static bool is_committed(const again_curl_transfer *transfer)
@@ -82,8 +105,7 @@ static CURLcode corrected_result(const again_curl_transfer *transfer, CURLcode r
         return wire->fault;
     if (result != CURLE_OK)
         return result;
-    bool is_short = wire->range_end && transfer->download.delivered < transfer->download.total;
-    return wire->phase != WIRE_IN_BODY || is_short ? CURLE_PARTIAL_FILE : CURLE_OK;
+    return wire->phase == WIRE_IN_BODY ? CURLE_OK : CURLE_PARTIAL_FILE;
 }
 
 /* libcurl gives up on a header line of over 100 KiB before we see it. From 8.6 it has a code for
@@ -101,32 +123,46 @@ static again_reason reason_to_stop(const again_wire *wire, CURLcode result)
     return 0;
 }
 
-/* Stores the attempt's response in `last` or `download`. Returns whether the sink now has a
- * whole body. */
-static bool keep_response(again_curl_transfer *transfer)
+/* For a response that is complete. Returns whether the sink or the file now has a whole body. */
+static bool end_download(again_curl_transfer *transfer)
+{
+    again_handle *handle = &transfer->handle;
+    again_download *download = &transfer->download;
+    const again_reply *reply = &handle->wire.reply;
+    if (handle->wire.streams)
+        return again_handle_obey_download(handle, again_download_end(download)) &&
+               download->has_begun;
+    return download->range[0] && reply->status == STATUS_BAD_RANGE &&
+           again_handle_obey_download(
+               handle, again_download_end_unsatisfied(download, reply, again_handle_url(handle)));
+}
+
+/* Stores the attempt's response in `last` or `download`. */
+static void keep_response(again_curl_transfer *transfer, bool is_whole)
 {
     again_wire *wire = &transfer->handle.wire;
     again_download *download = &transfer->download;
-    bool is_complete = transfer->result == CURLE_OK;
-    if (!download->has_begun) {
-        if (is_complete)
-            again_reply_move(&transfer->last, &wire->reply);
-        return false;
-    }
-    if (download->head.status == 0)
-        again_reply_move(&download->head, &wire->reply);
-    bool is_whole =
-        is_complete && (wire->streams || again_download_has_nothing_left(download, &wire->reply));
-    if (wire->streams || is_whole)
+    if (download->has_begun && (wire->streams || is_whole)) {
+        if (download->head.status == 0)
+            again_reply_move(&download->head, &wire->reply);
+        if (download->file) /* which an earlier run may have begun */
+            download->head.status = STATUS_OK;
         again_reply_clear(&transfer->last);
-    else if (is_complete)
+    } else if (transfer->result == CURLE_OK) {
         again_reply_move(&transfer->last, &wire->reply);
-    return is_whole;
+    }
 }
 
 static again_reply *latest_response(again_curl_transfer *transfer)
 {
     return transfer->last.status ? &transfer->last : &transfer->download.head;
+}
+
+static bool is_not_modified(const again_curl_request *request, const again_reply *reply)
+{
+    return reply->status == STATUS_NOT_MODIFIED &&
+           (again_header_in(request->headers, "If-None-Match") ||
+            again_header_in(request->headers, "If-Modified-Since"));
 }
 
 /* Whether a response that HTTP calls a success lacks the bytes that the caller will count on. A
@@ -136,9 +172,11 @@ static bool lacks_wanted_body(const again_curl_transfer *transfer, const again_r
     const again_curl_request *request = &transfer->request.given;
     if (request->commit)
         return false;
+    if (request->save_to)
+        return reply != &transfer->download.head && !is_not_modified(request, reply);
     if (is_success_status(reply->status))
         return !again_header_in(request->headers, "If-Range") &&
-               again_download_misses_range(request, reply);
+               again_range_is_missed(request, reply);
     return request->sink && reply->status != STATUS_NOT_MODIFIED;
 }
 
@@ -162,19 +200,39 @@ static again_outcome judge_response(again_curl_transfer *transfer, again_ns now)
     return judged;
 }
 
+static bool is_retryable(again_outcome outcome)
+{
+    return outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
+}
+
 /* The sink cannot give bytes back. Once it has some, the call can end with all of them, or go on
  * to get the rest. Anything else is a reason to stop. */
-static again_reason check_download(again_curl_transfer *transfer, again_outcome outcome,
-                                   bool is_whole)
+static again_reason check_sink(const again_curl_transfer *transfer, again_outcome outcome,
+                               bool is_whole)
 {
     if (is_committed(transfer))
         return is_whole ? 0 : AGAIN_STOP_CHANGED;
-    bool is_retryable = outcome.verdict == AGAIN_TRANSIENT || outcome.verdict == AGAIN_UNSURE;
-    if (!transfer->download.has_begun || (is_whole && !is_retryable))
+    if (!transfer->download.has_begun || (is_whole && !is_retryable(outcome)))
         return 0;
-    return is_retryable && !is_whole
-               ? again_download_resume(&transfer->download, &transfer->request.given)
-               : AGAIN_STOP_CHANGED;
+    return is_retryable(outcome) && !is_whole && transfer->download.can_resume ? 0
+                                                                               : AGAIN_STOP_CHANGED;
+}
+
+static again_reason check_saved_file(again_curl_transfer *transfer, again_outcome outcome,
+                                     bool is_whole)
+{
+    if (is_whole && outcome.verdict == AGAIN_OK)
+        return again_download_publish(&transfer->download);
+    if (is_whole) { /* but the judge refused it */
+        again_reply_move(&transfer->last, &transfer->download.head);
+        return again_download_discard(&transfer->download);
+    }
+    /* A wrong address, or a server that only sends errors, gets no more attempts than usual. */
+    if (transfer->result != CURLE_OK && transfer->handle.wire.phase != WIRE_UNSENT)
+        transfer->awaits_bad_link = false;
+    bool is_spent =
+        again_status_of(&transfer->call)->attempts >= again_policy_resolve(NULL).attempts;
+    return transfer->awaits_bad_link && is_spent && is_retryable(outcome) ? AGAIN_STOP_ATTEMPTS : 0;
 }
 
 void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns now)
@@ -184,23 +242,39 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
         return;
     }
     transfer->is_on_the_wire = false;
+    bool is_whole = corrected_result(transfer, result) == CURLE_OK && end_download(transfer);
     transfer->result = result = corrected_result(transfer, result);
-    again_reason stop = 0;
+    again_reason stop = transfer->handle.wire.stop;
     again_outcome outcome = {0};
     if (result != CURLE_OK) {
         stop = reason_to_stop(&transfer->handle.wire, result);
         outcome = again_failure_judge(result, &transfer->handle);
     }
-    bool is_whole = keep_response(transfer);
+    keep_response(transfer, is_whole);
     if (result == CURLE_OK)
         outcome = judge_response(transfer, now);
     /* A 412 or 409 that the write's own first attempt may have caused is not its answer. */
     if ((outcome.flags & AGAIN_NOT_REPEATABLE) && (outcome.flags & AGAIN_HEALTHY))
         again_reply_clear(&transfer->last);
-    if (stop || (stop = check_download(transfer, outcome, is_whole)))
+    if (result != CURLE_OK && transfer->download.can_resume &&
+        again_download_note_progress(&transfer->download))
+        outcome.flags |= AGAIN_PROGRESS;
+    if (!stop)
+        stop =
+            (transfer->download.file ? check_saved_file : check_sink)(transfer, outcome, is_whole);
+    if (stop)
         again_finish(&transfer->call, outcome, stop, now);
     else if (!is_committed(transfer))
         again_report(&transfer->call, outcome, now);
+}
+
+static void describe_error(const again_curl_transfer *transfer, again_curl_response *response)
+{
+    const char *error = transfer->download.error;
+    if (!*error && transfer->result != CURLE_OK)
+        error = curl_easy_strerror(transfer->result);
+    if (*error)
+        (void)snprintf(response->error, sizeof response->error, "%s", error);
 }
 
 static again_reason close_transfer(again_curl_transfer *transfer, again_curl_response *response)
@@ -212,10 +286,11 @@ static again_reason close_transfer(again_curl_transfer *transfer, again_curl_res
         *reply = (again_reply){0};
         response->result = transfer->result;
         response->retry = *status;
+        describe_error(transfer, response);
     }
     if (transfer->handle.easy)
         again_handle_restore(&transfer->handle);
-    again_download_clear(&transfer->download);
+    again_download_close(&transfer->download);
     again_reply_clear(&transfer->last);
     again_request_clear(&transfer->request);
     return status->reason;
@@ -231,8 +306,11 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
     int error = request && request->commit
                     ? -EINVAL
                     : open_transfer(&transfer, easy, request, policy, &own, now);
-    again_init(&transfer.call, policy, &own, now);
-    if (error) {
+    if (!error) {
+        begin_call(&transfer, policy, &own, now);
+    } else {
+        again_init(&transfer.call, policy, &own, now);
+        (void)again_curl_request_check(request, transfer.download.error, AGAIN_CURL_ERROR_SIZE);
         transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
         abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL,
                          again_now());
@@ -257,7 +335,7 @@ int again_curl_start(CURL *easy, const again_curl_request *request, const again_
         return error;
     }
     transfer->handle.is_in_multi = true;
-    again_init(&transfer->call, policy, &own, now);
+    begin_call(transfer, policy, &own, now);
     *out = transfer;
     return 0;
 }

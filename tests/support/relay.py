@@ -16,10 +16,14 @@ class Handler(socketserver.BaseRequestHandler):
             pass  # one side left, so the other is closed too
 
     def carry(self, client, server):
-        question = b""
+        question, carried = b"", 0
         while ready := select.select([client, server], [], [], 60)[0]:
             if not (data := ready[0].recv(1 << 16)):
                 return
+            if ready[0] is server and self.server.cuts_after:
+                room, carried = self.server.cuts_after - carried, carried + len(data)
+                if len(data) >= room:
+                    return client.sendall(data[:room])
             loss = self.server.take_loss(data) if ready[0] is client else None
             if loss == "delayed":
                 client.shutdown(socket.SHUT_RDWR)
@@ -39,7 +43,9 @@ class Handler(socketserver.BaseRequestHandler):
 class Relay(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
 
-    def __init__(self, target):
+    def __init__(self, target, cuts_after=None):
+        """With `cuts_after`, no connection carries more bytes than that from the server."""
+        self.cuts_after = cuts_after
         self.target, self.port, self.losses = target, free_port(), {}
         self.lost, self.go_on = [], threading.Event()
         self.answers = {}  # by the marker of a loss, how many later messages got an answer

@@ -203,8 +203,9 @@ def test_a_download_that_lacked_only_its_end_mark_is_whole(call, server):
 @pytest.mark.parametrize(
     "second",
     [
-        reply(200, b"0123456789", TAG),
-        reply(200, b"", {"ETag": '"v2"'}),
+        reply(200, b"abcdefghij", TAG),
+        reply(200, b"abc", {"ETag": '"v2"'}),
+        reply(204),
         reply(404),
         reply(304),
         reply(416, b"", {"Content-Range": "bytes */4"}),
@@ -220,24 +221,24 @@ def test_a_download_that_lacked_only_its_end_mark_is_whole(call, server):
 )
 def test_other_bytes_are_never_appended(call, server, second):
     got = call(url=server.script(CUT, second), sink="out")
-    assert (got.reason, got.attempts, text_of("out")) == ("changed", 2, "0123")
+    assert (got.reason, text_of("out")) == ("changed", "0123")
 
 
 @pytest.mark.parametrize(
-    "headers, order",
-    [
-        ({}, {}),
-        ({"ETag": 'W/"v1"'}, {}),
-        ({**TAG, "Content-Encoding": "gzip"}, {}),
-        (TAG, {"no_resume": 1}),
-        (TAG, {"method": "PUT"}),
-        (TAG, {"header": "Range: bytes=0-"}),
-    ],
+    "headers", [{}, {"ETag": 'W/"v1"'}, {**TAG, "Content-Encoding": "gzip"}]
 )
-def test_some_downloads_cannot_resume(call, server, headers, order):
-    got = call(
-        url=server.script(reply(200, b"0123456789", headers, cut_after=4)), sink="out", **order
-    )
+def test_without_a_strong_validator_a_sink_gets_the_rest_of_a_second_copy(call, server, headers):
+    cut, whole = (reply(200, b"0123456789", headers, cut_after=size) for size in (4, None))
+    got = call(url=server.script(cut, whole), sink="out")
+    assert (got.reason, text_of("out")) == ("succeeded", "0123456789")
+    assert "Range" not in server.seen[1].headers
+
+
+@pytest.mark.parametrize(
+    "order", [{"no_resume": 1}, {"method": "PUT"}, {"header": "Range: bytes=0-"}]
+)
+def test_some_downloads_cannot_resume(call, server, order):
+    got = call(url=server.script(CUT), sink="out", **order)
     assert (got.reason, got.attempts, text_of("out")) == ("changed", 1, "0123")
 
 
@@ -337,7 +338,8 @@ def test_a_bad_url_is_permanent(call, url):
     ],
 )
 def test_an_invalid_request_is_not_sent(call, server, order):
-    assert (call(url=server.url, **order).reason, server.seen) == ("invalid", [])
+    got = call(url=server.url, **order)
+    assert (got.reason, server.seen) == ("invalid", []) and got.error
 
 
 @pytest.mark.parametrize(
@@ -511,8 +513,9 @@ def test_2000_mixed_requests_against_a_server_that_misbehaves(call, server):
 
 def test_the_fetch_example_resumes_and_renames_only_a_whole_file(server):
     fetch = BUILD / "examples/fetch"
-    assert run(fetch, server.script(CUT, reply(404)), "file").returncode == 1 and not os.listdir()
-    output_of(fetch, server.script(CUT, part(4, b"456789")), "file")
+    assert run(fetch, server.script(CUT, reply(404)), "file").returncode == 1
+    assert "file" not in os.listdir()
+    output_of(fetch, server.script(part(4, b"456789")), "file")
     assert (os.listdir(), text_of("file")) == (["file"], "0123456789")
 
 

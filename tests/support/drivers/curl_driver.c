@@ -109,6 +109,7 @@ static void perform_in_multi(const again_curl_request *request, const again_poli
     again_curl_transfer *transfer;
     if (again_curl_start(easy, request, policy, context, again_now(), &transfer) != 0) {
         *response = (again_curl_response){.retry.reason = AGAIN_STOP_INVALID};
+        again_curl_request_check(request, response->error, sizeof response->error);
         return;
     }
     again_ns until;
@@ -143,7 +144,9 @@ static void print_response(const again_curl_response *response, const job *work)
         print_json_text(header->data, strlen(header->data));
         printf(header->next ? "," : "");
     }
-    printf("],\"body\":");
+    printf("],\"error\":");
+    print_json_text(response->error, strlen(response->error));
+    printf(",\"body\":");
     print_json_text(response->body, response->body_size);
     printf("}\n");
 }
@@ -163,6 +166,7 @@ static again_curl_request request_from_order(job *work)
                                 .source = item("source") ? read_source : NULL,
                                 .body_size = item("body") ? strlen(item("body")) : number("size"),
                                 .sink = item("sink") ? write_sink : NULL,
+                                .save_to = item("save_to"),
                                 .progress = note_progress,
                                 .judge = item("judge") ? judge : NULL,
                                 .commit = item("commit") ? commit : NULL,
@@ -190,6 +194,8 @@ static void obey(void)
                              .user = &work};
     if (item("cacert"))
         curl_easy_setopt(easy, CURLOPT_CAINFO, item("cacert"));
+    if (item("decodes"))
+        curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, "");
     if (item("tunnel"))
         curl_easy_setopt(easy, CURLOPT_PROXY, item("tunnel"));
     if (item("login")) {
@@ -226,6 +232,7 @@ static void perform_plainly(void)
 int main(void)
 {
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    sigaction(SIGXFSZ, &(struct sigaction){.sa_handler = SIG_IGN}, NULL);
     again_budget_init(&budget, &(again_budget_settings){.reserve = 2});
     easy = curl_easy_init();
     multi = curl_multi_init();

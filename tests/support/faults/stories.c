@@ -64,6 +64,23 @@ static bool fetch(CURL *easy, again_curl_request request, const char *place, con
     return reason == AGAIN_SUCCEEDED;
 }
 
+static bool save(CURL *easy, const char *place, const char *name)
+{
+    char url[200];
+    snprintf(url, sizeof url, "%s/cut/saved/%s", place, name);
+    again_curl_request request = {.url = url, .save_to = name};
+    return again_curl_perform(easy, &request, &quick, NULL, NULL) == AGAIN_SUCCEEDED;
+}
+
+static void check_saved(const char *name, bool must_exist)
+{
+    char text[2 * sizeof whole_body] = "";
+    FILE *file = fopen(name, "r");
+    CHECK(file ? fgets(text, sizeof text, file) && strcmp(text, whole_body) == 0 : !must_exist);
+    if (file)
+        fclose(file);
+}
+
 /* The server sees to it that "write" arrives once at most. */
 bool http_story(const char *place, const char *name)
 {
@@ -74,8 +91,10 @@ bool http_story(const char *place, const char *name)
     bool worked = fetch(easy, keyed, place, "keyed", name);
     worked &= fetch(easy, write, place, "write", name);
     worked &= fetch(easy, (again_curl_request){.sink = collect}, place, "cut", name);
+    worked &= save(easy, place, name);
     trouble_ends();
     curl_easy_cleanup(easy);
+    check_saved(name, worked);
     return worked;
 }
 

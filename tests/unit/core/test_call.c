@@ -32,6 +32,26 @@ TEST(only_an_idempotent_call_repeats_what_may_have_taken_effect)
     assert_int_equal(PLAY(NULL, &idempotent, permanent, ok).reason, AGAIN_STOP_PERMANENT);
 }
 
+static const again_outcome further = {AGAIN_TRANSIENT, AGAIN_PROGRESS, 0, 0};
+
+TEST(progress_starts_the_count_of_attempts_and_the_backoff_over)
+{
+    again_policy three = {.attempts = 3, .jitter = AGAIN_JITTER_NONE};
+    again_status status = PLAY(&three, NULL, transient, transient, further, transient);
+    assert_int_equal(status.reason, AGAIN_STOP_ATTEMPTS);
+    assert_int_equal(status.attempts, 5);
+    assert_int_equal(status.elapsed, AGAIN_SECONDS(1 + 2 + 1 + 2));
+}
+
+TEST(progress_lifts_no_other_limit)
+{
+    assert_int_equal(PLAY(&(again_policy){.attempts = 1}, NULL, further).attempts, 1);
+    assert_int_equal(PLAY(&(again_policy){.deadline = AGAIN_SECONDS(60)}, NULL, further).reason,
+                     AGAIN_STOP_DEADLINE);
+    assert_int_equal(PLAY(NULL, NULL, {AGAIN_UNSURE, AGAIN_PROGRESS, 0, 0}).reason,
+                     AGAIN_STOP_UNSAFE);
+}
+
 TEST(maybe_applied_sticks)
 {
     again_status status =
