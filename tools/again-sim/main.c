@@ -2,7 +2,7 @@
  *
  * One invocation is a study: one scenario, and the variants that are compared in it. A variant is a
  * policy with its guards. options.c and variants.c set the study up, model/ runs it, and render/
- * prints its results. */
+ * prints its results and which variant did best. */
 #include "model/simulate.h"
 #include "options.h"
 #include "render/progress.h"
@@ -26,7 +26,7 @@ int main(int argc, char **argv)
     if (too_large)
         die("\"%s\" passes the limit of %d attempts, %d waits for a rate guard or %d calls in "
             "flight, in one run; give it "
-            "fewer attempts, a deadline or smaller sizes",
+            "fewer attempts or layers, a deadline or smaller sizes",
             too_large->label, MOST_ATTEMPTS, MOST_WAITS, MOST_IN_FLIGHT);
     print(&work);
     exit_after_output();

@@ -15,13 +15,23 @@ enum { MOST_RUNS = 10000 };
 #define LONGEST_REQUEST AGAIN_SECONDS(60)
 
 static const char help[] =
-    "Usage: again-sim [OPTION...] SCENARIO\n"
-    "Show what retry policies and load guards do to a struggling server.\n"
-    "Without SCENARIO, list them.\n"
+    "Usage: again-sim [OPTION...] [SCENARIO]\n"
+    "Compare retry policies and load guards on a simulated server, and say which did\n"
+    "best. Describe your own case with options, or start from a SCENARIO.\n"
+    "With no arguments, list the scenarios to start with.\n"
     "\n"
-    "  -p, --policy TEXT         compare your own policy; repeat it for several\n"
-    "      --budget-policy TEXT  each client's budget, for `default` and your own\n"
-    "                            policies: percent=10,reserve=50, or off\n"
+    "  again-sim --rate 300 --capacity 400 --time 50ms --fault 10s --fault-time 200ms\n"
+    "\n"
+    "What to compare. Repeat each for several, up to 32 combinations:\n"
+    "  -p, --policy TEXT         such as attempts=3,delay=100ms\n"
+    "      --budget-policy TEXT  such as percent=10,reserve=50; or on, or off\n"
+    "      --breaker-policy TEXT  such as failures=5,cooldown=10s; or on, or off\n"
+    "      --breaker             the same as --breaker-policy on\n"
+    "      --chain RULE          which layers retry: all, first, last, or all with\n"
+    "                            the proxy's signals (" CHAIN_NAMES ")\n"
+    "\n"
+    "The case, and the output:\n"
+    "      --layers N            a chain of N callers before the server, up to 8\n"
     "      --clients N           up to 100000\n"
     "      --rate N              calls a second from all clients, up to 50000\n"
     "      --capacity N          attempts a second that the server can take\n"
@@ -33,10 +43,11 @@ static const char help[] =
     "      --runs N              average over N runs, up to 10000\n"
     "      --seed N              the same seed gives the same output (1)\n"
     "      --format KIND         text, csv, svg or mermaid (text)\n"
+    "      --all                 list every scenario\n"
     "  -h, --help                show this\n"
     "  -V, --version             show the version\n"
     "\n"
-    "For the scenarios of a service, from `stall` to `tail`:\n"
+    "For a service: your own, `chain`, and the scenarios from `stall` to `tail`:\n"
     "      --concurrency N|auto|off  compare this limit; repeat it for several\n"
     "      --hedge TIME|auto|off  compare this hedge delay; repeat it for several\n"
     "      --workers N           up to 100000, or unlimited\n"
@@ -61,6 +72,7 @@ static const char help[] =
     "All runs of one policy together may make up to 50 million calls.\n";
 
 typedef struct parsed_options {
+    bool lists_all;
     uint64_t seed;
     print_function *print;
     sizes wanted;
@@ -81,10 +93,41 @@ static void take_policy(void *into, const char *name, const char *value)
     compared->policies[next_index(name, &compared->policy_count)] = value;
 }
 
+/* The default settings are the empty text, which is awkward to type. */
+static const char *settings_text(const char *value)
+{
+    return !value || is_word(value, "on") ? "" : value;
+}
+
 static void take_budget_policy(void *into, const char *name, const char *value)
 {
-    (void)name;
-    budget_choose_policy(&((parsed_options *)into)->compared.budget, value);
+    comparison *compared = &((parsed_options *)into)->compared;
+    compared->budgets[next_index(name, &compared->budget_count)] = settings_text(value);
+}
+
+static void take_breaker_policy(void *into, const char *name, const char *value)
+{
+    comparison *compared = &((parsed_options *)into)->compared;
+    compared->breakers[next_index(name, &compared->breaker_count)] = settings_text(value);
+}
+
+static void take_chain(void *into, const char *name, const char *value)
+{
+    comparison *compared = &((parsed_options *)into)->compared;
+    compared->chains[next_index(name, &compared->chain_count)] =
+        (chain_rule)flag_choice(name, value, CHAIN_NAMES);
+}
+
+static void take_layers(void *into, const char *name, const char *value)
+{
+    ((parsed_options *)into)->wanted.given.layers =
+        (int64_t)flag_number(name, value, 1, MOST_LAYERS);
+}
+
+static void take_all(void *into, const char *name, const char *value)
+{
+    (void)name, (void)value;
+    ((parsed_options *)into)->lists_all = true;
 }
 
 static void take_clients(void *into, const char *name, const char *value)
@@ -287,6 +330,11 @@ static void take_format(void *into, const char *name, const char *value)
 static const flag flags[] = {
     {"policy", 'p', true, take_policy},
     {"budget-policy", 0, true, take_budget_policy},
+    {"breaker-policy", 0, true, take_breaker_policy},
+    {"breaker", 0, false, take_breaker_policy},
+    {"chain", 0, true, take_chain},
+    {"layers", 0, true, take_layers},
+    {"all", 0, false, take_all},
     {"clients", 0, true, take_clients},
     {"rate", 0, true, take_rate},
     {"capacity", 0, true, take_capacity},
@@ -319,27 +367,40 @@ static const flag flags[] = {
     {NULL, 0, false, NULL},
 };
 
+static _Noreturn void list_scenarios(bool all)
+{
+    for (const scenario *scene = scenarios; scene->name; scene++)
+        if (all || scene->teaches)
+            printf("%-11s %s\n", scene->name, scene->summary);
+    if (!all)
+        printf("\nRun one with `again-sim NAME`, or describe your own case:\n"
+               "  again-sim --rate 300 --capacity 400 --time 50ms --fault 10s --fault-time 200ms\n"
+               "--help has the options, and --all lists the scenarios of the benchmarks too.\n");
+    exit_after_output();
+}
+
 static scenario choose_scenario(char **operands)
 {
-    if (!operands[0]) {
-        for (const scenario *scene = scenarios; scene->name; scene++)
-            printf("%-11s %s\n", scene->name, scene->summary);
-        exit_after_output();
-    }
-    if (operands[1])
+    const char *name = operands[0] ? operands[0] : CUSTOM_SCENARIO;
+    if (operands[0] && operands[1])
         die("give one scenario at a time");
     for (const scenario *scene = scenarios; scene->name; scene++)
-        if (is_word(operands[0], scene->name))
+        if (is_word(name, scene->name))
             return *scene;
-    die("there is no scenario \"%s\"; run again-sim alone to list them", operands[0]);
+    die("there is no scenario \"%s\"; again-sim --all lists them", name);
 }
 
 print_function *read_options(study *work, int argc, char **argv)
 {
     parsed_options read = {.seed = 1, .print = print_text};
-    scenario scene = choose_scenario(flags_read(argc, argv, flags, FLAGS_ANYWHERE, help, &read));
+    char **operands = flags_read(argc, argv, flags, FLAGS_ANYWHERE, help, &read);
+    if (read.lists_all && argc > 2)
+        die("--all lists the scenarios, and takes no other arguments");
+    if (read.lists_all || argc < 2)
+        list_scenarios(read.lists_all);
+    scenario scene = choose_scenario(operands);
     resize(&scene, &read.wanted);
-    *work = (study){.scene = scene, .budget = read.compared.budget.settings, .seed = read.seed};
+    *work = (study){.scene = scene, .seed = read.seed};
     choose_variants(work, &read.compared);
     return read.print;
 }

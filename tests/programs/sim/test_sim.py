@@ -109,51 +109,20 @@ def test_a_policy_without_limits_still_ends():
     assert row["attempts=unlimited"]["success_percent"] == 0
 
 
-def test_alone_it_lists_the_scenarios():
-    assert [line.split()[0] for line in output_of(SIM).splitlines()] == [
-        "blip",
-        "outage",
-        "flaky",
-        "overload",
-        "brownout",
-        "herd",
-        "contention",
-        "spread",
-        "stall",
-        "pool",
-        "small-pool",
-        "wide-pool",
-        "mixed",
-        "threads",
-        "tenants",
-        "patient",
-        "priority",
-        "read-blip",
-        "write-blip",
-        "down",
-        "bad-path",
-        "slower",
-        "long-tail",
-        "longer-tail",
-        "hanging",
-        "cancels",
-        "polls",
-        "slow-fifth",
-        "hung-fifth",
-        "pause",
-        "cold-start",
-        "surge",
-        "lost",
-        "tail",
-        "batch",
-        "long-batch",
-        "bare-429",
-        "big-burst",
-        "window",
-        "quota",
-        "limit-rises",
-        "limit-falls",
-    ]
+def listed(*arguments):
+    return [line.split()[0] for line in output_of(SIM, *arguments).split("\n\n")[0].splitlines()]
+
+
+def test_alone_it_lists_the_scenarios_that_teach_and_says_where_the_rest_are():
+    assert listed() == ["chain", "blip", "overload", "spread", "pool", "batch"]
+    assert "--all" in output_of(SIM)
+
+
+def test_the_full_list_has_the_scenarios_that_the_manual_defines():
+    manual = "".join((ROOT / "docs" / name).read_text() for name in ("simulator.md", "performance.md"))
+    names = listed("--all")
+    assert set(names) > {*listed(), "outage", "contention", "stall", "lost", "limit-falls"}
+    assert [name for name in names if f"`{name}`" not in manual] == ["custom"]
 
 
 @pytest.mark.parametrize(

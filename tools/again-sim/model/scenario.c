@@ -3,6 +3,7 @@
 #include <math.h>
 
 #define SLOWED_SHARE 0.3
+#define CLOSING_TIME AGAIN_SECONDS(10)
 #define SERVICE_FOR(callers, fault_seconds)                                                        \
     SERVER_SERVICE, .clients = (callers), .fault = AGAIN_SECONDS(fault_seconds),                   \
                     .aftermath = AGAIN_SECONDS(35), .runs = 1
@@ -14,11 +15,19 @@
 #define EIGHTY_A_SECOND                                                                            \
     .workers = 8, .time = AGAIN_MS(100), .fault_time = AGAIN_MS(100), .spread = SPREAD_NARROW,     \
     .patience = AGAIN_SECONDS(1)
+#define CUSTOM                                                                                     \
+    SERVER_SERVICE, .is_custom = true, .clients = 1, .rate = 100, .patience = AGAIN_SECONDS(1),    \
+                    .time = AGAIN_MS(50), .fault_time = AGAIN_MS(50), .spread = SPREAD_UNIFORM,    \
+                    .fault = AGAIN_SECONDS(10), .aftermath = AGAIN_SECONDS(60), .runs = 5
 #define BATCH(count) .calls = (count), .clients = 50, .runs = 1
 
 const scenario scenarios[] = {
+    {CUSTOM_SCENARIO, "your own case", CUSTOM, .workers = AGAIN_UNLIMITED},
+    {"chain", "each service retries the next, and the last one fails", CUSTOM, .workers = 40,
+     .layers = 3, .teaches = true},
     {"blip", "every attempt fails for a few seconds", SERVER_DOWN, .errors = 1, .clients = 100,
-     .rate = 1000, .fault = AGAIN_SECONDS(5), .aftermath = AGAIN_SECONDS(35), .runs = 1},
+     .rate = 1000, .fault = AGAIN_SECONDS(5), .aftermath = AGAIN_SECONDS(35), .runs = 1,
+     .teaches = true},
     {"outage", "every attempt fails for longer than a call lasts", SERVER_DOWN, .errors = 1,
      .clients = 100, .rate = 1000, .fault = AGAIN_SECONDS(60), .aftermath = AGAIN_SECONDS(35),
      .runs = 1},
@@ -26,7 +35,7 @@ const scenario scenarios[] = {
      .rate = 100, .aftermath = AGAIN_SECONDS(495), .runs = 1},
     {"overload", "a busy server slows down briefly, and its queue grows", SERVER_QUEUE,
      .clients = 100, .rate = 1000, .capacity = 1250, .fault = AGAIN_SECONDS(10),
-     .aftermath = AGAIN_SECONDS(300), .runs = 1},
+     .aftermath = AGAIN_SECONDS(300), .runs = 1, .teaches = true},
     {"brownout", "the server throttles part of the traffic for a while", SERVER_THROTTLING,
      .clients = 100, .rate = 1000, .capacity = 700, .burst_seconds = 0.05,
      .fault = AGAIN_SECONDS(60), .aftermath = AGAIN_SECONDS(35), .runs = 1},
@@ -35,13 +44,13 @@ const scenario scenarios[] = {
     {"contention", "clients race to update one record", SERVER_VERSIONED, .clients = 100,
      .runs = 100},
     {"spread", "all clients fail together and keep failing: when do retries land?", SERVER_DEAD,
-     .clients = 1000, .runs = 1},
+     .clients = 1000, .runs = 1, .teaches = true},
     {"stall", "a pool of workers slows down briefly, and its callers retry", SERVICE(10),
      .rate = 200, .patience = AGAIN_SECONDS(1), .workers = 10, .time = AGAIN_MS(40),
      .fault_time = AGAIN_MS(133), .spread = SPREAD_NONE},
     {"pool", "a pool of workers slows down for a minute", SERVICE(60), .rate = 200,
      .patience = AGAIN_SECONDS(1), .workers = 10, .time = AGAIN_MS(40), .fault_time = AGAIN_MS(133),
-     .spread = SPREAD_EXPONENTIAL},
+     .spread = SPREAD_EXPONENTIAL, .teaches = true},
     {"small-pool", "a few workers with patient callers slow down", SERVICE(60), .rate = 20,
      .patience = AGAIN_SECONDS(5), .workers = 4, .time = AGAIN_MS(160), .fault_time = AGAIN_MS(500),
      .spread = SPREAD_EXPONENTIAL},
@@ -110,7 +119,7 @@ const scenario scenarios[] = {
      .fault_time = AGAIN_MS(20), .spread = SPREAD_UNIFORM, .tail = 0.02, .tail_time = AGAIN_MS(600),
      .is_about_hedges = true},
     {"batch", "workers send a batch of calls through a rate limit", SERVER_THROTTLING, BATCH(400),
-     .capacity = 20, .burst = 5, .retry_after = AGAIN_SECONDS(1)},
+     .teaches = true, .capacity = 20, .burst = 5, .retry_after = AGAIN_SECONDS(1)},
     {"long-batch", "the same, with five times the calls", SERVER_THROTTLING, BATCH(2000),
      .capacity = 20, .burst = 5, .retry_after = AGAIN_SECONDS(1)},
     {"bare-429", "a long batch, whose throttles have no Retry-After", SERVER_THROTTLING,
@@ -138,6 +147,11 @@ again_ns arrivals_end(const scenario *scene)
     return scene->rate ? fault_period(scene).to + scene->aftermath : 0;
 }
 
+period closing_period(const scenario *scene)
+{
+    return (period){arrivals_end(scene) - CLOSING_TIME, arrivals_end(scene)};
+}
+
 period counted_period(const scenario *scene)
 {
     if (!scene->rate)
@@ -145,7 +159,7 @@ period counted_period(const scenario *scene)
     if (scene->server == SERVER_FLAKY) /* skip the start, when full reserves hide a deficit */
         return (period){AGAIN_SECONDS(200), arrivals_end(scene) - AGAIN_SECONDS(20)};
     if (scene->server == SERVER_QUEUE) /* the damage outlasts the fault */
-        return (period){FAULT_BEGINS, arrivals_end(scene) - AGAIN_SECONDS(10)};
+        return (period){FAULT_BEGINS, closing_period(scene).from};
     return fault_period(scene);
 }
 

@@ -1,4 +1,4 @@
-/* A scenario is a server, its traffic and its fault. docs/simulator.md describes each one. */
+/* A scenario is a server, its traffic and its fault. docs/performance.md describes each one. */
 #ifndef SIM_SCENARIO_H
 #define SIM_SCENARIO_H
 
@@ -59,6 +59,9 @@ typedef struct scenario {
     again_ns fault;       /* its length; 0 if there is none */
     again_ns aftermath;   /* how long calls keep arriving after the fault */
     int64_t runs;
+    int64_t layers; /* of callers in a chain, of which the clients are the first; 0 for one */
+    bool teaches;   /* it is in the short list */
+    bool is_custom; /* a plain service for users to describe, with no guard unless they ask */
 
     /* Only for a rate limit. */
     again_ns retry_after; /* the wait that a token bucket's throttle asks for, or 0 */
@@ -86,6 +89,9 @@ typedef struct scenario {
     bool has_writes; /* no call is safe to repeat */
 } scenario;
 
+enum { SERVED = 200, THROTTLED = 429, UNAVAILABLE = 503 };
+enum { MOST_LAYERS = 8 };
+#define CUSTOM_SCENARIO "custom"
 #define FAULT_BEGINS AGAIN_SECONDS(5)
 #define LIMIT_CHANGES AGAIN_SECONDS(30)
 #define BATCH_ROUND_TRIP AGAIN_MS(50) /* the mean time for an attempt in a batch */
@@ -111,6 +117,17 @@ static inline bool is_service(const scenario *scene)
     return scene->server == SERVER_SERVICE;
 }
 
+static inline bool is_chain(const scenario *scene)
+{
+    return scene->layers > 1;
+}
+
+/* Layers count from 0, and the last one calls the server. */
+static inline int64_t last_layer(const scenario *scene)
+{
+    return is_chain(scene) ? scene->layers - 1 : 0;
+}
+
 static inline bool has_workers(const scenario *scene)
 {
     return is_service(scene) && scene->workers != AGAIN_UNLIMITED;
@@ -133,6 +150,8 @@ static inline bool has_rate_limit(const scenario *scene)
 
 period fault_period(const scenario *scene);
 again_ns arrivals_end(const scenario *scene);
+/* The last seconds of the traffic. A server that still suffers then has not recovered. */
+period closing_period(const scenario *scene);
 /* Only the calls that begin in this period count towards the figures. */
 period counted_period(const scenario *scene);
 /* The mean time for a request that is not in the slow tail. */

@@ -2,8 +2,6 @@
 
 #define ANSWER_TIME AGAIN_MS(10)
 
-enum { SERVED = 200, THROTTLED = 429, UNAVAILABLE = 503 };
-
 /* Returns when the attempt is served. As in a real queue, it is served even if its client has
  * given up by then. */
 static again_ns wait_in_queue(server *self, again_ns now)

@@ -14,8 +14,6 @@
 /* A request that is never answered stops counting against the limit after this long. */
 #define LOST_TIMEOUT AGAIN_SECONDS(60)
 
-enum { SERVED = 200, UNAVAILABLE = 503 };
-
 typedef struct request {
     again_ticket ticket; /* first, so that a ticket's address is its request's */
     reply reply;         /* its verdict is 0 until it is made */

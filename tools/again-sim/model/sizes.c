@@ -64,6 +64,38 @@ static void adjust_tail(scenario *scene, const sizes *wanted)
         die("--tail needs --tail-time, the time that those requests take");
 }
 
+static void stretch_times(scenario *scene, double factor)
+{
+    scene->time = llround((double)scene->time * factor);
+    scene->fault_time = llround((double)scene->fault_time * factor);
+    scene->tail_time = llround((double)scene->tail_time * factor);
+}
+
+/* Gives the service as many workers as have that capacity. Their number is rounded, so their speed
+ * is adjusted to keep the capacity exact. */
+static void set_capacity(scenario *scene, int64_t capacity)
+{
+    double exact = (double)capacity * in_seconds(scene->time);
+    scene->workers = llround(fmax(exact, 1));
+    if (scene->workers > MOST_WORKERS)
+        die("that --capacity and --time need %lld workers, and the limit is %d",
+            (long long)scene->workers, MOST_WORKERS);
+    stretch_times(scene, (double)scene->workers / exact);
+}
+
+static void adjust_custom(scenario *scene, const sizes *wanted)
+{
+    const scenario *given = &wanted->given;
+    if (given->capacity && given->workers)
+        die("give --capacity or --workers, not both: with --time, each decides the other");
+    if (given->capacity)
+        set_capacity(scene, given->capacity);
+    bool has_fault = wanted->has_errors || wanted->has_tail || given->fault_time ||
+                     given->fault_rate || given->shape == SHAPE_PAUSE;
+    if (!has_fault)
+        scene->errors = 1;
+}
+
 static void scale_size(const char *name, int64_t *size, double scale, int64_t most)
 {
     if (*size == 0 || *size == AGAIN_UNLIMITED)
@@ -91,10 +123,7 @@ static void scale_scenario(scenario *scene, double scale)
     if (!has_workers(scene))
         return;
     /* The number of workers was rounded, so adjust their speed to get the exact capacity. */
-    double rounding = (double)scene->workers / ((double)workers * scale);
-    scene->time = llround((double)scene->time * rounding);
-    scene->fault_time = llround((double)scene->fault_time * rounding);
-    scene->tail_time = llround((double)scene->tail_time * rounding);
+    stretch_times(scene, (double)scene->workers / ((double)workers * scale));
 }
 
 static void refuse_if_too_large(const scenario *scene)
@@ -125,11 +154,17 @@ void resize(scenario *scene, const sizes *wanted)
     adjust(scene, "rate", &scene->rate, given->rate);
     adjust(scene, "calls", &scene->calls, given->calls);
     adjust(scene, "window", &scene->window, given->window);
-    adjust(scene, "capacity", &scene->capacity, given->capacity);
     adjust(scene, "fault", &scene->fault, given->fault);
     adjust(scene, "runs", &scene->runs, given->runs);
     adjust_service(scene, given);
     adjust_tail(scene, wanted);
+    if (scene->is_custom)
+        adjust_custom(scene, wanted);
+    else
+        adjust(scene, "capacity", &scene->capacity, given->capacity);
+    if (check_flag(scene, "layers", given->layers != 0,
+                   scene->rate && !scene->is_proxied && !has_neighbour(scene)))
+        scene->layers = given->layers;
     if (check_flag(scene, "patience", given->patience != 0, scene->server != SERVER_VERSIONED))
         scene->patience = given->patience;
     if (check_flag(scene, "errors", wanted->has_errors, scene->errors > 0 || is_service(scene)))

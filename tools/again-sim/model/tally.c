@@ -1,11 +1,10 @@
 #include "tally.h"
 
+#include <errno.h>
 #include <math.h>
 
 /* The histogram's buckets are logarithmic, and each is half a percent wider than the one before. */
 #define BUCKETS_PER_LOG_UNIT 200
-/* If calls are still affected this close to the end of the traffic, the server never recovered. */
-#define RECOVERY_MARGIN AGAIN_SECONDS(10)
 
 again_ns slot_length(const scenario *scene)
 {
@@ -32,15 +31,33 @@ void tally_neighbour_call(tally *sums, again_ns began, const again_status *statu
     sums->neighbour_successes += status->reason == AGAIN_SUCCEEDED;
 }
 
+void tally_layer(tally *sums, int64_t layer, again_ns began, const again_status *status)
+{
+    bool was_never_sent = sums->scene->is_proxied && (status->last.flags & AGAIN_NO_RETRY);
+    if (is_within(counted_period(sums->scene), began))
+        sums->attempts[layer] += status->attempts - was_never_sent;
+}
+
+static void tally_failure(failures *kinds, const again_status *status)
+{
+    if (status->reason > AGAIN_SUCCEEDED && (int)status->reason < REASONS)
+        kinds->count[status->reason][status->last.code == ETIMEDOUT]++;
+}
+
 void tally_call(tally *sums, again_ns began, const again_status *status)
 {
     tally_goodput(sums, began, status);
+    if (began >= fault_period(sums->scene).to)
+        tally_failure(&sums->failures_after_fault, status);
+    if (is_within(closing_period(sums->scene), began)) {
+        sums->closing_calls++;
+        sums->closing_failures += status->reason != AGAIN_SUCCEEDED;
+    }
     if (!is_within(counted_period(sums->scene), began))
         return;
     sums->calls++;
     sums->successes += status->reason == AGAIN_SUCCEEDED;
-    bool was_never_sent = sums->scene->is_proxied && (status->last.flags & AGAIN_NO_RETRY);
-    sums->attempts += status->attempts - was_never_sent;
+    tally_failure(&sums->counted_failures, status);
     size_t bucket = (size_t)(log1p((double)status->elapsed / 1e6) * BUCKETS_PER_LOG_UNIT);
     sums->durations[bucket].calls++;
     if (status->elapsed > sums->durations[bucket].longest)
@@ -50,16 +67,54 @@ void tally_call(tally *sums, again_ns began, const again_status *status)
 void tally_run(tally *sums, again_ns last_affected, again_ns finish)
 {
     const scenario *scene = sums->scene;
-    if (scene->rate && last_affected >= arrivals_end(scene) - RECOVERY_MARGIN)
+    if (scene->rate && last_affected >= closing_period(scene).from)
         sums->recovery = INFINITY;
     else if (scene->fault)
         sums->recovery += fmax(in_seconds(last_affected - fault_period(scene).to), 0);
     sums->finish += in_seconds(finish);
+    sums->runs++;
+}
+
+static void add_counts(int64_t *sums, const int64_t *more, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] += more[i];
+}
+
+static void add_failures(failures *sums, const failures *more)
+{
+    for (size_t reason = 0; reason < REASONS; reason++)
+        add_counts(sums->count[reason], more->count[reason], 2);
+}
+
+void tally_add(tally *sums, const tally *more)
+{
+    sums->runs += more->runs;
+    sums->calls += more->calls;
+    sums->successes += more->successes;
+    add_counts(sums->attempts, more->attempts, MOST_LAYERS);
+    add_failures(&sums->counted_failures, &more->counted_failures);
+    add_failures(&sums->failures_after_fault, &more->failures_after_fault);
+    sums->closing_calls += more->closing_calls;
+    sums->closing_failures += more->closing_failures;
+    sums->neighbour_calls += more->neighbour_calls;
+    sums->neighbour_successes += more->neighbour_successes;
+    sums->fault_successes += more->fault_successes;
+    sums->possible_answers += more->possible_answers;
+    sums->refusals += more->refusals;
+    add_counts(sums->load, more->load, LOAD_SLOTS);
+    for (size_t i = 0; i < DURATION_BUCKETS; i++) {
+        sums->durations[i].calls += more->durations[i].calls;
+        if (more->durations[i].longest > sums->durations[i].longest)
+            sums->durations[i].longest = more->durations[i].longest;
+    }
+    sums->recovery += more->recovery;
+    sums->finish += more->finish;
 }
 
 static double per_run(const tally *sums, double total)
 {
-    return total / (double)sums->scene->runs;
+    return total / (double)sums->runs;
 }
 
 static double per_call(const tally *sums, int64_t total)
@@ -78,6 +133,22 @@ double peak_load(const tally *sums)
     for (size_t slot = 0; slot < LOAD_SLOTS; slot++)
         peak = fmax(peak, load_in_slot(sums, slot));
     return peak;
+}
+
+double load_over_capacity(const tally *sums, period span)
+{
+    again_ns length = slot_length(sums->scene);
+    double load = 0, capacity = 0;
+    for (again_ns at = span.from; at < span.to && at / length < LOAD_SLOTS; at += length) {
+        load += load_in_slot(sums, (size_t)(at / length));
+        capacity += capacity_at(sums->scene, at);
+    }
+    return capacity > 0 ? load / capacity : 0;
+}
+
+double closing_failure_percent(const tally *sums)
+{
+    return 100 * (double)sums->closing_failures / fmax((double)sums->closing_calls, 1);
 }
 
 double success_percent(const tally *sums)
@@ -100,14 +171,19 @@ double refusals_per_run(const tally *sums)
     return per_run(sums, (double)sums->refusals);
 }
 
+double layer_attempts_per_call(const tally *sums, int64_t layer)
+{
+    return per_call(sums, sums->attempts[layer]);
+}
+
 double attempts_per_call(const tally *sums)
 {
-    return per_call(sums, sums->attempts);
+    return layer_attempts_per_call(sums, last_layer(sums->scene));
 }
 
 double attempts_per_success(const tally *sums)
 {
-    return sums->successes ? (double)sums->attempts / (double)sums->successes : INFINITY;
+    return sums->successes ? (double)sums->attempts[0] / (double)sums->successes : INFINITY;
 }
 
 double recovery_seconds(const tally *sums)
@@ -140,7 +216,7 @@ double client_count(const tally *sums)
 
 double attempts_per_run(const tally *sums)
 {
-    return per_run(sums, (double)sums->attempts);
+    return per_run(sums, (double)sums->attempts[0]);
 }
 
 double finish_seconds(const tally *sums)

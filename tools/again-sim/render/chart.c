@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { FEWEST_SLOTS = 10 };
 
@@ -16,6 +17,20 @@ double round_up_nicely(double value)
         if (leads[i] * magnitude >= value)
             return leads[i] * magnitude;
     return 10 * magnitude;
+}
+
+int take_line(const char **text, int width)
+{
+    const char *line = *text;
+    int length = (int)strcspn(line, "\n");
+    if (length > width) {
+        length = width;
+        while (length > 0 && line[length] != ' ' && line[length - 1] != ',')
+            length--;
+        length = length ? length : width;
+    }
+    *text += length + (line[length] == ' ' || line[length] == '\n');
+    return length;
 }
 
 static size_t slots_in_use(const study *work)
@@ -33,6 +48,8 @@ static size_t slots_in_use(const study *work)
 static void describe_sizes(const scenario *scene, char *text)
 {
     text += sprintf(text, "%" PRId64 " client%s", scene->clients, plural(scene->clients));
+    if (is_chain(scene))
+        text += sprintf(text, ", %" PRId64 " layers", scene->layers);
     if (is_batch(scene))
         text += sprintf(text, ", %" PRId64 " call%s", scene->calls, plural(scene->calls));
     if (scene->rate)
@@ -47,6 +64,8 @@ static void describe_sizes(const scenario *scene, char *text)
                     duration_text(scene->fault_time).text, duration_text(scene->patience).text);
     else if (scene->capacity)
         text += sprintf(text, ", capacity %" PRId64 "/s", scene->capacity);
+    if (scene->is_custom && scene->errors > 0)
+        text += sprintf(text, ", %.6g%% fail in the fault", 100 * scene->errors);
     if (scene->tail > 0)
         text += sprintf(text, ", %.6g%% take %s in the fault", 100 * scene->tail,
                         duration_text(scene->tail_time).text);

@@ -1,10 +1,13 @@
 /* The chart as Markdown: a Mermaid diagram, and a table that is also its legend.
- * Labels are valid policy text, which has no quote, backtick or bar to escape. */
+ * Labels are valid settings, which has no quote, backtick or bar to escape. */
 #include "chart.h"
 #include "formats.h"
 #include "table.h"
+#include "verdict.h"
 
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { MOST_POINTS = 160 };
 
@@ -45,7 +48,7 @@ static void print_diagram(const study *work, const chart *frame)
 static void print_cells(const study *work, const variant *row)
 {
     for (const column *one = columns_for(work); one->key; one++)
-        if (column_matters(one, &work->scene))
+        if (column_matters(one, work))
             printf(" %s |", row ? cell_text(one, row).text : one->heading);
     printf("\n");
 }
@@ -58,10 +61,17 @@ void print_mermaid(const study *work)
     print_cells(work, NULL);
     printf("|---|");
     for (const column *one = columns_for(work); one->key; one++)
-        printf("%s", column_matters(one, &work->scene) ? "--:|" : "");
+        printf("%s", column_matters(one, work) ? "--:|" : "");
     printf("\n");
     for (size_t i = 0; i < work->count; i++) {
         printf("| %s `%s` |", palette[i % COUNT_OF(palette)].square, work->variants[i].label);
         print_cells(work, &work->variants[i]);
     }
+    printf("\n%s", is_chain(&work->scene) ? LAYERS_NOTE "\n\n" : "");
+    char *verdict = verdict_text(work, '`');
+    for (const char *rest = verdict; *rest;) {
+        const char *line = rest;
+        printf("- %.*s\n", take_line(&rest, INT_MAX), line);
+    }
+    free(verdict);
 }

@@ -2,13 +2,15 @@
 #include "chart.h"
 #include "formats.h"
 #include "table.h"
+#include "verdict.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { WIDTH = 860, LEFT = 84, PLOT_WIDTH = 750, TOP = 92, PLOT_HEIGHT = 64, PANEL_HEIGHT = 98 };
-enum { BOTTOM = 36, LONGEST_LABEL = 46, MOST_PARTS = 375 };
+enum { BOTTOM = 36, LONGEST_LABEL = 46, MOST_PARTS = 375, LONGEST_LINE = 120, LINE_HEIGHT = 17 };
 
 static const char style[] =
     "text{font:12px sans-serif;fill:#444}.title{font-size:17px}.title,.name{font-weight:bold;"
@@ -20,7 +22,6 @@ static void print_escaped(const char *text, size_t longest)
 {
     for (size_t i = 0; text[i] && i < longest; i++)
         printf(strchr("<>&\"'", text[i]) ? "&#%d;" : "%c", text[i]);
-    printf("%s", strlen(text) > longest ? "…" : "");
 }
 
 static double x_at(const chart *frame, double seconds)
@@ -77,11 +78,13 @@ static void print_caption(const study *work, const variant *row)
 {
     printf("<text class='name' x='%d' y='-6'>", LEFT);
     print_escaped(row->label, LONGEST_LABEL);
-    printf("</text><text class='end' x='%d' y='-6'>", LEFT + PLOT_WIDTH);
+    printf("%s</text><text class='end' x='%d' y='-6'>",
+           strlen(row->label) > LONGEST_LABEL ? "…" : "", LEFT + PLOT_WIDTH);
     const char *gap = "";
     for (const column *one = columns_for(work); one->key; one++) {
-        if (column_matters(one, &work->scene) && one->figure != p99_seconds &&
-            one->figure != refusals_per_run) {
+        if (column_matters(one, work) && one->figure != p99_seconds &&
+            one->figure != refusals_per_run &&
+            (one->figure || one->layer == last_layer(&work->scene))) {
             printf("%s%s: %s", gap, one->heading, cell_text(one, row).text);
             gap = " · ";
         }
@@ -124,11 +127,32 @@ static void print_axis_labels(const chart *frame, int bottom)
            (TOP + bottom) / 2, frame->unit);
 }
 
+static int count_lines(const char *text)
+{
+    int lines = 0;
+    for (; *text; lines++)
+        take_line(&text, LONGEST_LINE);
+    return lines;
+}
+
+static void print_lines(const char *text, int y)
+{
+    while (*text) {
+        const char *line = text;
+        y += LINE_HEIGHT;
+        printf("<text x='%d' y='%d'>", LEFT, y);
+        print_escaped(line, (size_t)take_line(&text, LONGEST_LINE));
+        printf("</text>\n");
+    }
+}
+
 void print_svg(const study *work)
 {
     chart frame = chart_of(work);
     int bottom = TOP + ((int)work->count - 1) * PANEL_HEIGHT + PLOT_HEIGHT;
-    int height = bottom + BOTTOM + 12;
+    char *verdict = verdict_text(work, '"');
+    int chart_end = bottom + BOTTOM + 12;
+    int height = chart_end + (count_lines(verdict) + 1) * LINE_HEIGHT;
     printf("<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
            "role='img'>\n<title>%s: %s over time</title>\n<style>%s</style>\n"
            "<rect width='100%%' height='100%%' fill='white'/>\n",
@@ -137,5 +161,7 @@ void print_svg(const study *work)
     for (size_t i = 0; i < work->count; i++)
         print_panel(work, &frame, &work->variants[i], TOP + (int)i * PANEL_HEIGHT);
     print_axis_labels(&frame, bottom);
+    print_lines(verdict, chart_end);
+    free(verdict);
     printf("</svg>\n");
 }

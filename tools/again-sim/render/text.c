@@ -2,6 +2,7 @@
 #include "chart.h"
 #include "formats.h"
 #include "table.h"
+#include "verdict.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -33,15 +34,8 @@ static screen this_screen(void)
 static void print_wrapped(screen out, const char *text)
 {
     while (*text) {
-        int length = (int)strlen(text);
-        if (length > out.width) {
-            length = out.width;
-            while (length > 0 && text[length] != ' ' && text[length - 1] != ',')
-                length--;
-            length = length ? length : out.width;
-        }
-        printf("%.*s\n", length, text);
-        text += length + (text[length] == ' ');
+        const char *line = text;
+        printf("%.*s\n", take_line(&text, out.width), line);
     }
 }
 
@@ -83,7 +77,7 @@ static void print_list(screen out, const study *work)
     for (const variant *row = work->variants; row < work->variants + work->count; row++) {
         print_wrapped(out, row->label);
         for (const column *one = columns_for(work); one->key; one++)
-            if (column_matters(one, &work->scene))
+            if (column_matters(one, work))
                 printf("  %-14s %s\n", one->heading, cell_text(one, row).text);
     }
 }
@@ -103,7 +97,7 @@ static void print_row(screen out, const study *work, const variant *row, int lab
     }
     printf("%-*s", label_width, label);
     for (const column *one = columns_for(work); one->key; one++)
-        if (column_matters(one, &work->scene))
+        if (column_matters(one, work))
             printf("%*s", column_width(one), row ? cell_text(one, row).text : one->heading);
     printf("\n");
 }
@@ -112,7 +106,7 @@ static void print_table(screen out, const study *work)
 {
     int room = out.width, shortest = (int)strlen("policy"), longest = shortest;
     for (const column *one = columns_for(work); one->key; one++)
-        room -= column_matters(one, &work->scene) ? column_width(one) : 0;
+        room -= column_matters(one, work) ? column_width(one) : 0;
     if (room < shortest) {
         print_list(out, work);
         return;
@@ -128,7 +122,7 @@ void print_text(const study *work)
 {
     screen out = this_screen();
     chart frame = chart_of(work);
-    char line[512];
+    char line[sizeof frame.sizes + 128];
     snprintf(line, sizeof line, "%s: %s", work->scene.name, work->scene.summary);
     print_wrapped(out, line);
     snprintf(line, sizeof line, "%s. The chart shows %s.", frame.sizes, frame.unit);
@@ -139,4 +133,10 @@ void print_text(const study *work)
     print_time_axis(out, work, &frame);
     printf("\n");
     print_table(out, work);
+    if (is_chain(&work->scene))
+        print_wrapped(out, LAYERS_NOTE);
+    printf("\n");
+    char *verdict = verdict_text(work, '"');
+    print_wrapped(out, verdict);
+    free(verdict);
 }
