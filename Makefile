@@ -8,7 +8,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 FUZZ_SECONDS ?= 5
 SOAK_SECONDS ?= 300
-VERSION := $(shell sed -n 's/^project.again VERSION \([0-9.]*\).*/\1/p' CMakeLists.txt)
+VERSION := $(shell scripts/version)
 SOURCES := $(filter-out build $(BUILD),$(wildcard *)) .ci .clang-format .clang-tidy .gitignore
 THREADED_TESTS = $(patsubst test_%.c,%,$(notdir $(shell grep -rl pthread_create tests/unit)))
 COVERAGE_TESTS := curl keys library/test_faults.py proxy
@@ -26,7 +26,7 @@ build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF -DAGAIN_TESTS=ON $(2) $(OPT
 unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
 program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
 
-.PHONY: all install dist package amalgamation demo test test-threads test-musl test-32 \
+.PHONY: all install dist package amalgamation static demo test test-threads test-musl test-32 \
 	test-latest test-in-conda test-kubernetes test-release cross coverage soak lint fuzz bench clean
 
 all:
@@ -48,6 +48,14 @@ package:
 
 amalgamation:
 	scripts/amalgamate $(VERSION) $(BUILD)/amalgamation
+
+# It starts clean, because CMake would keep the compiler of the last time and ignore CC.
+static:
+	rm -rf $(BUILD)/static/CMakeCache.txt $(BUILD)/static/CMakeFiles
+	cmake -S . -B $(BUILD)/static -DAGAIN_STATIC_COMMAND=ON -DAGAIN_LIBC_ONLY=ON \
+		-DAGAIN_TESTS=OFF -DAGAIN_EXAMPLES=OFF $(OPTIONS)
+	cmake --build $(BUILD)/static -j $(JOBS) --target again-program
+	@echo "Made $(BUILD)/static/bin/again"
 
 demo:
 	@scripts/need-packages build demo
@@ -96,8 +104,8 @@ test-in-conda:
 	$(call program_tests,$(BUILD))
 
 test-release:
-	@scripts/need-packages build test package
-	$(PYTHON) -m pytest -q --confcutdir tests/release tests/release
+	@scripts/need-packages build test package release
+	$(PYTHON) -m pytest -q -n 2 --dist loadfile --confcutdir tests/release tests/release
 
 cross:
 	@scripts/need-packages build

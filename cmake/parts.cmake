@@ -1,36 +1,12 @@
 # How each kind of part is built and installed.
 
-find_package(PkgConfig QUIET)
-
-# Says that a part is not built, which is an error if every part is required.
-function(again_leave_out part missing)
-  set(notice "Left out: ${part}, for want of ${missing}")
-  if(AGAIN_REQUIRE_ALL)
-    message(SEND_ERROR "${notice}")
-  else()
-    message(STATUS "${notice}")
-  endif()
-endfunction()
-
-# Sets <prefix>_FOUND and makes the target PkgConfig::<prefix>, or says which part has to go.
-macro(again_find prefix module package part)
-  if(AGAIN_LIBC_ONLY)
-    set(${prefix}_FOUND FALSE)
-  elseif(PKG_CONFIG_FOUND)
-    pkg_check_modules(${prefix} QUIET IMPORTED_TARGET GLOBAL ${module})
-  endif()
-  if(NOT ${prefix}_FOUND AND NOT AGAIN_LIBC_ONLY)
-    again_leave_out("${part}" "${module} (packages ${package} and pkg-config)")
-  endif()
-endmacro()
-
 # Has the shared library export only what the public headers declare.
 function(again_export_by_headers name headers)
   list(TRANSFORM headers REPLACE ".+" "#include <again/\\0>")
   list(JOIN headers "\n" includes)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/${name}-exports.h)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.h.in ${header} @ONLY)
-  target_compile_options(${name}-objects PRIVATE -fvisibility=hidden -include ${header})
+  target_compile_options(${name}-objects PRIVATE -fvisibility=hidden "SHELL:-include \"${header}\"")
   # A library's calls to its own functions are direct, as they always are on macOS.
   if(NOT APPLE)
     target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
@@ -43,9 +19,12 @@ endfunction()
 #   PARTS     other libraries of this project that its users need
 #   LINK      outside libraries
 #   REQUIRES  pkg-config modules that its users need; REQUIRES_PRIVATE, only to link statically
+# meson.build reads these calls too, so their arguments are plain words, without variables.
 function(again_library name)
   cmake_parse_arguments(ARG "" "DESCRIPTION"
                         "SOURCES;HEADERS;PARTS;LINK;REQUIRES;REQUIRES_PRIVATE" ${ARGN})
+  # The libraries' users see these targets, so they go by names that no other project has.
+  list(TRANSFORM ARG_LINK REPLACE "^PkgConfig::" PkgConfig::AGAIN_)
 
   add_library(${name}-objects OBJECT ${ARG_SOURCES})
   set_target_properties(${name}-objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -70,8 +49,14 @@ function(again_library name)
                           ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
     target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    if(PROJECT_IS_TOP_LEVEL)
+      set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL OFF)
+    endif()
   endforeach()
 
+  if(NOT AGAIN_INSTALL)
+    return()
+  endif()
   install(TARGETS ${name} ${name}-static EXPORT ${name})
   install(EXPORT ${name} NAMESPACE again:: FILE ${name}-targets.cmake
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/again)
@@ -91,7 +76,7 @@ endfunction()
 function(again_program name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
   add_executable(${name}-program ${ARG_SOURCES})
-  set_target_properties(${name}-program PROPERTIES OUTPUT_NAME ${name}
+  set_target_properties(${name}-program PROPERTIES OUTPUT_NAME ${name} EXCLUDE_FROM_ALL OFF
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(${name}-program PRIVATE tools-common ${ARG_LINK})
   # Binding at load time protects the GOT, and spares a forked child the page faults of binding.
