@@ -84,7 +84,8 @@ static const char *problem_with(const again_curl_request *request)
     if (!key_is_valid(request))
         return "the idempotency key must be one line, not blank, and given once";
     if (!body_is_valid(request))
-        return "a body needs either body or source, a valid body_size, and a method other than HEAD";
+        return "a body needs either body or source, a valid body_size, and a method other than "
+               "HEAD";
     if ((request->flags & AGAIN_CURL_FOLLOW) && !is_method(request, "GET") &&
         !is_method(request, "HEAD"))
         return "AGAIN_CURL_FOLLOW needs the method GET or HEAD";
@@ -155,7 +156,8 @@ const struct curl_slist *again_request_headers(again_request *self, char *if_ran
         self->key_header,
         has_body && !again_header_in(request->headers, "Content-Type") ? no_type : NULL,
         has_body && !again_header_in(request->headers, "Expect") ? no_expect : NULL,
-        request->save_to && !again_header_in(request->headers, "Accept-Encoding") ? no_coding : NULL,
+        request->save_to && !again_header_in(request->headers, "Accept-Encoding") ? no_coding
+                                                                                  : NULL,
         *if_range ? if_range : NULL,
         *range ? range : NULL,
     };

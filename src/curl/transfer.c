@@ -260,8 +260,8 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
         again_download_note_progress(&transfer->download))
         outcome.flags |= AGAIN_PROGRESS;
     if (!stop)
-        stop =
-            (transfer->download.file ? check_saved_file : check_sink)(transfer, outcome, is_whole);
+        stop = transfer->download.file ? check_saved_file(transfer, outcome, is_whole)
+                                       : check_sink(transfer, outcome, is_whole);
     if (stop)
         again_finish(&transfer->call, outcome, stop, now);
     else if (!is_committed(transfer))
@@ -302,7 +302,7 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
 {
     again_context own = context ? *context : (again_context){0};
     again_curl_transfer transfer = {0};
-    again_ns now = again_now();
+    again_ns now = own.clock ? own.clock->now : again_now();
     int error = request && request->commit
                     ? -EINVAL
                     : open_transfer(&transfer, easy, request, policy, &own, now);
@@ -312,13 +312,12 @@ again_reason again_curl_perform(CURL *easy, const again_curl_request *request,
         again_init(&transfer.call, policy, &own, now);
         (void)again_curl_request_check(request, transfer.download.error, AGAIN_CURL_ERROR_SIZE);
         transfer.result = error == -EINVAL ? CURLE_BAD_FUNCTION_ARGUMENT : CURLE_OUT_OF_MEMORY;
-        abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL,
-                         again_now());
+        abandon_transfer(&transfer, error == -EINVAL ? AGAIN_STOP_INVALID : AGAIN_STOP_LOCAL, now);
     }
     while (again_next(&transfer.call)) {
-        if (begin_transfer_attempt(&transfer, again_now())) {
+        if (begin_transfer_attempt(&transfer, again_now_of(&transfer.call))) {
             CURLcode result = curl_easy_perform(easy);
-            again_curl_done(&transfer, result, again_now());
+            again_curl_done(&transfer, result, again_now_of(&transfer.call));
         }
     }
     return close_transfer(&transfer, response);

@@ -35,6 +35,16 @@ def test_the_caller_sees_the_final_response_only(call, server):
     assert (got.attempts, got.events) == (4, "ARARARAD")
 
 
+def test_a_blocking_call_on_a_fake_clock_does_not_sleep(server):
+    url = server.script(reply(503), reply(503), reply(200, b"hello"))
+    policy = "delay=1h,max-delay=1h,jitter=none,timeout=30s,deadline="
+    with Driver("curl_driver", fake_clock=1, url=url) as call:
+        assert call(policy=policy + "3h").body == "hello"
+        server.script(reply(503))
+        got = call(policy=policy + "90m")
+    assert (got.reason, got.attempts) == ("deadline", 2)
+
+
 def test_giving_up_leaves_the_last_real_response(call, server):
     got = call(url=server.script(reply(503, b"busy", {"Why": "load"}), reset))
     assert (got.reason, got.status, got.body, got.headers[0]) == (

@@ -190,6 +190,7 @@ static void obey(void)
                              .breaker = item("guarded") ? &breaker : NULL,
                              .rate = item("paced") ? &rate : NULL,
                              .cancel = cancel,
+                             .clock = item("fake_clock") ? &(again_fake_clock){0} : NULL,
                              .hook = note_event,
                              .user = &work};
     if (item("cacert"))

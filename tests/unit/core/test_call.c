@@ -307,6 +307,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(there_is_no_wait_after_the_last_attempt),
         cmocka_unit_test(only_an_idempotent_call_repeats_what_may_have_taken_effect),
+        cmocka_unit_test(progress_starts_the_count_of_attempts_and_the_backoff_over),
+        cmocka_unit_test(progress_lifts_no_other_limit),
         cmocka_unit_test(maybe_applied_sticks),
         cmocka_unit_test(it_stops_as_soon_as_a_wait_would_reach_the_deadline),
         cmocka_unit_test(an_attempt_ends_by_the_earliest_limit_and_a_late_success_counts),
