@@ -167,6 +167,12 @@ def test_a_copy_of_stdin_stays_the_same_pipe():
     assert (done.returncode, done.stdout) == (0, "2\n3\n")
 
 
+@pytest.mark.parametrize("fd", [3, 64, 255, 256, 257, 900])
+def test_an_input_is_replayed_whatever_its_number(fd):
+    done = shell(f"again bash -c 'cat <&{fd}; {SECOND_TIME}' {fd}< <(echo x)")
+    assert (done.returncode, done.stdout) == (0, "x\n")
+
+
 def test_a_log_that_is_open_both_ways_is_not_rewound():
     shell("again -a 3 -c 'echo $AGAIN_ATTEMPT >&3; false' 3<>log")
     assert text_of("log") == "1\n2\n3\n"

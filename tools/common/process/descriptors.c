@@ -5,9 +5,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 /* Nothing that was inherited through exec has this flag. */
@@ -53,8 +55,29 @@ int access_mode(int fd)
     return fcntl(fd, F_GETFL) & O_ACCMODE;
 }
 
+/* Returns -1 if the process may have many descriptors. Linux's select() refuses a closed one, but
+ * ignores it if it is beyond the process's table, as select(2) says under BUGS. */
+static int highest_of_few(void)
+{
+    enum { FEW = 256 }; /* bash has 255 open */
+    fd_set beyond;
+    FD_ZERO(&beyond);
+    FD_SET(FEW, &beyond);
+    if (fcntl(FEW, F_GETFD) >= 0 || select(FEW + 1, &beyond, NULL, NULL, &(struct timeval){0}) != 0)
+        return -1;
+    struct pollfd watches[FEW];
+    for (int fd = 0; fd < FEW; fd++)
+        watches[fd] = (struct pollfd){.fd = fd};
+    if (poll(watches, FEW, 0) < 0)
+        return -1;
+    int highest = FEW - 1;
+    while (highest > STDERR_FILENO && watches[highest].revents & POLLNVAL)
+        highest--;
+    return highest;
+}
+
 /* FreeBSD lists only the first three by default, so those that shells use always count. */
-int highest_descriptor(void)
+static int highest_listed(void)
 {
     enum { HIGHEST_OF_SHELLS = 63 };
     long highest = HIGHEST_OF_SHELLS;
@@ -67,6 +90,13 @@ int highest_descriptor(void)
     }
     closedir(open_ones);
     return (int)highest;
+}
+
+/* Reading the list would be a twentieth of the time of `again true`. */
+int highest_descriptor(void)
+{
+    int highest = highest_of_few();
+    return highest >= 0 ? highest : highest_listed();
 }
 
 void detach_keeping(const int *kept, size_t count)
