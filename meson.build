@@ -46,7 +46,7 @@ flags = ['-D_GNU_SOURCE', '-D_FILE_OFFSET_BITS=64',
 link_flags = []
 # A library's calls to its own functions are direct, as they always are on macOS.
 if host_machine.system() != 'darwin'
-  flags += '-fno-semantic-interposition'
+  flags += ['-fno-semantic-interposition', '-fno-plt']
   link_flags += '-Wl,-Bsymbolic'
 endif
 kinds = {'shared': ['shared'], 'static': ['static'],

@@ -8,8 +8,9 @@ function(again_export_by_headers name headers)
   configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.h.in ${header} @ONLY)
   target_compile_options(${name}-objects PRIVATE -fvisibility=hidden "SHELL:-include \"${header}\"")
   # A library's calls to its own functions are direct, as they always are on macOS.
+  # Its calls to libc skip a jump too.
   if(NOT APPLE)
-    target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition)
+    target_compile_options(${name}-objects PRIVATE -fno-semantic-interposition -fno-plt)
     target_link_options(${name} PRIVATE LINKER:-Bsymbolic)
   endif()
 endfunction()

@@ -353,6 +353,12 @@ void again_report(again_call *handle, again_outcome outcome, again_ns now)
         end_call(call, reason);
 }
 
+/* The compiler makes a copy of again_report here that has only the path of a success. */
+__attribute__((flatten)) void again_call_succeed(again_call *handle, int32_t code, again_ns now)
+{
+    again_report(handle, (again_outcome){.verdict = AGAIN_OK, .code = code}, now);
+}
+
 /* ---- Two attempts at once ---- */
 
 again_ns again_hedge_time(const again_call *handle)

@@ -42,6 +42,8 @@ static inline const again_call_state *const_state_of(const again_call *call)
 /* again_init and the first again_step in one, which is quicker than the two. True for AGAIN_GO. */
 bool again_call_start(again_call *call, const again_policy *policy, const again_context *context,
                       again_ns now);
+/* again_report for a success that has nothing but a code, which is quicker. */
+void again_call_succeed(again_call *call, int32_t code, again_ns now);
 /* As again_report_quota, for quotas of tokens. */
 void again_call_report_tokens(const again_call *call, const again_token_report *report,
                               again_ns now);

@@ -6,7 +6,7 @@
 
 /* A precise clock read costs more than all the rest of a call that succeeds at once. So a call
  * starts on the coarse clock unless something will look at the time. */
-static bool needs_precise_time(const again_policy *policy, const again_context *context)
+static inline bool needs_precise_time(const again_policy *policy, const again_context *context)
 {
     if (context && (context->not_after || context->hook || context->rate))
         return true;
@@ -64,7 +64,10 @@ static inline void record(again_call *call, again_outcome outcome)
 {
     again_call_state *state = state_of(call);
     if (outcome.verdict == AGAIN_OK) {
-        again_report(call, outcome, lazy_now(state));
+        if (outcome.flags || outcome.retry_after)
+            again_report(call, outcome, lazy_now(state));
+        else
+            again_call_succeed(call, outcome.code, lazy_now(state));
         return;
     }
     /* An attempt that watches the cancel fails because of it. */
