@@ -33,6 +33,10 @@ CALLERS = {
             begun == &second)""",
     ),
     "place_order": ("", 'place_order(curl_easy_init(), "{}", "k") == 201'),
+    "save_file": (
+        "",
+        """!save_file(curl_easy_init(), "https://shop.example", "file") && !fopen("file", "r")""",
+    ),
     "check_stock": (
         """#include <string.h>
         const char *find(const void *baggage, const char *name, size_t index)

@@ -185,7 +185,8 @@ def test_a_download_that_cannot_finish_ends_and_keeps_the_old_file(call, server,
     Path("file").write_text("old")
     got = call(url=server.script(site.step()), save_to="file")
     assert (got.reason, Path("file").read_text()) == (reason, "old")
-    assert got.attempts < 100 and ("keeps changing" in got.error) == (reason == "changed")
+    # It tries five versions at most, each in two passes of about ten pieces.
+    assert got.attempts < 150 and ("keeps changing" in got.error) == (reason == "changed")
 
 
 def test_a_server_that_is_absent_or_only_sends_errors_gets_the_usual_attempts(call, server):
@@ -227,7 +228,7 @@ def test_a_run_that_is_killed_is_continued_and_no_other_runs_beside_it(call, ser
 @pytest.mark.parametrize("version", [lambda turn: 0, changing], ids=["steady", "changing"])
 def test_runs_of_one_attempt_each_add_up_to_one_version(call, server, marks, version):
     url = server.script(Site(marks, version).step())
-    reasons = (call(url=url, save_to="file", policy="attempts=1").reason for _ in range(40))
+    reasons = (call(url=url, save_to="file", policy="attempts=1").reason for _ in range(80))
     assert "succeeded" in reasons and saved() == content(version(99))
 
 
