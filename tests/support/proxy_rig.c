@@ -108,7 +108,7 @@ void rig_reset(void)
     rig_pass(AGAIN_SECONDS(1));
     assert_comes_from_store(rig_is_idle());
     assert_int_equal(rig.service->connections, 0);
-    assert_int_equal(rig.commons.memory.used, 0);
+    assert_int_equal(rig.shared.memory.used, 0);
     rig.client_count = rig.upstream_count = 0;
 }
 
@@ -134,9 +134,9 @@ int rig_open(void **state)
     assert_int_equal(bind(rig.listener, &where->any, where->size), 0);
     assert_int_equal(listen(rig.listener, MOST_PEERS), 0);
 
-    commons_open(&rig.commons, rig.settings);
-    rig.service = service_new(&rig.commons, NULL);
-    rig.loop = loop_new(&rig.commons.memory);
+    shared_state_open(&rig.shared, rig.settings);
+    rig.service = service_new(&rig.shared, NULL);
+    rig.loop = loop_new(&rig.shared.memory);
     live_settings *live = live_settings_new(rig.settings, NULL, why);
     assert_non_null(live);
     live_settings_activate(live);
@@ -154,12 +154,12 @@ int rig_close(void **state)
 {
     rig_reset();
     exchanges_close(&rig.exchanges);
-    if (rig.commons.store) /* it posts to the loop, so it ends first */
-        key_store_stop(rig.commons.store);
-    rig.commons.store = NULL;
+    if (rig.shared.store) /* it posts to the loop, so it ends first */
+        key_store_stop(rig.shared.store);
+    rig.shared.store = NULL;
     loop_free(rig.loop);
     service_release(rig.service);
-    commons_close(&rig.commons);
+    shared_state_close(&rig.shared);
     close(rig.listener);
     return leave_scratch(state);
 }

@@ -20,7 +20,7 @@ enum { MOST_PEERS = 16 };
 
 typedef struct proxy_rig {
     settings *settings; /* a test may change the route and the timeouts before it connects */
-    commons commons;
+    shared_state shared;
     service *service;
     server server;
     loop *loop;

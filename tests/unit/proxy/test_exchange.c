@@ -249,7 +249,7 @@ TEST(a_client_that_only_stops_sending_still_gets_a_prompt_reply)
 
 static peer *start_a_keyed_write(void)
 {
-    rig.commons.store = key_store_start("keys.db", &rig.settings->keys, &rig.commons.memory);
+    rig.shared.store = key_store_start("keys.db", &rig.settings->keys, &rig.shared.memory);
     peer *user = ask(KEYED_POST);
     assert_comes_from_store(rig.upstream_count == 1 && last_upstream()->size > 0);
     return user;

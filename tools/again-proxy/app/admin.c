@@ -16,7 +16,7 @@ static const client_limits admin_limits = {.max_headers = 32 << 10,
 static reply health_page(const admin *self)
 {
     buffer text = {0};
-    const key_store *store = self->commons->store;
+    const key_store *store = self->shared->store;
     buffer_add_text(&text, "{\"status\":\"ok\"");
     if (store)
         buffer_printf(&text, ",\"store\":\"%s\"", key_store_is_up(store) ? "up" : "down");
@@ -25,7 +25,7 @@ static reply health_page(const admin *self)
 }
 
 /* Why a new client of the service would be refused now, or NULL. */
-static const char *shortage(const roster_entry *of)
+static const char *shortage(const service_entry *of)
 {
     if (of->service->connections >= (int)of->live->settings->limits.max_connections)
         return "it is at its --max-connections";
@@ -49,8 +49,8 @@ static reply readiness_page(const admin *self)
         return reply_from_problem(SHUTTING_DOWN, NULL);
     if (!has_spare_descriptor())
         return reply_from_problem(NOT_READY, "it is at its limit on open files");
-    const roster *all = self->roster;
-    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++) {
+    const service_table *all = self->services;
+    for (const service_entry *one = all->entries; one < all->entries + all->count; one++) {
         const settings *its = one->live->settings;
         if (its->name && !its->is_inbound)
             continue;
@@ -65,7 +65,7 @@ static reply readiness_page(const admin *self)
 
 static void write_process_metrics(const admin *self, buffer *out)
 {
-    const commons *shared = self->commons;
+    const shared_state *shared = self->shared;
     again_fleet_status fleet = fleet_link_read(self->fleet);
     gauges now = {.buffered_bytes = shared->memory.used,
                   .log_lines_lost = shared->log ? access_log_lines_lost(shared->log) : -1,
@@ -76,14 +76,14 @@ static void write_process_metrics(const admin *self, buffer *out)
                   .is_fleet_up = fleet.is_connected,
                   .reloads = self->reloads,
                   .last_reload_ok = !self->last_reload_failed};
-    const roster *all = self->roster;
-    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++)
-        if (roster_find_entrance(all, one->entrance) == one)
-            now.connections += *roster_entry_connections(one);
+    const service_table *all = self->services;
+    for (const service_entry *one = all->entries; one < all->entries + all->count; one++)
+        if (service_table_find_binding(all, one->binding) == one)
+            now.connections += *service_entry_connections(one);
     gauges_write(&now, out);
 }
 
-static void write_service_metrics(const roster_entry *of, buffer *out)
+static void write_service_metrics(const service_entry *of, buffer *out)
 {
     const service *running = of->service;
     const live_route *default_route = live_settings_default_route(of->live);
@@ -99,22 +99,22 @@ static void write_service_metrics(const roster_entry *of, buffer *out)
 static void write_labelled_services(const admin *self, buffer *out)
 {
     service_page pages[MOST_SERVICES + 1] = {0};
-    size_t count = self->roster->count;
+    size_t count = self->services->count;
     for (size_t i = 0; i < count; i++) {
-        pages[i].service = self->roster->entries[i].service->name;
-        write_service_metrics(&self->roster->entries[i], &pages[i].text);
+        pages[i].service = self->services->entries[i].service->name;
+        write_service_metrics(&self->services->entries[i], &pages[i].text);
     }
-    metrics_write_problems(self->commons->metrics, &pages[count].text);
+    metrics_write_problems(self->shared->metrics, &pages[count].text);
     pages_join(pages, count + 1, out);
 }
 
 static reply metrics_page(const admin *self)
 {
     buffer text = {0};
-    if (self->roster->top->service_count > 0)
+    if (self->services->top->service_count > 0)
         write_labelled_services(self, &text);
     else
-        write_service_metrics(self->roster->entries, &text);
+        write_service_metrics(self->services->entries, &text);
     write_process_metrics(self, &text);
     return reply_from_text(STATUS_OK, "text/plain; version=0.0.4; charset=utf-8", &text);
 }
@@ -139,19 +139,19 @@ static void on_request(void *arg, client *from, request *head, problem found)
     admin *self = arg;
     reply page = found ? reply_from_problem(found, NULL) : page_for(self, head);
     if (page.problem)
-        metrics_count_problem(self->commons->metrics, page.problem);
+        metrics_count_problem(self->shared->metrics, page.problem);
     request_clear(head);
     stream_send_whole(&from->stream, &page);
 }
 
-void admin_open(admin *self, loop *on, const commons *shared, again_fleet *fleet)
+void admin_open(admin *self, loop *on, const shared_state *shared, again_fleet *fleet)
 {
     *self = (admin){.server = {.loop = on,
                                .limits = &admin_limits,
                                .connections = &self->connections,
                                .on_request = on_request,
                                .arg = self},
-                    .commons = shared,
+                    .shared = shared,
                     .fleet = fleet};
 }
 

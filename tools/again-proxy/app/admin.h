@@ -4,23 +4,23 @@
 #define PROXY_ADMIN_H
 
 #include "app/fleet_link.h"
-#include "exchange/roster.h"
+#include "exchange/service_table.h"
 #include "proto/http1_server.h"
 
 typedef struct admin {
     server server;
     atomic_int connections;
-    const commons *commons;
+    const shared_state *shared;
     again_fleet *fleet; /* or NULL */
 
     /* Its owner keeps these up to date. */
-    const roster *roster;
+    const service_table *services;
     int64_t reloads;
     bool last_reload_failed;
     bool is_stopping; /* from the first signal on, when /readyz fails */
 } admin;
 
-void admin_open(admin *self, loop *on, const commons *shared, again_fleet *fleet);
+void admin_open(admin *self, loop *on, const shared_state *shared, again_fleet *fleet);
 /* Takes over the socket. */
 void admin_give_client(admin *self, int socket, const address *peer);
 /* After the last client was given. */

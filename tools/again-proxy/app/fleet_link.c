@@ -88,11 +88,11 @@ static void for_guards_only_in(again_fleet *fleet, const live_settings *self,
     }
 }
 
-static void for_each_service(again_fleet *fleet, const roster *self, const roster *other,
-                             guard_action *act)
+static void for_each_service(again_fleet *fleet, const service_table *self,
+                             const service_table *other, guard_action *act)
 {
-    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
-        const roster_entry *same = roster_find_service(other, one->service);
+    for (const service_entry *one = self->entries; one < self->entries + self->count; one++) {
+        const service_entry *same = service_table_find(other, one->service);
         for_guards_only_in(fleet, one->live, same ? same->live : NULL, act);
     }
 }
@@ -111,7 +111,7 @@ static void say_change(const again_fleet_status *status, void *arg)
             status->why);
 }
 
-again_fleet *fleet_link_open(const roster *current)
+again_fleet *fleet_link_open(const service_table *current)
 {
     const settings *chosen = current->top;
     again_fleet_settings wanted = {
@@ -124,7 +124,7 @@ again_fleet *fleet_link_open(const roster *current)
     return fleet;
 }
 
-void fleet_link_reload(again_fleet *fleet, const roster *old, const roster *next)
+void fleet_link_reload(again_fleet *fleet, const service_table *old, const service_table *next)
 {
     if (fleet && old)
         for_each_service(fleet, old, next, remove_guard);
@@ -147,13 +147,13 @@ void fleet_link_close(again_fleet *fleet)
 
 #else /* Without hiredis the settings refuse --fleet, so there is never a fleet. */
 
-again_fleet *fleet_link_open(const roster *current)
+again_fleet *fleet_link_open(const service_table *current)
 {
     (void)current;
     return NULL;
 }
 
-void fleet_link_reload(again_fleet *fleet, const roster *old, const roster *next)
+void fleet_link_reload(again_fleet *fleet, const service_table *old, const service_table *next)
 {
     (void)fleet, (void)old, (void)next;
 }

@@ -42,8 +42,8 @@ typedef struct worker_slot {
 
 struct proxy {
     const settings *settings; /* as they were at the start */
-    commons commons;
-    roster *roster;
+    shared_state shared;
+    service_table *services;
     again_fleet *fleet; /* or NULL */
     loop *loop;
     ports ports;
@@ -81,13 +81,13 @@ static void end_drain(timer *timeout)
 static void configure_workers(proxy *self)
 {
     for (unsigned i = 0; i < self->settings->workers; i++)
-        worker_configure(self->workers[i].worker, self->roster);
+        worker_configure(self->workers[i].worker, self->services);
 }
 
 static void check_inbound(timer *check)
 {
     proxy *self = CONTAINER_OF(check, proxy, inbound_check);
-    if (ports_have_drained(&self->ports, self->roster))
+    if (ports_have_drained(&self->ports, self->services))
         ports_close_all(&self->ports);
     else
         timer_set(check, again_now() + INBOUND_CHECK_INTERVAL);
@@ -99,7 +99,7 @@ static void on_listener_closed(void *arg)
     if (self->stage == SERVING) /* a reload has closed it */
         return;
     if (!ports_are_closed(&self->ports)) {
-        configure_workers(self); /* so that they see which entrances are closed */
+        configure_workers(self); /* so that they see which bindings are closed */
         return;
     }
     for (unsigned i = 0; i < self->settings->workers; i++)
@@ -117,14 +117,14 @@ static void on_admin_listener_closed(void *arg)
 
 static void begin_drain(proxy *self)
 {
-    again_ns timeout = self->roster->top->drain_timeout;
+    again_ns timeout = self->services->top->drain_timeout;
     alarm((unsigned)(timeout / AGAIN_SECONDS(1)) + ALARM_AFTER_DRAIN_SECONDS);
     say("draining, for up to %s", duration_text(timeout).text);
     self->stage = DRAINING;
     timer_set(&self->shutdown_delay, AGAIN_UNLIMITED);
     /* systemd starts the next proxy on its sockets only when this one has ended. */
     self->blocks_successor = ports_are_inherited(&self->ports);
-    if (!self->blocks_successor && ports_close_inbound(&self->ports, self->roster))
+    if (!self->blocks_successor && ports_close_inbound(&self->ports, self->services))
         check_inbound(&self->inbound_check);
     else
         ports_close_all(&self->ports);
@@ -146,7 +146,7 @@ static void end_delay(timer *delay)
  */
 static void begin_shutdown(proxy *self, int signal_number)
 {
-    again_ns delay = self->roster->top->shutdown_delay;
+    again_ns delay = self->services->top->shutdown_delay;
     bool waits = delay > 0 && signal_number == SIGTERM && !self->admin.is_stopping;
     self->admin.is_stopping = true;
     if (!waits) {
@@ -158,10 +158,10 @@ static void begin_shutdown(proxy *self, int signal_number)
 }
 
 /* Those of the services that `next`, which may be NULL, does not have. */
-static void close_probers(const roster *old, const roster *next)
+static void close_probers(const service_table *old, const service_table *next)
 {
-    for (const roster_entry *one = old->entries; one < old->entries + old->count; one++) {
-        if (roster_find_service(next, one->service))
+    for (const service_entry *one = old->entries; one < old->entries + old->count; one++) {
+        if (service_table_find(next, one->service))
             continue;
         prober_close(one->service->prober);
         one->service->prober = NULL;
@@ -176,7 +176,7 @@ static void on_worker_ended(task *ended)
     self->stage = STOPPING;
     if (self->admin_listener)
         listener_close(self->admin_listener, on_admin_listener_closed);
-    close_probers(self->roster, NULL);
+    close_probers(self->services, NULL);
     timer_close(&self->inbound_check, NULL);
     timer_close(&self->shutdown_delay, NULL);
     timer_close(&self->drain_timeout, NULL);
@@ -188,8 +188,8 @@ static void on_worker_ended(task *ended)
 
 static void configure_probers(const proxy *self)
 {
-    const roster *all = self->roster;
-    for (const roster_entry *one = all->entries; one < all->entries + all->count; one++) {
+    const service_table *all = self->services;
+    for (const service_entry *one = all->entries; one < all->entries + all->count; one++) {
         const settings *its = one->live->settings;
         if (!one->service->prober)
             one->service->prober = prober_new(self->loop, one->service->balancer);
@@ -199,38 +199,39 @@ static void configure_probers(const proxy *self)
 }
 
 /* The steps of a reload that can fail, none of which changes what is running. */
-static roster *prepare_reload(proxy *self, char *why)
+static service_table *prepare_reload(proxy *self, char *why)
 {
-    settings *chosen = settings_reread(self->roster->top, why);
-    roster *next = chosen ? roster_new(&self->commons, chosen, self->roster, why) : NULL;
+    settings *chosen = settings_reread(self->services->top, why);
+    service_table *next =
+        chosen ? service_table_new(&self->shared, chosen, self->services, why) : NULL;
     if (!next || ports_prepare(&self->ports, next, false, why))
         return next;
-    roster_release(next);
+    service_table_release(next);
     return NULL;
 }
 
 static void reload(proxy *self)
 {
-    if (self->commons.log)
-        access_log_reopen(self->commons.log);
+    if (self->shared.log)
+        access_log_reopen(self->shared.log);
     if (self->stage != SERVING)
         return;
     char why[WHY_SIZE];
-    roster *old = self->roster, *next = prepare_reload(self, why);
+    service_table *old = self->services, *next = prepare_reload(self, why);
     self->admin.reloads++;
     self->admin.last_reload_failed = !next;
     if (!next) {
         say("cannot reload, so nothing has changed: %s", why);
         return;
     }
-    roster_activate(next);
+    service_table_activate(next);
     fleet_link_reload(self->fleet, old, next);
-    self->admin.roster = self->roster = next;
+    self->admin.services = self->services = next;
     configure_workers(self);
     ports_switch(&self->ports, next);
     close_probers(old, next);
     configure_probers(self);
-    roster_release(old);
+    service_table_release(old);
     say("reloaded");
 }
 
@@ -275,7 +276,7 @@ static void trim_heap(timer *trim)
 {
     enum { WORTH_TRIMMING = 4 << 20 };
     proxy *self = CONTAINER_OF(trim, proxy, trim);
-    int64_t used = self->commons.memory.used;
+    int64_t used = self->shared.memory.used;
     if (used > self->untrimmed_peak || used + WORTH_TRIMMING < self->untrimmed_peak) {
 #ifdef __GLIBC__
         if (used < self->untrimmed_peak)
@@ -286,7 +287,7 @@ static void trim_heap(timer *trim)
     timer_set(trim, again_now() + AGAIN_MS(250));
 }
 
-static void on_client(void *arg, const entrance *through, int socket, const address *peer)
+static void on_client(void *arg, const binding *through, int socket, const address *peer)
 {
     proxy *self = arg;
     worker_give_client(self->workers[self->next_worker++ % self->settings->workers].worker, through,
@@ -330,13 +331,13 @@ static void open_parts(proxy *self, settings *chosen)
     if (chosen->service_count == 0)
         ports_open_only(&self->ports, chosen);
     self->admin_listener = listener_open(LISTENER_ADMIN, &chosen->admin, chosen->reuse_port);
-    commons_open(&self->commons, chosen);
-    self->roster = roster_new(&self->commons, chosen, NULL, why);
-    if (!self->roster)
+    shared_state_open(&self->shared, chosen);
+    self->services = service_table_new(&self->shared, chosen, NULL, why);
+    if (!self->services)
         die("%s", why);
-    roster_activate(self->roster);
-    self->fleet = fleet_link_open(self->roster);
-    if (!ports_prepare(&self->ports, self->roster, true, why))
+    service_table_activate(self->services);
+    self->fleet = fleet_link_open(self->services);
+    if (!ports_prepare(&self->ports, self->services, true, why))
         die("%s", why);
 }
 
@@ -350,13 +351,13 @@ static void start_listening(proxy *self)
     all->on_client = on_client;
     all->on_closed = on_listener_closed;
     all->owner = self;
-    ports_switch(all, self->roster);
+    ports_switch(all, self->services);
 }
 
 static void start(proxy *self, settings *chosen)
 {
     open_parts(self, chosen);
-    self->loop = loop_new(&self->commons.memory);
+    self->loop = loop_new(&self->shared.memory);
     watch_signals(self);
     timer_init(&self->shutdown_delay, self->loop, end_delay);
     timer_init(&self->drain_timeout, self->loop, end_drain);
@@ -366,11 +367,11 @@ static void start(proxy *self, settings *chosen)
     self->workers = allocated(calloc(chosen->workers, sizeof *self->workers));
     for (worker_slot *slot = self->workers; slot < self->workers + chosen->workers; slot++) {
         *slot = (worker_slot){.ended.run = on_worker_ended, .proxy = self};
-        slot->worker = worker_start(self->roster, self->loop, &slot->ended);
+        slot->worker = worker_start(self->services, self->loop, &slot->ended);
     }
     configure_probers(self);
-    admin_open(&self->admin, self->loop, &self->commons, self->fleet);
-    self->admin.roster = self->roster;
+    admin_open(&self->admin, self->loop, &self->shared, self->fleet);
+    self->admin.services = self->services;
     if (self->admin_listener)
         listener_start(self->admin_listener, self->loop, self->loop, on_admin_client, self);
     start_listening(self);
@@ -382,11 +383,11 @@ static void clean_up(proxy *self)
 {
     unsigned count = self->settings->workers;
     fleet_link_close(self->fleet);
-    commons_close(&self->commons);
+    shared_state_close(&self->shared);
     for (unsigned i = 0; i < count; i++)
         worker_free(self->workers[i].worker);
     free(self->workers);
-    roster_release(self->roster);
+    service_table_release(self->services);
 }
 
 int main(int argc, char **argv)

@@ -9,7 +9,7 @@ typedef enum port_state { PORT_BOUND, PORT_ACCEPTING, PORT_CLOSING } port_state;
 typedef struct port {
     LIST_ENTRY(port) link;
     ports *home;
-    entrance *entrance;
+    binding *binding;
     listener *listener;
     port_state state;
 } port;
@@ -17,13 +17,13 @@ typedef struct port {
 static void on_accepted(void *arg, int socket, const address *peer)
 {
     port *self = arg;
-    self->home->on_client(self->home->owner, self->entrance, socket, peer);
+    self->home->on_client(self->home->owner, self->binding, socket, peer);
 }
 
 static void free_port(port *self)
 {
     LIST_REMOVE(self, link);
-    entrance_release(self->entrance);
+    binding_release(self->binding);
     free(self);
 }
 
@@ -31,7 +31,7 @@ static void on_closed(void *arg)
 {
     port *self = arg;
     ports *home = self->home;
-    self->entrance->is_closed = true;
+    self->binding->is_closed = true;
     free_port(self);
     home->on_closed(home->owner);
 }
@@ -51,12 +51,12 @@ void ports_open_only(ports *self, const settings *chosen)
     LIST_INSERT_HEAD(&self->all, only, link);
 }
 
-static bool open_port(ports *self, const roster_entry *wanted, bool is_first, char *why)
+static bool open_port(ports *self, const service_entry *wanted, bool is_first, char *why)
 {
     for (port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link)) {
-        if (!one->entrance) /* ports_open_only came before the roster */
-            one->entrance = entrance_hold(wanted->entrance);
-        if (one->entrance == wanted->entrance)
+        if (!one->binding) /* ports_open_only came before the service table */
+            one->binding = binding_hold(wanted->binding);
+        if (one->binding == wanted->binding)
             return true;
     }
     const settings *chosen = wanted->live->settings;
@@ -69,12 +69,12 @@ static bool open_port(ports *self, const roster_entry *wanted, bool is_first, ch
         return refuse_value(why, "service %s %s", chosen->name, cause);
     }
     added->home = self;
-    added->entrance = entrance_hold(wanted->entrance);
+    added->binding = binding_hold(wanted->binding);
     LIST_INSERT_HEAD(&self->all, added, link);
     return true;
 }
 
-bool ports_prepare(ports *self, const roster *next, bool is_first, char *why)
+bool ports_prepare(ports *self, const service_table *next, bool is_first, char *why)
 {
     size_t count = 0;
     while (count < next->count && open_port(self, &next->entries[count], is_first, why))
@@ -91,25 +91,25 @@ bool ports_prepare(ports *self, const roster *next, bool is_first, char *why)
     return false;
 }
 
-void ports_switch(ports *self, const roster *next)
+void ports_switch(ports *self, const service_table *next)
 {
     for (port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link)) {
         if (one->state == PORT_BOUND) {
             one->state = PORT_ACCEPTING;
             listener_start(one->listener, self->main_loop, self->accepting_loop, on_accepted, one);
-        } else if (!roster_find_entrance(next, one->entrance)) {
+        } else if (!service_table_find_binding(next, one->binding)) {
             close_port(one);
         }
     }
 }
 
-bool ports_close_inbound(ports *self, const roster *current)
+bool ports_close_inbound(ports *self, const service_table *current)
 {
     bool has_closed = false;
     for (port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link)) {
         bool is_inbound = one->state == PORT_ACCEPTING;
         for (size_t i = 0; i < current->count; i++)
-            if (current->entries[i].entrance == one->entrance)
+            if (current->entries[i].binding == one->binding)
                 is_inbound &= current->entries[i].live->settings->is_inbound;
         if (is_inbound)
             close_port(one);
@@ -118,14 +118,15 @@ bool ports_close_inbound(ports *self, const roster *current)
     return has_closed;
 }
 
-bool ports_have_drained(const ports *self, const roster *current)
+bool ports_have_drained(const ports *self, const service_table *current)
 {
     for (const port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link))
         if (one->state == PORT_CLOSING)
             return false;
-    for (const roster_entry *one = current->entries; one < current->entries + current->count; one++)
-        if (one->entrance->is_closed &&
-            (one->entrance->connections > 0 || one->service->connections > 0))
+    for (const service_entry *one = current->entries; one < current->entries + current->count;
+         one++)
+        if (one->binding->is_closed &&
+            (one->binding->connections > 0 || one->service->connections > 0))
             return false;
     return true;
 }

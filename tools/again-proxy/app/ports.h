@@ -1,16 +1,17 @@
-/* The listeners for clients: one for each entrance of the roster. For the main thread only. */
+/* The listeners for clients: one for each binding of the service table. For the main thread only.
+ */
 #ifndef PROXY_PORTS_H
 #define PROXY_PORTS_H
 
-#include "exchange/roster.h"
+#include "exchange/service_table.h"
 #include "net/listener.h"
 
 typedef struct ports {
     /* Its owner sets these before ports_switch. */
     loop *main_loop, *accepting_loop;
     /* On `accepting_loop`. The callee owns the socket. */
-    void (*on_client)(void *owner, const entrance *through, int socket, const address *peer);
-    /* After a listener's last client. Its entrance is closed by then. */
+    void (*on_client)(void *owner, const binding *through, int socket, const address *peer);
+    /* After a listener's last client. Its binding is closed by then. */
     void (*on_closed)(void *owner);
     void *owner;
 
@@ -21,14 +22,14 @@ typedef struct ports {
 void ports_open_only(ports *self, const settings *chosen);
 /* Opens the listeners that `next` adds. On failure none of them is left, and `why` has a message.
  */
-bool ports_prepare(ports *self, const roster *next, bool is_first, char *why);
+bool ports_prepare(ports *self, const service_table *next, bool is_first, char *why);
 /* Once the workers have `next`: starts those, and closes the listeners that it lacks. */
-void ports_switch(ports *self, const roster *next);
+void ports_switch(ports *self, const service_table *next);
 /* Closes the listeners whose services are all inbound. False if there is none. */
-bool ports_close_inbound(ports *self, const roster *current);
+bool ports_close_inbound(ports *self, const service_table *current);
 /* Whether the listeners that were told to close have done so, and have no client left. A request
  * that goes on without its client counts too. */
-bool ports_have_drained(const ports *self, const roster *current);
+bool ports_have_drained(const ports *self, const service_table *current);
 void ports_close_all(ports *self);
 bool ports_are_closed(const ports *self);
 /* Whether any socket is systemd's. */

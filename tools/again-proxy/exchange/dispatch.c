@@ -1,6 +1,6 @@
-/* A worker has a door for each listener, which holds its clients, and a lane for each service,
- * which holds its exchanges. A reload keeps those that stay. One that has left the roster is
- * retired: it gets nothing new, and a timer frees it once it is idle. */
+/* A worker has a frontend for each listener, which holds its clients, and a backend for each
+ * service, which holds its exchanges. A reload keeps those that stay. One that has left the service
+ * table is retired: it gets nothing new, and a timer frees it once it is idle. */
 #include "exchange/dispatch.h"
 
 #include "config/services.h"
@@ -12,37 +12,37 @@
 
 #define SWEEP_INTERVAL AGAIN_MS(100)
 
-typedef struct lane {
-    LIST_ENTRY(lane) link;
+typedef struct backend {
+    LIST_ENTRY(backend) link;
     exchanges exchanges;
     bool is_retired;
     again_ns ends_at; /* once it is retired: when its requests are ended */
-} lane;
+} backend;
 
-typedef struct door {
-    LIST_ENTRY(door) link;
+typedef struct frontend {
+    LIST_ENTRY(frontend) link;
     dispatch *home;
-    entrance *entrance;
+    binding *binding;
     server server;
     client_limits limits;
     exchanges *services[MOST_SERVICES];
     size_t count;      /* 0 once it is retired */
     again_ns freed_at; /* a while after its last client, whose closing is deferred */
-} door;
+} frontend;
 
 struct dispatch {
     loop *loop;
-    commons *commons;
-    roster *roster;
-    LIST_HEAD(, lane) lanes;
-    LIST_HEAD(, door) doors;
+    shared_state *shared;
+    service_table *services;
+    LIST_HEAD(, backend) backends;
+    LIST_HEAD(, frontend) frontends;
     timer sweep;
 };
 
 /* ---- Choosing a service ---- */
 
 /* For a request that has no service, and so no exchange. */
-static void turn_away(const commons *shared, client *from, request *head, problem kind)
+static void turn_away(const shared_state *shared, client *from, request *head, problem kind)
 {
     reply refusal = reply_from_problem(kind, NULL);
     request_record ended = {.client = from->host.text,
@@ -66,7 +66,7 @@ static void turn_away(const commons *shared, client *from, request *head, proble
 
 static void on_request(void *arg, client *from, request *head, problem found)
 {
-    door *self = arg;
+    frontend *self = arg;
     const char *host = found && !head->method ? NULL : fields_get(&head->fields, FIELD_HOST);
     exchanges *chosen = NULL;
     for (size_t i = 0; i < self->count; i++) {
@@ -77,15 +77,15 @@ static void on_request(void *arg, client *from, request *head, problem found)
     if (chosen)
         exchanges_begin(chosen, from, head, found);
     else if (found)
-        turn_away(self->home->commons, from, head, found);
+        turn_away(self->home->shared, from, head, found);
     else
-        turn_away(self->home->commons, from, head, self->count ? UNKNOWN_HOST : SHUTTING_DOWN);
+        turn_away(self->home->shared, from, head, self->count ? UNKNOWN_HOST : SHUTTING_DOWN);
 }
 
-void dispatch_accept(dispatch *self, uint64_t entrance_id, int socket, const address *peer)
+void dispatch_accept(dispatch *self, uint64_t binding_id, int socket, const address *peer)
 {
-    door *one = LIST_FIRST(&self->doors);
-    while (one && one->entrance->id != entrance_id)
+    frontend *one = LIST_FIRST(&self->frontends);
+    while (one && one->binding->id != binding_id)
         one = LIST_NEXT(one, link);
     if (one && one->count > 0)
         server_accept(&one->server, socket, peer, one->services[0]->live->client_tls);
@@ -95,17 +95,17 @@ void dispatch_accept(dispatch *self, uint64_t entrance_id, int socket, const add
 
 /* ---- Retiring ---- */
 
-static void free_lane(lane *self)
+static void free_backend(backend *self)
 {
     LIST_REMOVE(self, link);
     exchanges_close(&self->exchanges);
     free(self);
 }
 
-static void free_door(door *self)
+static void free_frontend(frontend *self)
 {
     LIST_REMOVE(self, link);
-    entrance_release(self->entrance);
+    binding_release(self->binding);
     free(self);
 }
 
@@ -114,12 +114,12 @@ static void sweep(timer *due)
     dispatch *self = CONTAINER_OF(due, dispatch, sweep);
     again_ns now = again_now();
     bool is_any_left = false;
-    for (lane *one = LIST_FIRST(&self->lanes), *next; one; one = next) {
+    for (backend *one = LIST_FIRST(&self->backends), *next; one; one = next) {
         next = LIST_NEXT(one, link);
         if (!one->is_retired)
             continue;
         if (exchanges_are_idle(&one->exchanges)) {
-            free_lane(one);
+            free_backend(one);
             continue;
         }
         is_any_left = true;
@@ -128,10 +128,10 @@ static void sweep(timer *due)
         if (now >= one->ends_at)
             exchanges_give_up_late_replies(&one->exchanges);
     }
-    for (door *one = LIST_FIRST(&self->doors), *next; one; one = next) {
+    for (frontend *one = LIST_FIRST(&self->frontends), *next; one; one = next) {
         next = LIST_NEXT(one, link);
         if (now >= one->freed_at) {
-            free_door(one);
+            free_frontend(one);
             continue;
         }
         is_any_left |= one->count == 0;
@@ -143,55 +143,55 @@ static void sweep(timer *due)
 
 static void retire_the_absent(dispatch *self)
 {
-    for (lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link)) {
-        if (one->is_retired || roster_find_service(self->roster, one->exchanges.service))
+    for (backend *one = LIST_FIRST(&self->backends); one; one = LIST_NEXT(one, link)) {
+        if (one->is_retired || service_table_find(self->services, one->exchanges.service))
             continue;
         one->is_retired = true;
-        one->ends_at = again_now() + self->roster->top->drain_timeout;
+        one->ends_at = again_now() + self->services->top->drain_timeout;
     }
-    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
-        if ((one->count == 0 || one->entrance->is_closed) && one->server.stage == SERVING)
+    for (frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link))
+        if ((one->count == 0 || one->binding->is_closed) && one->server.stage == SERVING)
             server_enter_stage(&one->server, DRAINING);
     sweep(&self->sweep);
 }
 
 /* ---- Configuring ---- */
 
-static lane *configure_lane(dispatch *self, const roster_entry *wanted)
+static backend *configure_backend(dispatch *self, const service_entry *wanted)
 {
-    lane *one = LIST_FIRST(&self->lanes);
+    backend *one = LIST_FIRST(&self->backends);
     while (one && one->exchanges.service != wanted->service)
         one = LIST_NEXT(one, link);
     if (!one) {
         one = allocated(calloc(1, sizeof *one));
         exchanges_open(&one->exchanges, wanted->service, self->loop);
-        LIST_INSERT_HEAD(&self->lanes, one, link);
+        LIST_INSERT_HEAD(&self->backends, one, link);
     }
     exchanges_configure(&one->exchanges, live_settings_hold(wanted->live));
     return one;
 }
 
-static door *find_or_add_door(dispatch *self, const roster_entry *wanted)
+static frontend *find_or_add_frontend(dispatch *self, const service_entry *wanted)
 {
-    door *one = LIST_FIRST(&self->doors);
-    while (one && one->entrance != wanted->entrance)
+    frontend *one = LIST_FIRST(&self->frontends);
+    while (one && one->binding != wanted->binding)
         one = LIST_NEXT(one, link);
     if (one)
         return one;
     one = allocated(calloc(1, sizeof *one));
     one->home = self;
     one->freed_at = AGAIN_UNLIMITED;
-    one->entrance = entrance_hold(wanted->entrance);
+    one->binding = binding_hold(wanted->binding);
     one->server = (server){.loop = self->loop,
                            .limits = &one->limits,
-                           .connections = roster_entry_connections(wanted)};
-    LIST_INSERT_HEAD(&self->doors, one, link);
+                           .connections = service_entry_connections(wanted)};
+    LIST_INSERT_HEAD(&self->frontends, one, link);
     return one;
 }
 
-/* A door has as many slots as its services have together. With nothing to choose, its requests go
- * straight to their service. */
-static void add_to_door(door *self, exchanges *added)
+/* A frontend has as many slots as its services have together. With nothing to choose, its requests
+ * go straight to their service. */
+static void add_to_frontend(frontend *self, exchanges *added)
 {
     const settings *its = added->live->settings;
     if (self->count == 0)
@@ -204,25 +204,25 @@ static void add_to_door(door *self, exchanges *added)
     self->server.arg = is_direct ? (void *)added : self;
 }
 
-void dispatch_configure(dispatch *self, roster *next)
+void dispatch_configure(dispatch *self, service_table *next)
 {
-    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link)) {
+    for (frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link)) {
         one->count = 0;
         one->server.on_request = on_request;
         one->server.arg = one;
     }
-    for (const roster_entry *one = next->entries; one < next->entries + next->count; one++)
-        add_to_door(find_or_add_door(self, one), &configure_lane(self, one)->exchanges);
-    roster_release(self->roster);
-    self->roster = next;
+    for (const service_entry *one = next->entries; one < next->entries + next->count; one++)
+        add_to_frontend(find_or_add_frontend(self, one), &configure_backend(self, one)->exchanges);
+    service_table_release(self->services);
+    self->services = next;
     retire_the_absent(self);
 }
 
-dispatch *dispatch_new(loop *on, roster *first)
+dispatch *dispatch_new(loop *on, service_table *first)
 {
     dispatch *self = allocated(calloc(1, sizeof *self));
     self->loop = on;
-    self->commons = first->entries->service->commons;
+    self->shared = first->entries->service->shared;
     timer_init(&self->sweep, on, sweep);
     dispatch_configure(self, first);
     return self;
@@ -232,27 +232,27 @@ dispatch *dispatch_new(loop *on, roster *first)
 
 void dispatch_for_each_service(dispatch *self, void (*act)(exchanges *each))
 {
-    for (lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link))
+    for (backend *one = LIST_FIRST(&self->backends); one; one = LIST_NEXT(one, link))
         act(&one->exchanges);
 }
 
 void dispatch_enter_stage(dispatch *self, server_stage stage)
 {
     /* The answers of the requests that are ended have to say that their connections close. */
-    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+    for (frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link))
         one->server.stage = stage;
     if (stage == STOPPING)
         dispatch_for_each_service(self, exchanges_stop);
-    for (door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+    for (frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link))
         server_enter_stage(&one->server, stage);
 }
 
 bool dispatch_is_idle(const dispatch *self)
 {
-    for (const lane *one = LIST_FIRST(&self->lanes); one; one = LIST_NEXT(one, link))
+    for (const backend *one = LIST_FIRST(&self->backends); one; one = LIST_NEXT(one, link))
         if (!exchanges_are_idle(&one->exchanges))
             return false;
-    for (const door *one = LIST_FIRST(&self->doors); one; one = LIST_NEXT(one, link))
+    for (const frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link))
         if (!LIST_EMPTY(&one->server.clients))
             return false;
     return true;
@@ -260,19 +260,19 @@ bool dispatch_is_idle(const dispatch *self)
 
 void dispatch_close(dispatch *self)
 {
-    for (lane *one = LIST_FIRST(&self->lanes), *next; one; one = next) {
+    for (backend *one = LIST_FIRST(&self->backends), *next; one; one = next) {
         next = LIST_NEXT(one, link);
-        free_lane(one);
+        free_backend(one);
     }
     timer_close(&self->sweep, NULL);
 }
 
 void dispatch_free(dispatch *self)
 {
-    for (door *one = LIST_FIRST(&self->doors), *next; one; one = next) {
+    for (frontend *one = LIST_FIRST(&self->frontends), *next; one; one = next) {
         next = LIST_NEXT(one, link);
-        free_door(one);
+        free_frontend(one);
     }
-    roster_release(self->roster);
+    service_table_release(self->services);
     free(self);
 }

@@ -1,19 +1,19 @@
-/* One worker's side of the roster. It gives each request to a service: by its listener, and then by
- * its Host. */
+/* One worker's side of the service table. It gives each request to a service: by its listener, and
+ * then by its Host. */
 #ifndef PROXY_DISPATCH_H
 #define PROXY_DISPATCH_H
 
 #include "exchange/exchange.h"
-#include "exchange/roster.h"
+#include "exchange/service_table.h"
 
 typedef struct dispatch dispatch;
 
-/* Both take over one hold on the roster, and die if there is no memory for a new service. */
-dispatch *dispatch_new(loop *on, roster *first);
+/* Both take over one hold on the service table, and die if there is no memory for a new service. */
+dispatch *dispatch_new(loop *on, service_table *first);
 /* Running requests keep the settings that they have. */
-void dispatch_configure(dispatch *self, roster *next);
-/* Takes over the socket, which is closed if its entrance has left the roster. */
-void dispatch_accept(dispatch *self, uint64_t entrance_id, int socket, const address *peer);
+void dispatch_configure(dispatch *self, service_table *next);
+/* Takes over the socket, which is closed if its binding has left the service table. */
+void dispatch_accept(dispatch *self, uint64_t binding_id, int socket, const address *peer);
 /* At STOPPING, every request that is still running is ended. */
 void dispatch_enter_stage(dispatch *self, server_stage stage);
 void dispatch_for_each_service(dispatch *self, void (*act)(exchanges *each));

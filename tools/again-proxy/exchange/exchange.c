@@ -136,10 +136,10 @@ static void log_request(exchange *self)
         return;
     ended.ended = again_now();
     history_finish(&self->history, &ended);
-    if (running->commons->log)
-        access_log_write(running->commons->log, &ended);
+    if (running->shared->log)
+        access_log_write(running->shared->log, &ended);
     if (self->history.has_spans)
-        tracer_export(running->commons->tracer, &ended);
+        tracer_export(running->shared->tracer, &ended);
 }
 
 /* It runs when the relay has ended, and again after a key or a late reply that was still pending.
@@ -366,7 +366,7 @@ static void claim_key(exchange *self)
                  asker->affinity);
     self->state = EXCHANGE_CLAIMING;
     self->keyed =
-        keyed_begin(self->plan.loop, self->home->service->commons->store, self->identity,
+        keyed_begin(self->plan.loop, self->home->service->shared->store, self->identity,
                     call_take_free_permit(self->call), self->plan.deadline, &events, self);
     if (!self->keyed)
         refuse(self, OUT_OF_MEMORY);
@@ -568,12 +568,12 @@ static void make_plans(exchange *self, const client *from, const live_route *mat
 static void begin_history(exchange *self)
 {
     const service *running = self->home->service;
-    if (running->commons->tracer) {
+    if (running->shared->tracer) {
         self->history.has_spans =
-            tracer_begin(running->commons->tracer, &self->request.fields, &self->trace);
+            tracer_begin(running->shared->tracer, &self->request.fields, &self->trace);
         self->plan.request.trace = &self->trace;
     }
-    self->history.is_kept = running->commons->log || self->history.has_spans;
+    self->history.is_kept = running->shared->log || self->history.has_spans;
 }
 
 /* Takes over the head, unless memory runs out and it returns NULL. */
@@ -652,8 +652,8 @@ static problem check_head(exchange *self)
         return BODY_TOO_LARGE;
     if (chosen->has_base_path && path_may_leave_root(asked->target))
         return OUTSIDE_BASE_PATH;
-    self->key_problem = identity_begin(
-        asked, self->plan.rules, self->home->service->commons->store != NULL, &self->identity);
+    self->key_problem = identity_begin(asked, self->plan.rules,
+                                       self->home->service->shared->store != NULL, &self->identity);
     self->plan.is_keyed = self->relay_plan.outlives_client = self->identity != NULL;
     asked->is_upgrade &= !self->identity; /* a tunnel cannot be replayed */
     obey_caller(self);

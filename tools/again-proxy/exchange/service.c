@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void commons_open(commons *self, settings *chosen)
+void shared_state_open(shared_state *self, settings *chosen)
 {
     self->first = settings_hold(chosen);
     self->memory.limit = chosen->max_memory;
@@ -15,7 +15,7 @@ void commons_open(commons *self, settings *chosen)
         self->store = key_store_start(chosen->store, &chosen->keys, &self->memory);
 }
 
-void commons_close(commons *self)
+void shared_state_close(shared_state *self)
 {
     if (self->store)
         key_store_stop(self->store);
@@ -27,11 +27,11 @@ void commons_close(commons *self)
     settings_free(self->first);
 }
 
-service *service_new(commons *shared, const char *name)
+service *service_new(shared_state *shared, const char *name)
 {
     service *self = allocated(calloc(1, sizeof *self));
     self->holders = 1;
-    self->commons = shared;
+    self->shared = shared;
     (void)snprintf(self->name, sizeof self->name, "%s", name ? name : "");
     self->share.whole = &shared->memory;
     self->memory = name ? &self->share : &shared->memory;

@@ -10,24 +10,24 @@
 #include "upstream/prober.h"
 
 /* What the process has only one of, whatever its services. */
-typedef struct commons {
+typedef struct shared_state {
     memory_total memory;
     key_store *store; /* or NULL */
     access_log *log;  /* or NULL */
     tracer *tracer;   /* or NULL */
     metrics *metrics; /* for requests that reach no service, and those of a service with no name */
     settings *first;  /* the store and the log point into them */
-} commons;
+} shared_state;
 
 /* Holds the settings, and opens the log, the tracer and the store. Dies on failure. */
-void commons_open(commons *self, settings *chosen);
+void shared_state_open(shared_state *self, settings *chosen);
 /* After the workers' loops have ended. */
-void commons_close(commons *self);
+void shared_state_close(shared_state *self);
 
 /* One of the file's `services`. Without those there is one with no name, which has everything. */
 typedef struct service {
     atomic_int holders;
-    commons *commons;
+    shared_state *shared;
     char name[LONGEST_SERVICE_NAME + 1];
     memory_total *memory, share; /* its bodies and heads count there: its share, or the whole */
     /* What counts against its max-connections. With a name that is its exchanges, since it may
@@ -41,7 +41,7 @@ typedef struct service {
 } service;
 
 /* `name` may be NULL. Dies if memory runs out. */
-service *service_new(commons *shared, const char *name);
+service *service_new(shared_state *shared, const char *name);
 service *service_hold(service *self);
 /* The last one frees it, on any thread. */
 void service_release(service *self);

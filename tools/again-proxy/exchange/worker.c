@@ -17,7 +17,7 @@ struct worker {
     loop *loop, *main_loop;
     uv_thread_t thread;
     task configure, drain, stop, *ended;
-    _Atomic(roster *) next; /* not NULL while `configure` is posted */
+    _Atomic(service_table *) next; /* not NULL while `configure` is posted */
     timer drain_check;
     again_ns grace_ends;
     bool blocks_successor, is_closed;
@@ -26,7 +26,7 @@ struct worker {
 typedef struct new_client {
     task message;
     worker *worker;
-    uint64_t entrance_id;
+    uint64_t binding_id;
     int socket;
     address peer;
 } new_client;
@@ -34,7 +34,7 @@ typedef struct new_client {
 static void admit_client(task *message)
 {
     new_client *one = (new_client *)message;
-    dispatch_accept(one->worker->dispatch, one->entrance_id, one->socket, &one->peer);
+    dispatch_accept(one->worker->dispatch, one->binding_id, one->socket, &one->peer);
     free(one);
 }
 
@@ -43,7 +43,7 @@ loop *worker_loop(const worker *self)
     return self->loop;
 }
 
-void worker_give_client(worker *self, const entrance *through, int socket, const address *peer)
+void worker_give_client(worker *self, const binding *through, int socket, const address *peer)
 {
     uv_thread_t caller = uv_thread_self();
     if (uv_thread_equal(&caller, &self->thread)) {
@@ -65,11 +65,11 @@ static void take_configuration(task *message)
     dispatch_configure(self->dispatch, atomic_exchange(&self->next, NULL));
 }
 
-void worker_configure(worker *self, roster *next)
+void worker_configure(worker *self, service_table *next)
 {
-    roster *superseded = atomic_exchange(&self->next, roster_hold(next));
+    service_table *superseded = atomic_exchange(&self->next, service_table_hold(next));
     if (superseded)
-        roster_release(superseded);
+        service_table_release(superseded);
     else
         loop_post(self->loop, &self->configure);
 }
@@ -113,17 +113,17 @@ static void run(void *arg)
     loop_post(self->main_loop, self->ended);
 }
 
-worker *worker_start(roster *first, loop *main_loop, task *ended)
+worker *worker_start(service_table *first, loop *main_loop, task *ended)
 {
     worker *self = allocated(malloc(sizeof *self));
-    *self = (worker){.loop = loop_new(&first->entries->service->commons->memory),
+    *self = (worker){.loop = loop_new(&first->entries->service->shared->memory),
                      .main_loop = main_loop,
                      .configure.run = take_configuration,
                      .drain.run = begin_drain,
                      .stop.run = begin_stop,
                      .ended = ended};
     timer_init(&self->drain_check, self->loop, check_drain);
-    self->dispatch = dispatch_new(self->loop, roster_hold(first));
+    self->dispatch = dispatch_new(self->loop, service_table_hold(first));
     must(uv_thread_create(&self->thread, run, self));
     return self;
 }

@@ -2,17 +2,17 @@
 #ifndef PROXY_WORKER_H
 #define PROXY_WORKER_H
 
-#include "exchange/roster.h"
+#include "exchange/service_table.h"
 
 typedef struct worker worker;
 
 /* `ended` is posted to `main_loop` when the worker has drained. Dies on failure. */
-worker *worker_start(roster *first, loop *main_loop, task *ended);
+worker *worker_start(service_table *first, loop *main_loop, task *ended);
 loop *worker_loop(const worker *self);
 /* Takes over the socket. The worker's own thread may call it too. */
-void worker_give_client(worker *self, const entrance *through, int socket, const address *peer);
-/* New requests use this roster, which the worker holds. Not after worker_drain. */
-void worker_configure(worker *self, roster *next);
+void worker_give_client(worker *self, const binding *through, int socket, const address *peer);
+/* New requests use this service table, which the worker holds. Not after worker_drain. */
+void worker_configure(worker *self, service_table *next);
 /* Once, after the last client was given. If the next proxy cannot start until this one has ended,
  * the drain does not wait for streams that have no end. */
 void worker_drain(worker *self, bool blocks_successor);

@@ -1,22 +1,22 @@
-#include "exchange/roster.h"
+#include "exchange/service_table.h"
 
 #include "flags.h"
 
 #include <stdlib.h>
 
-entrance *entrance_hold(entrance *self)
+binding *binding_hold(binding *self)
 {
     self->holders++;
     return self;
 }
 
-void entrance_release(entrance *self)
+void binding_release(binding *self)
 {
     if (self && --self->holders == 0)
         free(self);
 }
 
-static const roster_entry *find_name(const roster *self, const char *name)
+static const service_entry *find_name(const service_table *self, const char *name)
 {
     for (size_t i = 0; self && i < self->count; i++)
         if (strcmp(self->entries[i].service->name, name ? name : "") == 0)
@@ -24,61 +24,63 @@ static const roster_entry *find_name(const roster *self, const char *name)
     return NULL;
 }
 
-static entrance *find_address(const roster *self, const address *wanted)
+static binding *find_address(const service_table *self, const address *wanted)
 {
     for (size_t i = 0; self && i < self->count; i++)
         if (address_equals(&self->entries[i].live->settings->listen, wanted))
-            return self->entries[i].entrance;
+            return self->entries[i].binding;
     return NULL;
 }
 
 /* NULL if memory runs out. */
-static entrance *take_entrance(const roster *self, const roster *previous, const address *wanted)
+static binding *take_binding(const service_table *self, const service_table *previous,
+                             const address *wanted)
 {
     static uint64_t last_id;
-    entrance *found = find_address(self, wanted);
+    binding *found = find_address(self, wanted);
     if (!found)
         found = find_address(previous, wanted);
     if (!found && (found = calloc(1, sizeof *found)))
         found->id = ++last_id;
-    return found ? entrance_hold(found) : NULL;
+    return found ? binding_hold(found) : NULL;
 }
 
-static bool add_entry(roster *self, commons *shared, settings *chosen, const roster *previous,
-                      char *why)
+static bool add_entry(service_table *self, shared_state *shared, settings *chosen,
+                      const service_table *previous, char *why)
 {
     char cause[WHY_SIZE];
-    const roster_entry *old = find_name(previous, chosen->name);
+    const service_entry *old = find_name(previous, chosen->name);
     live_settings *live = live_settings_new(settings_hold(chosen), old ? old->live : NULL, cause);
     if (!live)
         return chosen->name ? refuse_value(why, "in service %s, %s", chosen->name, cause)
                             : refuse_value(why, "%s", cause);
-    entrance *at = take_entrance(self, previous, &chosen->listen);
+    binding *at = take_binding(self, previous, &chosen->listen);
     if (!at) {
         live_settings_release(live);
         return refuse_value(why, "out of memory");
     }
     service *running = old ? service_hold(old->service) : service_new(shared, chosen->name);
-    self->entries[self->count++] = (roster_entry){running, live, at};
+    self->entries[self->count++] = (service_entry){running, live, at};
     return true;
 }
 
-static void roster_free(roster *self)
+static void service_table_free(service_table *self)
 {
-    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
+    for (const service_entry *one = self->entries; one < self->entries + self->count; one++) {
         live_settings_release(one->live);
         service_release(one->service);
-        entrance_release(one->entrance);
+        binding_release(one->binding);
     }
     settings_free(self->top);
     free(self);
 }
 
-roster *roster_new(commons *shared, settings *chosen, const roster *previous, char *why)
+service_table *service_table_new(shared_state *shared, settings *chosen,
+                                 const service_table *previous, char *why)
 {
     size_t count = chosen->service_count ? chosen->service_count : 1;
     settings **each = chosen->service_count ? chosen->services : &chosen;
-    roster *self = calloc(1, sizeof *self + count * sizeof(roster_entry));
+    service_table *self = calloc(1, sizeof *self + count * sizeof(service_entry));
     if (!self) {
         settings_free(chosen);
         refuse_value(why, "out of memory");
@@ -88,35 +90,35 @@ roster *roster_new(commons *shared, settings *chosen, const roster *previous, ch
     self->top = chosen;
     for (size_t i = 0; i < count; i++) {
         if (!add_entry(self, shared, each[i], previous, why)) {
-            roster_free(self);
+            service_table_free(self);
             return NULL;
         }
     }
     return self;
 }
 
-void roster_activate(const roster *self)
+void service_table_activate(const service_table *self)
 {
-    self->entries->service->commons->memory.limit = self->top->max_memory;
-    for (const roster_entry *one = self->entries; one < self->entries + self->count; one++) {
+    self->entries->service->shared->memory.limit = self->top->max_memory;
+    for (const service_entry *one = self->entries; one < self->entries + self->count; one++) {
         one->service->memory->limit = one->live->settings->max_memory;
         live_settings_activate(one->live);
     }
 }
 
-roster *roster_hold(roster *self)
+service_table *service_table_hold(service_table *self)
 {
     self->holders++;
     return self;
 }
 
-void roster_release(roster *self)
+void service_table_release(service_table *self)
 {
     if (self && --self->holders == 0)
-        roster_free(self);
+        service_table_free(self);
 }
 
-const roster_entry *roster_find_service(const roster *self, const service *wanted)
+const service_entry *service_table_find(const service_table *self, const service *wanted)
 {
     for (size_t i = 0; self && i < self->count; i++)
         if (self->entries[i].service == wanted)
@@ -124,15 +126,15 @@ const roster_entry *roster_find_service(const roster *self, const service *wante
     return NULL;
 }
 
-const roster_entry *roster_find_entrance(const roster *self, const entrance *wanted)
+const service_entry *service_table_find_binding(const service_table *self, const binding *wanted)
 {
     for (size_t i = 0; self && i < self->count; i++)
-        if (self->entries[i].entrance == wanted)
+        if (self->entries[i].binding == wanted)
             return &self->entries[i];
     return NULL;
 }
 
-atomic_int *roster_entry_connections(const roster_entry *self)
+atomic_int *service_entry_connections(const service_entry *self)
 {
-    return *self->service->name ? &self->entrance->connections : &self->service->connections;
+    return *self->service->name ? &self->binding->connections : &self->service->connections;
 }
