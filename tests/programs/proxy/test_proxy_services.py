@@ -425,3 +425,16 @@ services:
             go_on.set()
         assert slow.result().status == 200 and front.process.wait(20) == 0
         assert len(payments.seen) == len(other.seen) == len(server.seen) == bought + 1
+
+
+def test_a_duplicate_at_a_service_waits_for_the_first_requests_reply(pair, server):
+    server.script(after(go_on := threading.Event(), reply(201)), reply())
+    front = pair("--store", "keys.db")
+    order = for_host("a.internal", "POST", "/orders", body=b"order", key="k")
+    with front.send(order) as first:
+        wait_until(lambda: server.seen)
+        with front.send(order) as second, front.send(order) as third:
+            post(front, "b.internal")  # claims run in order, so the duplicates are waiting
+            go_on.set()
+            assert [answer_on(each).status for each in (first, second, third)] == [201] * 3
+    assert len(server.seen) == 1

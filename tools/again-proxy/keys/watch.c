@@ -51,7 +51,7 @@ static int compare_watches(const void *one, const void *other)
     if (order == 0)
         order = memcmp(&((const watch *)one)->cookie_key, &((const watch *)other)->cookie_key,
                        sizeof(digest));
-    if (order == 0)
+    if (order == 0 && a->details->former_scope) /* in a key space, neither has one */
         order = strcmp(a->details->former_scope, b->details->former_scope);
     return order ? order
                  : compare_bytes(a->details->former_credentials, b->details->former_credentials);
