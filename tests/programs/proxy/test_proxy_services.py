@@ -129,6 +129,64 @@ def test_each_service_has_its_own_settings_routes_guards_and_labels(pair, server
     assert len(headings) == len(set(headings))
 
 
+def test_only_the_top_levels_upstream_is_taken_to_be_idempotent(pair, server, other):
+    front = pair("--idempotent", "--attempts", 2)
+    server.script(reply(503))
+    other.script(reply(503))
+    assert [post(front, host).status for host in ["a.internal", "b.internal"]] == [503, 503]
+    assert (len(server.seen), len(other.seen)) == (2, 1)
+
+
+def variable_for(name):
+    return "AGAIN_PROXY_" + name.upper().replace("-", "_")
+
+
+def check_with(source, name, value, *services):
+    """Runs --check with one setting in the file's top level, a flag or a variable."""
+    top = "upstream: http://127.0.0.1:9\nstore: keys.db\n"
+    write_services(*services, top=top + (f"{name}: {value}" if source == "file" else ""))
+    flags = [f"--{name}" + ("" if value == "true" else f"={value}")] if source == "flag" else []
+    variables = {**os.environ, **({variable_for(name): value} if source == "variable" else {})}
+    return run(PROXY, "--config", "proxy.yaml", "--check", *flags, env=variables)
+
+
+STRANGER = "name: b, host: b, upstream: 'http://127.0.0.1:10'"
+
+
+@pytest.mark.parametrize(
+    "source, name, value, default",
+    [
+        ("file", "idempotent", "true", "false"),
+        ("flag", "upstream-dedupes", "true", "false"),
+        ("variable", "resend-on", "503", "none"),
+        ("file", "release-on", "500", "401,403,429  # and a 503"),
+        ("flag", "forwarded", "on", "auto"),
+        ("variable", "preserve-host", "on", "auto"),
+        ("file", "health-path", "/ok", "none"),
+        ("flag", "upstream-name", "api.internal", "none"),
+    ],
+)
+def test_what_is_said_of_the_top_levels_upstream_reaches_no_other(source, name, value, default):
+    done = check_with(source, name, value, "name: a", STRANGER)
+    _, heir, stranger = done.stdout.split("\n  - name: ")
+    assert f" {name}: {value}\n" in heir and f" {name}: {default}" in stranger
+    assert f"b has its own upstream, so it does not get the top level's {name}\n" in done.stderr
+    done = check_with(source, name, value, STRANGER)
+    place = {"file": "proxy.yaml:5: ", "flag": "--", "variable": variable_for(name) + ": "}[source]
+    assert done.returncode == 2 and f"{place}{name} is only for the top level's" in done.stderr
+
+
+@pytest.mark.parametrize("name, value", [("forwarded", "off"), ("release-on", "none")])
+def test_a_caution_at_the_top_level_reaches_every_upstream(name, value):
+    done = check_with("file", name, value, STRANGER)
+    assert f" {name}: {value}\n" in done.stdout and not done.stderr
+
+
+def test_a_service_that_speaks_for_its_own_upstream_gets_no_notice():
+    done = check_with("file", "resend-on", "503", "name: a", f"{STRANGER}, resend-on: 429")
+    assert " resend-on: 429\n" in done.stdout and not done.stderr
+
+
 def test_the_same_key_at_two_services_is_two_keys(pair, server, other):
     front = pair("--store", "keys.db", "--access-log", "access.log")
     answers = [post(front, host) for host in ["a.internal", "b.internal"] * 2]

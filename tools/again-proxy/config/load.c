@@ -307,7 +307,7 @@ static bool add_services(settings *top, const config_file *file, char *why)
             !services_finish_last(top, given, why))
             return false;
     }
-    return services_check_certificate(top, why);
+    return services_check_inheritance(top, file, why);
 }
 
 /* ---- Settings that need a restart ---- */

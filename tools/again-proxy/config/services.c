@@ -1,5 +1,8 @@
 #include "config/services.h"
 
+#include "config/lists.h"
+#include "config/table.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
@@ -123,26 +126,97 @@ static bool separate_budget(settings *self, char *why)
     return true;
 }
 
-/* The top level's certificate and name are meant for its upstream. Another may be a stranger's. */
-static void drop_inherited_identity(settings *self, const config_file *given)
+/* ---- What the top level says of its upstream ---- */
+
+/* Another upstream may be a stranger's. It must not get a write twice, or see a certificate or a
+ * client's address, because of what is true of the top level's. */
+
+static bool has_own_upstream(const config_file *given)
 {
-    bool has_upstream = entry_find(given->top_level.first, "upstream");
-    if (has_upstream)
-        self->upstream_name = NULL;
-    if (has_upstream || entry_find(given->top_level.first, "upstream-cert"))
-        self->upstream_cert = self->upstream_key = NULL;
+    return entry_find(given->top_level.first, "upstream");
 }
 
-bool services_check_certificate(const settings *top, char *why)
+static void *field_in(const settings *self, const setting *row)
 {
-    bool is_used = !top->upstream_cert;
-    for (size_t i = 0; i < top->service_count; i++)
-        is_used |= top->services[i]->upstream_cert == top->upstream_cert;
-    return is_used ||
-           refuse_value(why,
-                        "no service uses the top level's upstream-cert, which is "
-                        "only for the top level's upstream; give it to each service that needs it");
+    return (char *)(row->level == FOR_ROUTE ? (const void *)&self->default_route : self) +
+           row->offset;
 }
+
+/* A value such as off or none is safe for any upstream. */
+static bool is_only_for_own_upstream(const settings *top, const setting *row)
+{
+    if (!row->is_about_upstream)
+        return false;
+    if (row->kind == &auto_switch_kind)
+        return *(const auto_switch *)field_in(top, row) == SWITCH_ON;
+    const char *bytes = field_in(top, row);
+    for (size_t i = 0; i < row->size; i++)
+        if (bytes[i])
+            return true;
+    return false;
+}
+
+static void drop_what_is_not_inherited(settings *self, const config_file *given)
+{
+    if (entry_find(given->top_level.first, "upstream-cert"))
+        self->upstream_key = NULL;
+    if (!has_own_upstream(given))
+        return;
+    for (const setting *row = setting_table; row->name; row++) {
+        if (!is_only_for_own_upstream(self->top, row))
+            continue;
+        memset(field_in(self, row), 0, row->size);
+        if (row->kind == &release_on_kind)
+            self->default_route.has_release_on = false;
+    }
+}
+
+static bool refuse_unused(const settings *top, const config_file *file, const setting *row,
+                          char *why)
+{
+    const entry *found = entry_find(top->flags, row->name);
+    found = found ? found : entry_find(top->variables, row->name);
+    found = found ? found : entry_find(file->top_level.first, row->name);
+    char cause[WHY_SIZE];
+    refuse_value(cause,
+                 "%s is only for the top level's upstream, which no service uses; give it to each "
+                 "service that needs it",
+                 row->name);
+    return refuse_entry(why, top->config, found, cause);
+}
+
+static void announce_what_is_not_inherited(const settings *self, const config_file *given)
+{
+    char names[WHY_SIZE] = "";
+    for (const setting *row = setting_table; row->name; row++) {
+        /* A key goes with its certificate, which is named. */
+        if (!is_only_for_own_upstream(self->top, row) || is_word(row->name, "upstream-key") ||
+            entry_find(given->top_level.first, row->name))
+            continue;
+        size_t size = strlen(names);
+        (void)snprintf(names + size, sizeof names - size, "%s%s", size ? ", " : "", row->name);
+    }
+    if (*names)
+        say("service %s has its own upstream, so it does not get the top level's %s", self->name,
+            names);
+}
+
+bool services_check_inheritance(const settings *top, const config_file *file, char *why)
+{
+    bool is_upstream_used = false;
+    for (const config_file *given = file->services; given; given = given->next)
+        is_upstream_used |= !has_own_upstream(given);
+    for (const setting *row = setting_table; !is_upstream_used && row->name; row++)
+        if (is_only_for_own_upstream(top, row))
+            return refuse_unused(top, file, row, why);
+    settings *const *one = top->services;
+    for (const config_file *given = file->services; given; given = given->next, one++)
+        if (has_own_upstream(given))
+            announce_what_is_not_inherited(*one, given);
+    return true;
+}
+
+/* ---- Adding a service ---- */
 
 settings *services_add(settings *top, const config_file *file, const config_file *given, char *why)
 {
@@ -165,7 +239,7 @@ settings *services_add(settings *top, const config_file *file, const config_file
     self->top = top;
     self->name = name->value;
     top->services[top->service_count++] = self;
-    drop_inherited_identity(self, given);
+    drop_what_is_not_inherited(self, given);
     bool is_sound = check_name(self, name, why) && take_hosts(self, given, why) &&
                     take_key_space(self, given, why) && separate_budget(self, why);
     return is_sound ? self : NULL;

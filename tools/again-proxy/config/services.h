@@ -12,8 +12,9 @@ settings *services_add(settings *top, const config_file *file, const config_file
 /* Once the newest service is finished: decides whether it is inbound, and checks it against the
  * earlier ones. */
 bool services_finish_last(settings *top, const config_file *given, char *why);
-/* After the last service: refuses an upstream-cert at the top level that none would show. */
-bool services_check_certificate(const settings *top, char *why);
+/* After the last service. What the top level says of its upstream does not reach a service that has
+ * its own. This names such settings on stderr, or refuses them if they reach no service at all. */
+bool services_check_inheritance(const settings *top, const config_file *file, char *why);
 /* Gives each service its share of max-connections and max-memory. */
 bool services_divide_limits(settings *top, const config_file *file, char *why);
 

@@ -58,7 +58,8 @@ struct setting {
     setting_reload reload;
     char letter; /* or 0 */
     bool needs_store;
-    const char *heading; /* of the part of the help that begins with this row, or NULL */
+    bool is_about_upstream; /* so a service with another does not inherit it. Its default is zero */
+    const char *heading;    /* of the part of the help that begins with this row, or NULL */
 };
 
 /* Each is listed with the type of its field. */
