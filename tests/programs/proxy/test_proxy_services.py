@@ -286,6 +286,24 @@ def test_a_removed_services_requests_end_at_the_drain_timeout(pair, other):
     assert ask(front, "b.internal").problem == "unknown-host"
 
 
+def test_a_removed_services_host_does_not_fall_to_the_service_for_any_host(proxy, server, other):
+    named = f"name: b, upstream: '{other.url}'"
+    write_services("name: rest", f"{named}, host: b.internal")
+    front = proxy("--config", "proxy.yaml")
+    write_services("name: rest")
+    for _ in range(2):
+        front.reload()
+        assert ask(front, "B.internal:80").problem == "unknown-host" and not server.seen
+    assert front.said().count("the host b.internal gets 421") == 1
+    assert ask(front, "any").status == 200
+    write_services("name: rest", f"{named}, host: b.internal")
+    front.reload()
+    assert ask(front, "b.internal").body == b"other"
+    write_services(named)
+    front.reload()
+    assert ask(front, "b.internal").body == b"other"
+
+
 def test_a_reload_that_cannot_listen_changes_nothing(pair, server):
     front = pair(a="concurrency: 5")
     write_services(

@@ -419,7 +419,8 @@ static bool load(settings *self, const settings *running, char *why)
         !settings_apply(self, &file, running, why))
         return false;
     fit_descriptor_limit(self, running);
-    return services_divide_limits(self, &file, why);
+    return services_divide_limits(self, &file, why) &&
+           (!running || services_remember_removed_hosts(self, running, why));
 }
 
 settings *settings_read(int argc, char **argv)

@@ -40,13 +40,24 @@ static size_t host_size(const char *host)
     return size - (size > 0 && host[size - 1] == '.');
 }
 
-bool service_names_host(const settings *self, const char *header)
+static bool has_host(const char *const *hosts, const char *header)
 {
     size_t size = host_size(header);
-    for (const char **host = self->hosts; host && *host; host++)
-        if (strncasecmp(*host, header, size) == 0 && !(*host)[size])
+    for (; hosts && *hosts; hosts++)
+        if (strncasecmp(*hosts, header, size) == 0 && !(*hosts)[size])
             return true;
     return false;
+}
+
+bool service_names_host(const settings *self, const char *header)
+{
+    return has_host(self->hosts, header);
+}
+
+bool service_takes_unnamed_host(const settings *self, const char *header)
+{
+    return !self->hosts &&
+           !(self->removed_hosts && header && has_host(self->removed_hosts, header));
 }
 
 static bool is_host(const char *text)
@@ -79,6 +90,66 @@ static bool take_hosts(settings *self, const config_file *given, char *why)
         if (!self->hosts || !kept)
             return refuse_value(why, "out of memory");
         self->hosts[count++] = kept;
+    }
+    return true;
+}
+
+/* ---- Hosts that a reload removes ---- */
+
+static bool is_named_on_listener(const settings *self, const char *host)
+{
+    for (size_t i = 0; i < self->top->service_count; i++) {
+        const settings *other = self->top->services[i];
+        if (address_equals(&other->listen, &self->listen) && service_names_host(other, host))
+            return true;
+    }
+    return false;
+}
+
+static bool add_removed_host(settings *self, const char *host, char *why)
+{
+    enum { MOST_REMOVED_HOSTS = 1024 };
+    if (!self->removed_hosts)
+        self->removed_hosts =
+            settings_allocate(self, (MOST_REMOVED_HOSTS + 1) * sizeof *self->removed_hosts);
+    const char *kept = settings_keep(self, host, strlen(host));
+    if (!self->removed_hosts || !kept)
+        return refuse_value(why, "out of memory");
+    size_t count = 0;
+    while (self->removed_hosts[count])
+        count++;
+    if (count == MOST_REMOVED_HOSTS)
+        return refuse_value(why, "a restart is needed to remove over %d hosts beside service %s",
+                            MOST_REMOVED_HOSTS, self->name);
+    self->removed_hosts[count] = kept;
+    return true;
+}
+
+/* `old` was on the same listener. A service that drops its own `host` keeps its clients. */
+static bool take_removed_hosts(settings *self, const settings *old, char *why)
+{
+    if (old->hosts && strcmp(old->name, self->name) == 0)
+        return true;
+    for (const char **host = old->hosts ? old->hosts : old->removed_hosts; host && *host; host++) {
+        if (is_named_on_listener(self, *host))
+            continue;
+        if (!add_removed_host(self, *host, why))
+            return false;
+        if (old->hosts)
+            say("without its service, the host %s gets 421; after a restart, service %s takes it",
+                *host, self->name);
+    }
+    return true;
+}
+
+bool services_remember_removed_hosts(settings *top, const settings *running, char *why)
+{
+    for (size_t i = 0; i < top->service_count; i++) {
+        settings *self = top->services[i];
+        for (size_t j = 0; !self->hosts && j < running->service_count; j++)
+            if (address_equals(&running->services[j]->listen, &self->listen) &&
+                !take_removed_hosts(self, running->services[j], why))
+                return false;
     }
     return true;
 }

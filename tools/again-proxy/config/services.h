@@ -15,10 +15,15 @@ bool services_finish_last(settings *top, const config_file *given, char *why);
 /* After the last service. What the top level says of its upstream does not reach a service that has
  * its own. This names such settings on stderr, or refuses them if they reach no service at all. */
 bool services_check_inheritance(const settings *top, const config_file *file, char *why);
+/* At a reload. Clients may go on sending a removed service's credentials under its host, so that
+ * host is kept from the service that takes every other on the same listener. */
+bool services_remember_removed_hosts(settings *top, const settings *running, char *why);
 /* Gives each service its share of max-connections and max-memory. */
 bool services_divide_limits(settings *top, const config_file *file, char *why);
 
 /* Whether the service names the host in this Host header. The port does not count. */
 bool service_names_host(const settings *self, const char *header);
+/* Whether it takes a host that no service on its listener names. The header may be NULL. */
+bool service_takes_unnamed_host(const settings *self, const char *header);
 
 #endif

@@ -115,10 +115,11 @@ typedef struct client_limits {
 typedef struct settings {
     struct settings **services; /* of the top level, which owns them */
     size_t service_count;
-    struct settings *top; /* of a service. The next three are only for a service too */
+    struct settings *top; /* of a service. The next four are only for a service too */
     const char *name;
-    const char **hosts; /* up to a NULL; or NULL for every Host that no other service has */
-    bool is_inbound;    /* the readiness follows it, and it is drained first */
+    const char **hosts;         /* up to a NULL; or NULL for every Host that no other service has */
+    const char **removed_hosts; /* that a service without `hosts` does not take; or NULL */
+    bool is_inbound;            /* the readiness follows it, and it is drained first */
 
     const char *config; /* the file's path, or NULL */
     bool only_checks;

@@ -71,7 +71,8 @@ static void on_request(void *arg, client *from, request *head, problem found)
     exchanges *chosen = NULL;
     for (size_t i = 0; i < self->count; i++) {
         const settings *its = self->services[i]->live->settings;
-        if ((host && service_names_host(its, host)) || (!its->hosts && !chosen))
+        if ((host && service_names_host(its, host)) ||
+            (!chosen && service_takes_unnamed_host(its, host)))
             chosen = self->services[i];
     }
     if (chosen)
@@ -199,7 +200,7 @@ static void add_to_frontend(frontend *self, exchanges *added)
     else
         self->limits.max_connections += its->limits.max_connections;
     self->services[self->count++] = added;
-    bool is_direct = self->count == 1 && !its->hosts;
+    bool is_direct = self->count == 1 && !its->hosts && !its->removed_hosts;
     self->server.on_request = is_direct ? exchanges_begin : on_request;
     self->server.arg = is_direct ? (void *)added : self;
 }
