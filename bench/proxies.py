@@ -122,9 +122,9 @@ def haproxy(
 
 
 @contextmanager
-def behind_haproxy(tuning: list[str], upstream: int) -> Iterator[int]:
+def behind_haproxy(tuning: list[str], upstream: int, server_options: str = "") -> Iterator[int]:
     port = free_port()
-    settings = HAPROXY.format(port=port, upstream=upstream, server_options="")
+    settings = HAPROXY.format(port=port, upstream=upstream, server_options=server_options)
     with tempfile.NamedTemporaryFile("w") as file:
         print("defaults", *tuning, settings, sep="\n", file=file, flush=True)
         with serving([system_program("haproxy"), "-q", "-f", file.name], port):

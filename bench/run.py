@@ -6,6 +6,7 @@ from pathlib import Path
 
 import command
 import fleet
+import grpc_blip
 import http2
 import http_client
 import keys
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "proxy": proxy.run,
     "http2": http2.run,
     "overload": overload.run,
+    "grpc": grpc_blip.run,
     "rate": rate.run,
     "replicas": replicas.run,
     "writes": writes.run,
