@@ -499,9 +499,10 @@ def test_metrics_and_the_log_have_the_status(proxy, server):
     assert counts["route_retries_total{route=default,cause=UNAVAILABLE}"] == 1
 
 
-def test_the_metrics_have_each_series_of_the_alert(proxy, server):
+def test_the_metrics_have_each_series_of_the_alerts(proxy, server):
     alerts = (ROOT / "tools/again-proxy/prometheus/again-proxy-alerts.yaml").read_text()
-    name, statuses = re.search(r'again_proxy_(\w*grpc\w*)\{status=~"(.*?)"', alerts).groups()
+    name = "route_grpc_calls_total"
+    statuses = "|".join(re.findall(rf'again_proxy_{name}\{{status=~?"(.*?)"', alerts))
     front = proxy()
     for status in statuses.split("|"):
         server.script(fail(status))

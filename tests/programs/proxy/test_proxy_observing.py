@@ -88,9 +88,11 @@ def test_metrics_count_by_route_and_in_all(server, shop):
 
 
 def test_promtool_accepts_the_page_and_it_has_every_series_of_the_alerts(server, shop):
-    server.script(reply(503))
-    shop.post(None, target="/search")
-    wait_until(lambda: "route_requests_total{route=search,status=503}" in shop.metrics())
+    for status in 503, 429:
+        server.script(reply(status))
+        shop.post(None, target="/search")
+        series = f"route_requests_total{{route=search,status={status}}}"
+        wait_until(lambda: series in shop.metrics())
     page = shop.admin("/metrics").body.decode()
     output_of("promtool", "check", "metrics", input=page)
     used = re.findall(r'(again_proxy_\w+)(?:\{(\w+)=~?"(.*?)"\})?', ALERTS.read_text())
@@ -118,6 +120,8 @@ TROUBLES = {
     "UpstreamUnreachable": ('problems_total{type="upstream-unreachable"}', STEADY, RISING),
     "Outage": ('route_concurrency_state{route="a",state="down"}', "0+0x14 1", "1+0x20"),
     "Overload": ('route_concurrency_state{route="a",state="overloaded"}', "0+0x12 1+0x2", "1+0x20"),
+    # A burst of throttles that has passed needs nobody.
+    "Throttled": ('route_requests_total{route="b",status="429"}', "0+0x11 9+0x8", RISING),
     # A replica that restarts is out for a short while.
     "EndpointOut": ('endpoint_in_service{upstream="u",endpoint="e"}', "1+0x12 0+0x2", "0+0x20"),
 }

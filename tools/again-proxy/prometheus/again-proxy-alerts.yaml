@@ -3,7 +3,6 @@
 groups:
   - name: again-proxy
     rules:
-      # A proxy that dies cannot count its keys, so repeats that meet such a key count too.
       - alert: AgainProxyKeysInDoubt
         expr: again_proxy_keys_in_doubt > 0
         for: 2m
@@ -101,6 +100,17 @@ groups:
         annotations:
           summary: "The service behind {{ $labels.route }} is overloaded for {{ $labels.instance }}"
           description: Requests wait in the proxy, and callers take turns. The service needs more capacity.
+
+      # The status counts both the upstream's throttles and the refusals of a rate.
+      - alert: AgainProxyThrottled
+        expr: >
+          increase(again_proxy_route_requests_total{status="429"}[5m]) > 0
+          or increase(again_proxy_route_grpc_calls_total{status="RESOURCE_EXHAUSTED"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Callers of {{ $labels.route }} are being throttled on {{ $labels.instance }}"
+          description: A caller is over the upstream's rate limit, or all are. The access log says who.
 
       # The other endpoints hide this from clients, until the last one fails too.
       - alert: AgainProxyEndpointOut
