@@ -7,7 +7,7 @@ endif()
 foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
   set(CMAKE_PROJECT_VERSION${part} "${CMAKE_PROJECT_VERSION${part}}")
 endforeach()
-project(again VERSION 0.2.0 DESCRIPTION "Safe retries" LANGUAGES C)
+project(again VERSION 0.3.0 DESCRIPTION "Safe retries" LANGUAGES C)
 
 option(AGAIN_TOOLS "Build the programs" ${PROJECT_IS_TOP_LEVEL})
 option(AGAIN_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -34,7 +34,7 @@ extern "C" {
  * @{ */
 
 /** Names the release of the library that is loaded.
- * @return A static string, such as "0.2.0". */
+ * @return A static string, such as "0.3.0". */
 const char *again_version(void);
 
 /** @} */

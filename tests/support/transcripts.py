@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +25,7 @@ trap 'jobs -pr | xargs -r kill 2>/dev/null || :; wait' EXIT
 await_listening() {
     for _ in {1..600}; do
         ls -l /proc/$1/fd 2>/dev/null |
-            grep -qFf <(awk '$4 == "0A" { print "socket:[" $10 "]" }' /proc/net/tcp) && return
+            grep -qFf <(awk '$4 == "0A" { print "socket:[" $10 "]" }' /proc/net/tcp*) && return
         kill -0 $1
         sleep 0.05
     done
@@ -68,19 +69,22 @@ def shows(expected, printed):
 
 
 def follow(text, prefix):
-    """Uses the programs and the practice service that are installed under `prefix`."""
-    shutil.copy(prefix / "share/doc/again/examples/practice.py", ".")
+    """Uses the programs and the practice services that are installed under `prefix`."""
+    for service in prefix.glob("share/doc/again/examples/practice*.py"):
+        shutil.copy(service, ".")
     for name, content in files_in(text).items():
         Path(Path(name).name).write_text(content)
     steps = steps_in(text)
     assert steps, "there is nothing to type"
     script = "".join(f"{as_typed(command)}\nprintf '{SEPARATOR}'\n" for command, _ in steps)
+    # This Python has the packages that the pages ask for.
+    path = f"{prefix}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
     with subprocess.Popen(
         ["bash", "-ec", PRELUDE + script],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PATH": f"{prefix}/bin:{os.environ['PATH']}"},
+        env={**os.environ, "PATH": path},
         start_new_session=True,
     ) as shell:
         try:

@@ -137,7 +137,7 @@ typedef struct account {
 } account;
 
 /* The ticks that have passed since `word` was stored. Its few bits of the tick wrap during a
- * long idle time, so the whole tick is kept in a second word. A file of release 0.1 lacks that
+ * long idle time, so the whole tick is kept in a second word. A stored file may lack that
  * word, and a writer may die before it stores it, so it is trusted only close to the low bits.
  * Racing writers can leave it a few ticks off. */
 static inline int64_t ticks_since(const again_budget_state *budget, uint64_t word, uint64_t tick)

@@ -1,6 +1,6 @@
 /* What an HTTP answer, or the lack of one, means for retrying. The status gives a first outcome,
  * the headers can overrule it, and a failure on the way overrules both. These rules are part of
- * the interface, and docs/retried.md lists them. */
+ * the interface, and docs/retries.md lists them. */
 #include "../settings.h"
 #include "headers.h"
 

@@ -14,7 +14,8 @@ from transcripts import files_in, follow, with_free_ports
 PAGE = (ROOT / "docs/recipes.md").read_text()
 RECIPES = dict(re.findall(r"(?ms)^## ([^\n]*)\n(.*?)(?=^## |\Z)", PAGE))
 API = RECIPES.pop("In front of someone else's API")
-SYSTEMD = RECIPES.pop("Under systemd")
+SYSTEMD = (ROOT / "docs/runbook.md").read_text().split("## What to alert on")[0]
+del RECIPES["In Kubernetes"]  # test_kubernetes.py follows it
 CONTAINER = RECIPES.pop("In a container")
 
 
