@@ -361,6 +361,13 @@ def test_an_upstream_that_speaks_no_grpc_gives_a_status(proxy):
     assert got.status == "UNKNOWN" and "HTTP 200" in got.details
 
 
+def test_a_call_for_no_service_is_refused_and_logged_with_a_status(proxy):
+    Path("proxy.yaml").write_text("services: [{name: shop, host: shop.internal}]")
+    front = proxy("--config", "proxy.yaml", *LOG)
+    assert problem_of(call(front)) == ("UNIMPLEMENTED", "unknown-host")
+    assert log_lines(1)[0]["grpc_status"] == "UNIMPLEMENTED"
+
+
 def test_a_call_over_the_rate_is_told_when_to_come_back(proxy, server):
     front = proxy("--rate", "1/m,burst=1", "--queue-timeout", "0")
     assert call(front).status == "OK"

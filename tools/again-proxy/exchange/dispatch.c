@@ -4,8 +4,6 @@
 #include "exchange/dispatch.h"
 
 #include "config/services.h"
-#include "http/grpc.h"
-#include "observe/history.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -41,33 +39,10 @@ struct dispatch {
 
 /* ---- Choosing a service ---- */
 
-/* For a request that has no service, and so no exchange. */
-static void turn_away(const shared_state *shared, client *from, request *head, problem kind)
-{
-    reply refusal = reply_from_problem(kind, NULL);
-    request_record ended = {.client = from->host.text,
-                            .method = head->method,
-                            .target = head->target,
-                            .status = refusal.status,
-                            .grpc_status = NO_GRPC_STATUS,
-                            .problem = kind,
-                            .began = from->began,
-                            .ended = again_now(),
-                            .forwarded = &(forwarded_request){.request = head},
-                            .history = &(history){0}};
-    metrics_count_problem(shared->metrics, kind);
-    if (shared->log)
-        access_log_write(shared->log, &ended);
-    if (request_is(head, "POST") && has_grpc_type(&head->fields))
-        grpc_translate(&refusal, 0);
-    request_clear(head);
-    stream_send_whole(&from->stream, &refusal);
-}
-
 static void on_request(void *arg, client *from, request *head, problem found)
 {
     frontend *self = arg;
-    const char *host = found && !head->method ? NULL : fields_get(&head->fields, FIELD_HOST);
+    const char *host = fields_get(&head->fields, FIELD_HOST);
     exchanges *chosen = NULL;
     for (size_t i = 0; i < self->count; i++) {
         const settings *its = self->services[i]->live->settings;
@@ -75,12 +50,13 @@ static void on_request(void *arg, client *from, request *head, problem found)
             (!chosen && service_takes_unnamed_host(its, host)))
             chosen = self->services[i];
     }
-    if (chosen)
+    if (chosen) {
         exchanges_begin(chosen, from, head, found);
-    else if (found)
-        turn_away(self->home->shared, from, head, found);
-    else
-        turn_away(self->home->shared, from, head, self->count ? UNKNOWN_HOST : SHUTTING_DOWN);
+        return;
+    }
+    const shared_state *shared = self->home->shared;
+    problem kind = found ? found : self->count ? UNKNOWN_HOST : SHUTTING_DOWN;
+    refuse_without_exchange(from, head, kind, shared->metrics, shared->log);
 }
 
 void dispatch_accept(dispatch *self, uint64_t binding_id, int socket, const address *peer)

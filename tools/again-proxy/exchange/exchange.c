@@ -603,8 +603,6 @@ static exchange *exchange_new(exchanges *home, client *from, request *head)
     }
     self->request = *head;
     self->request.is_arriving = true;
-    self->request.is_grpc =
-        request_is(head, "POST") && !head->is_upgrade && has_grpc_type(&head->fields);
     *head = (request){0};
     begin_history(self);
     return self;
@@ -682,6 +680,29 @@ static bool queues_before_body(exchange *self)
     return false;
 }
 
+void refuse_without_exchange(client *from, request *head, problem kind, metrics *counts,
+                             access_log *log)
+{
+    reply refusal = reply_from_problem(kind, NULL);
+    if (head->is_grpc)
+        grpc_translate(&refusal, 0);
+    request_record ended = {.client = from->host.text,
+                            .method = head->method,
+                            .target = head->target,
+                            .status = refusal.status,
+                            .grpc_status = grpc_status_of(&refusal),
+                            .problem = kind,
+                            .began = from->began,
+                            .ended = again_now(),
+                            .forwarded = &(forwarded_request){.request = head},
+                            .history = &(history){0}};
+    metrics_count_problem(counts, kind);
+    if (log)
+        access_log_write(log, &ended);
+    request_clear(head);
+    stream_send_whole(&from->stream, &refusal);
+}
+
 void exchanges_begin(void *arg, client *from, request *head, problem found)
 {
     static const stream_events events = {.received = on_client_part,
@@ -691,10 +712,8 @@ void exchanges_begin(void *arg, client *from, request *head, problem found)
     exchanges *home = arg;
     exchange *self = exchange_new(home, from, head);
     if (!self) {
-        reply refusal = reply_from_problem(OUT_OF_MEMORY, NULL);
-        metrics_count_problem(home->service->metrics, OUT_OF_MEMORY);
-        request_clear(head);
-        stream_send_whole(&from->stream, &refusal);
+        refuse_without_exchange(from, head, OUT_OF_MEMORY, home->service->metrics,
+                                home->service->shared->log);
         return;
     }
     stream_attach(&from->stream, &events, self);

@@ -34,6 +34,10 @@ void exchanges_open(exchanges *self, service *running, loop *on);
 void exchanges_configure(exchanges *self, live_settings *next);
 /* Makes an exchange of a request. Its `arg` is the exchanges. */
 request_handler exchanges_begin;
+/* For a request that has no service, or no memory for an exchange. It clears the head. `log` may be
+ * NULL. */
+void refuse_without_exchange(client *from, request *head, problem kind, metrics *counts,
+                             access_log *log);
 /* Ends every request that is still running, and refuses those that follow. */
 void exchanges_stop(exchanges *self);
 /* Ends the tunnels and the event streams that were asked for with GET. Their clients reconnect. */

@@ -1,7 +1,5 @@
 #include "http/chain.h"
 
-#include "http/message.h"
-
 #include <again/again.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -42,14 +40,15 @@ static bool is_baggage_signed(const fields *all)
     return (all->present & FIELD_BAGGAGE) && fields_are_signed(all, "baggage");
 }
 
-unsigned chain_rewritten_fields(const chain_signals *self, const fields *all, bool is_own_upstream)
+unsigned chain_rewritten_fields(const chain_signals *self, const request *asked,
+                                bool is_own_upstream)
 {
+    const fields *all = &asked->fields;
     bool has_news = is_own_upstream && (self->deadline || self->is_retry);
     bool changes_baggage = (has_news || may_have_our_members(all)) && !is_baggage_signed(all);
-    bool is_grpc = (self->sent_before > 0 || self->deadline) && has_grpc_type(all);
-    unsigned timeouts = is_own_upstream ? TIMEOUT_FIELDS : is_grpc ? FIELD_GRPC_TIMEOUT : 0;
+    unsigned timeouts = is_own_upstream ? TIMEOUT_FIELDS : asked->is_grpc ? FIELD_GRPC_TIMEOUT : 0;
     return (changes_baggage ? FIELD_BAGGAGE : 0) |
-           (self->sent_before > 0 && is_grpc ? FIELD_GRPC_ATTEMPTS : 0) |
+           (self->sent_before > 0 && asked->is_grpc ? FIELD_GRPC_ATTEMPTS : 0) |
            (self->deadline ? all->present & timeouts : 0);
 }
 

@@ -3,7 +3,7 @@
 #ifndef PROXY_CHAIN_H
 #define PROXY_CHAIN_H
 
-#include "http/fields.h"
+#include "http/message.h"
 
 #include <again/http.h>
 
@@ -33,7 +33,8 @@ static inline bool chain_has_callers_deadline(const chain_signals *self)
 }
 
 /* The set of field_id that chain_write replaces in an attempt. */
-unsigned chain_rewritten_fields(const chain_signals *self, const fields *all, bool is_own_upstream);
+unsigned chain_rewritten_fields(const chain_signals *self, const request *asked,
+                                bool is_own_upstream);
 /* Writes those fields. False if memory has run out. */
 bool chain_write(const chain_signals *self, const fields *all, unsigned rewritten,
                  bool is_own_upstream, field_writer out);

@@ -189,7 +189,7 @@ bool forward_request_fields(const forwarded_request *from, const origin *to, con
     const fields *all = &from->request->fields;
     const char *host = fields_get(all, FIELD_HOST);
     write_field(out, "Host", preserves_host && host && *host ? host : origin_host_header(to));
-    unsigned signals = chain_rewritten_fields(&from->chain, all, is_own);
+    unsigned signals = chain_rewritten_fields(&from->chain, from->request, is_own);
     unsigned of_client = *from->client_host ? FIELD_X_FORWARDED_FOR : 0;
     unsigned traced = from->trace && is_own ? trace_context_rewritten_fields(from->trace, all) : 0;
     if (traced)

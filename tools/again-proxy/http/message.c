@@ -105,6 +105,11 @@ bool has_grpc_type(const fields *all)
     return type && strncasecmp(type, "application/grpc", size) == 0 && strchr("+; ", type[size]);
 }
 
+void request_settle_grpc(request *self)
+{
+    self->is_grpc = request_is(self, "POST") && !self->is_upgrade && has_grpc_type(&self->fields);
+}
+
 static bool is_name_character(char c)
 {
     return (c >= '0' && c <= '9') || c == '.' || ((c | ' ') >= 'a' && (c | ' ') <= 'z') ||

@@ -16,7 +16,7 @@ typedef struct request {
     const char *target, *authority;
     size_t line_size; /* of that allocation */
     bool is_http_1_0, is_http_2;
-    bool is_grpc;
+    bool is_grpc;    /* see request_settle_grpc */
     bool has_body;   /* perhaps an empty one */
     bool is_upgrade; /* it offers to switch to the protocols in its Upgrade field */
     bool accepts_trailers;
@@ -34,6 +34,8 @@ int request_set_line(request *self, span method, span target);
 int request_read_line(request *self, span line);
 /* After the head: lets the host in the target override Host. False if either is not valid. */
 bool request_settle_host(request *self);
+/* Sets `is_grpc`. A head with a problem needs it too, since its refusal must be in gRPC's terms. */
+void request_settle_grpc(request *self);
 void request_clear(request *self);
 /* Whether it should be sent with a Content-Length, if that is known. */
 bool request_needs_length(const request *self);

@@ -231,7 +231,8 @@ static void await_answer(http1_server *self, client_state state)
 
 static void dispatch_request(http1_server *self, problem found)
 {
-    const request *head = &self->head;
+    request *head = &self->head;
+    request_settle_grpc(head);
     self->has_had_request = true;
     self->is_for_head = request_is(head, "HEAD");
     self->is_http_1_0 = head->is_http_1_0;
@@ -243,8 +244,7 @@ static void dispatch_request(http1_server *self, problem found)
     self->parser.is_complete &= !found;
     drop_unfinished_lines(self);
     await_answer(self, found ? CLIENT_ANSWERING : CLIENT_HOLDING_BODY);
-    self->connection.server->on_request(self->connection.server->arg, &self->client, &self->head,
-                                        found);
+    self->connection.server->on_request(self->connection.server->arg, &self->client, head, found);
 }
 
 static void refuse(http1_server *self, problem kind)

@@ -39,7 +39,7 @@ typedef struct http2_server {
 typedef struct request_stream {
     http2_stream frames;
     client client;
-    request head;
+    request head; /* until it is passed on */
     problem head_problem;
     bool is_passed_on, is_for_head, is_grpc, expects_continue, has_login;
     bool is_reading, owes_part, is_interrupted, has_no_reply_body;
@@ -128,7 +128,8 @@ static void read_head(http2_stream *frames, http2_block *block)
     frames->has_head = true;
     self->has_login = block->has_login;
     self->head_problem = http2_read_request(block, frames->has_ended, &self->head);
-    self->is_grpc = has_grpc_type(&self->head.fields);
+    request_settle_grpc(&self->head);
+    self->is_grpc = self->head.is_grpc;
     self->is_for_head = request_is(&self->head, "HEAD");
     self->expects_continue = fields_have_word(&self->head.fields, FIELD_EXPECT, "100-continue");
 }
