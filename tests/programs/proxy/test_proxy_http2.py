@@ -295,6 +295,12 @@ def test_fields_are_translated(server, server2, proxy, proxy2, connect):
     assert not {"host", "connection", "x-hop", "te"} & set(seen)
 
 
+def test_a_replys_via_has_the_version_that_the_upstream_spoke(server, proxy, proxy2):
+    server.script(scripted.raw(b"HTTP/1.0 200 OK\r\nVia: 1.1 a\r\nContent-Length: 0\r\n\r\n"))
+    assert proxy().ask().headers["Via"] == "1.1 a, 1.0 again-proxy"
+    assert proxy2().ask().headers["Via"] == "2 again-proxy"
+
+
 def test_upgrade_and_ntlm_take_http_1(server, proxy, connect):
     front = proxy("--upstream-protocol", "http2")
     login = {"Authorization": "NTLM TlRMTVNTUAAB"}

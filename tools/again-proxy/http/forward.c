@@ -7,7 +7,10 @@
 #include <strings.h>
 #include <time.h>
 
-#define OUR_NAME_IN_VIA "again-proxy"
+/* Via names the version in which the message was received (RFC 9110, section 7.6.3). */
+static const char *const our_via[] = {[VERSION_1_1] = "1.1 again-proxy",
+                                      [VERSION_1_0] = "1.0 again-proxy",
+                                      [VERSION_2] = "2 again-proxy"};
 
 enum {
     HOP_BY_HOP = FIELD_CONNECTION | FIELD_KEEP_ALIVE | FIELD_PROXY_CONNECTION | FIELD_TE |
@@ -103,7 +106,7 @@ void forward_drop_untrusted(fields *all, const char *client_host, const network_
 
 void forward_prepare_reply(reply *answer)
 {
-    static const char ours[] = "1.1 " OUR_NAME_IN_VIA;
+    const char *ours = our_via[answer->version];
     fields *all = &answer->fields;
     drop_hop_by_hop(all, answer->status == STATUS_SWITCHING_PROTOCOLS ||
                              answer->status == STATUS_UPGRADE_REQUIRED);
@@ -113,7 +116,7 @@ void forward_prepare_reply(reply *answer)
     }
     buffer via = {0};
     fields_join(all, FIELD_VIA, &via);
-    buffer_add(&via, ours, sizeof ours);
+    buffer_add(&via, ours, strlen(ours) + 1);
     all->records.has_failed |= via.has_failed;
     if (!via.has_failed)
         fields_set(all, "Via", via.data);
@@ -156,10 +159,7 @@ static inline bool write_extended(const fields *all, field_id id, const char *na
 static bool write_origin_fields(const forwarded_request *from, const char *host, field_writer out)
 {
     const fields *all = &from->request->fields;
-    const char *via = from->request->is_http_2     ? "2 " OUR_NAME_IN_VIA
-                      : from->request->is_http_1_0 ? "1.0 " OUR_NAME_IN_VIA
-                                                   : "1.1 " OUR_NAME_IN_VIA;
-    if (!write_extended(all, FIELD_VIA, "Via", via, out) ||
+    if (!write_extended(all, FIELD_VIA, "Via", our_via[from->request->version], out) ||
         (*from->client_host &&
          !write_extended(all, FIELD_X_FORWARDED_FOR, "X-Forwarded-For", from->client_host, out)))
         return false;

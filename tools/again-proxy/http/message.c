@@ -74,7 +74,7 @@ int request_read_line(request *self, span line)
         memcmp(version.data, "HTTP/1.", version.size - 1) != 0 || version.data[7] < '0' ||
         version.data[7] > '9')
         return -EINVAL;
-    self->is_http_1_0 = version.data[7] == '0';
+    self->version = version.data[7] == '0' ? VERSION_1_0 : VERSION_1_1;
     return request_set_line(self, method, target);
 }
 

@@ -5,6 +5,9 @@
 #include "http/body.h"
 #include "http/problem.h"
 
+/* The one in which a message was received. */
+typedef enum http_version { VERSION_1_1, VERSION_1_0, VERSION_2 } http_version;
+
 /* ---- A client's request, which may outlive its connection ---- */
 
 enum { UNKNOWN_LENGTH = -1 };
@@ -15,7 +18,7 @@ typedef struct request {
     /* These share the method's allocation. A target that was a whole URL is cut into both. */
     const char *target, *authority;
     size_t line_size; /* of that allocation */
-    bool is_http_1_0, is_http_2;
+    http_version version;
     bool is_grpc;    /* see request_settle_grpc */
     bool has_body;   /* perhaps an empty one */
     bool is_upgrade; /* it offers to switch to the protocols in its Upgrade field */
@@ -96,6 +99,7 @@ static inline bool status_allows_body(int status)
 typedef struct reply {
     int status;
     problem problem;
+    http_version version;
     bool is_settled_by_hand; /* a replay of what an operator gave to again-keys */
     int64_t length;          /* of the whole body, even one that is not here, or UNKNOWN_LENGTH */
     fields fields, trailers;

@@ -223,7 +223,7 @@ static bool asks_for_upgrade(const request *asked)
     static const char *const refused[] = {"h2", "HTTP", "TLS"};
     const fields *all = &asked->fields;
     const char *offer = fields_get(all, FIELD_UPGRADE);
-    if (!offer || (all->repeated & FIELD_UPGRADE) || asked->is_http_1_0 ||
+    if (!offer || (all->repeated & FIELD_UPGRADE) || asked->version == VERSION_1_0 ||
         !fields_have_word(all, FIELD_CONNECTION, "upgrade"))
         return false;
     for (; *(offer += strspn(offer, ", \t")); offer += strcspn(offer, ", \t"))
@@ -239,6 +239,7 @@ static problem end_request_head(parser *self)
     const fields *all = &asked->fields;
     unsigned framing = all->present & FRAMING_FIELDS;
     bool is_chunked = framing & FIELD_TRANSFER_ENCODING;
+    bool is_http_1_0 = asked->version == VERSION_1_0;
     if (all->records.has_failed)
         return OUT_OF_MEMORY;
     self->is_complete = !framing;
@@ -248,17 +249,17 @@ static problem end_request_head(parser *self)
     uint64_t length = self->data_left = self->llhttp.content_length;
     asked->length = is_chunked ? UNKNOWN_LENGTH : length > INT64_MAX ? INT64_MAX : (int64_t)length;
     if ((all->repeated & framing) ||
-        (is_chunked && (asked->is_http_1_0 || framing != FIELD_TRANSFER_ENCODING)) ||
+        (is_chunked && (is_http_1_0 || framing != FIELD_TRANSFER_ENCODING)) ||
         (asked->length != 0 && request_is(asked, "HEAD")))
         return BAD_FRAMING;
     if (request_is(asked, "CONNECT"))
         return NO_TUNNELS;
-    if ((all->repeated & FIELD_HOST) || (!(all->present & FIELD_HOST) && !asked->is_http_1_0))
+    if ((all->repeated & FIELD_HOST) || (!(all->present & FIELD_HOST) && !is_http_1_0))
         return BAD_REQUEST;
     asked->has_body = framing && !request_is(asked, "HEAD");
     asked->is_upgrade = asks_for_upgrade(asked);
-    asked->accepts_trailers = !asked->is_http_1_0 && fields_have_word(all, FIELD_TE, "trailers");
-    self->keeps_alive = asks_to_keep_alive(all, asked->is_http_1_0);
+    asked->accepts_trailers = !is_http_1_0 && fields_have_word(all, FIELD_TE, "trailers");
+    self->keeps_alive = asks_to_keep_alive(all, is_http_1_0);
     return request_settle_host(asked) ? NO_PROBLEM : BAD_REQUEST;
 }
 
@@ -271,8 +272,8 @@ static problem read_status_line(parser *self, span line)
     if (line.size < version_size + digits)
         return BAD_REQUEST;
     span version = span_take(&line, version_size), code = span_take(&line, digits);
-    self->is_http_1_0 = memcmp(version.data, "HTTP/1.0 ", version_size) == 0;
-    if ((!self->is_http_1_0 && memcmp(version.data, "HTTP/1.1 ", version_size) != 0) ||
+    bool is_http_1_0 = memcmp(version.data, "HTTP/1.0 ", version_size) == 0;
+    if ((!is_http_1_0 && memcmp(version.data, "HTTP/1.1 ", version_size) != 0) ||
         (line.size > 0 && *line.data != ' '))
         return BAD_REQUEST;
     int status = 0;
@@ -282,6 +283,7 @@ static problem read_status_line(parser *self, span line)
         status = status * 10 + (code.data[i] - '0');
     }
     self->reply->status = status;
+    self->reply->version = is_http_1_0 ? VERSION_1_0 : VERSION_1_1;
     return status < STATUS_CONTINUE ? BAD_REQUEST : NO_PROBLEM;
 }
 
@@ -343,7 +345,7 @@ static problem end_reply_head(parser *self)
         (!is_chunked && !read_agreed_length(all, &answer->length)))
         return BAD_FRAMING;
     self->has_body &= status_allows_body(answer->status);
-    self->keeps_alive = asks_to_keep_alive(all, self->is_http_1_0) &&
+    self->keeps_alive = asks_to_keep_alive(all, answer->version == VERSION_1_0) &&
                         !(is_chunked && (all->present & FIELD_CONTENT_LENGTH));
     self->is_complete = !self->has_body || answer->length == 0;
     if (is_chunked && self->has_body)

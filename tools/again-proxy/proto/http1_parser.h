@@ -32,7 +32,6 @@ typedef struct parser {
     size_t size, limit; /* of the head, and then of the framing between a body's bytes */
     size_t connection_size;
     bool has_first_line, can_fold;
-    bool is_http_1_0; /* of a reply */
     bool is_in_trailers;
     uint64_t data_left; /* of the current chunk, or of a body without chunks */
     span body;          /* decoded so far in this call */

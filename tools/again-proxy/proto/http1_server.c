@@ -235,11 +235,11 @@ static void dispatch_request(http1_server *self, problem found)
     request_settle_grpc(head);
     self->has_had_request = true;
     self->is_for_head = request_is(head, "HEAD");
-    self->is_http_1_0 = head->is_http_1_0;
+    self->is_http_1_0 = head->version == VERSION_1_0;
     if (self->parser.has_login)
         self->client.affinity = &self->affinity;
     self->expects_continue =
-        !head->is_http_1_0 && fields_have_word(&head->fields, FIELD_EXPECT, "100-continue");
+        !self->is_http_1_0 && fields_have_word(&head->fields, FIELD_EXPECT, "100-continue");
     self->keeps_alive = !found && self->parser.keeps_alive;
     self->parser.is_complete &= !found;
     drop_unfinished_lines(self);

@@ -97,7 +97,7 @@ problem http2_read_request(http2_block *from, bool has_ended, request *into)
         return NO_TUNNELS;
     if (error || into->authority)
         return error == -ENOMEM ? OUT_OF_MEMORY : BAD_REQUEST;
-    into->is_http_2 = true;
+    into->version = VERSION_2;
     into->length = has_ended ? 0 : announced_length(&into->fields);
     into->has_body = !has_ended || (into->fields.present & FIELD_CONTENT_LENGTH);
     into->accepts_trailers = into->fields.present & FIELD_TE;
@@ -113,6 +113,7 @@ problem http2_read_reply(http2_block *from, reply *into)
         number == STATUS_SWITCHING_PROTOCOLS)
         return found ? found : BAD_REQUEST;
     into->status = (int)number;
+    into->version = VERSION_2;
     into->length = announced_length(&into->fields);
     return NO_PROBLEM;
 }

@@ -385,7 +385,10 @@ static void take_head(attempt *self, reply *head)
     self->status = head->status;
     forward_prepare_reply(head);
     /* Trailers that are still arriving belong to the stream. */
-    self->reply = (reply){.status = head->status, .length = head->length, .fields = head->fields};
+    self->reply = (reply){.status = head->status,
+                          .version = head->version,
+                          .length = head->length,
+                          .fields = head->fields};
     head->fields = (fields){0};
 }
 
