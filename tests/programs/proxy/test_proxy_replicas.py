@@ -254,6 +254,23 @@ def test_a_replica_that_says_404_at_once_attracts_no_requests(server, other, pro
     assert statuses.count(404) <= calls / 2
 
 
+def test_a_caller_that_is_throttled_counts_against_no_replica(server, other, proxy):
+    for one in (server, other):
+        one.script(lambda request: reply(429 if request.target == "/greedy" else 200)(request))
+    front = proxy("--upstream", other.url, "--attempts", "1")
+    for _ in range(3):
+        assert {front.ask(target="/greedy").status for _ in range(12)} == {429}
+        assert front.ask().status == 200
+    assert front.total("endpoint_failures_total") == 0
+
+
+def test_a_replica_that_alone_says_429_to_everyone_is_avoided(server, other, proxy):
+    server.script(reply(429))
+    front = proxy("--upstream", other.url, "--attempts", "1")
+    statuses = [front.ask().status for _ in range(120)]
+    assert statuses.count(429) <= 25
+
+
 def test_a_replica_that_hangs_is_avoided_though_clients_leave_before_the_timeout(
     server, other, proxy
 ):

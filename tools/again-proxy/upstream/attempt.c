@@ -36,12 +36,11 @@ static void drop_connection(attempt *self)
 
 /* ---- Ending ---- */
 
-/* A 501 is about the request, and not the endpoint. A 429 does count as a failure, or an endpoint
- * that refuses quickly would look idle and attract more requests. */
+/* A 501 is about the request, and a 429 about its caller's quota. As failures they would let one
+ * caller eject an endpoint. The balancer still avoids one that rejects far more than the others. */
 static bool is_endpoint_failure(int status)
 {
-    return status == STATUS_TOO_MANY_REQUESTS ||
-           (status >= FIRST_SERVER_ERROR_STATUS && status != STATUS_NOT_IMPLEMENTED);
+    return status >= FIRST_SERVER_ERROR_STATUS && status != STATUS_NOT_IMPLEMENTED;
 }
 
 static endpoint_report report_for(const attempt *self)
@@ -399,10 +398,9 @@ static void take_grpc_status(attempt *self, fields *trailers)
     int status = grpc_status_of(&self->reply);
     if (status <= GRPC_OK)
         return;
-    uint16_t flags = grpc_outcome_of(&self->reply).flags;
+    bool is_unhealthy = grpc_outcome_of(&self->reply).flags & AGAIN_UNHEALTHY;
     self->status = status == GRPC_UNAVAILABLE ? STATUS_UNAVAILABLE
-                   : flags & AGAIN_THROTTLED  ? STATUS_TOO_MANY_REQUESTS
-                   : flags & AGAIN_UNHEALTHY  ? FIRST_SERVER_ERROR_STATUS
+                   : is_unhealthy             ? FIRST_SERVER_ERROR_STATUS
                                               : FIRST_ERROR_STATUS;
 }
 

@@ -293,8 +293,8 @@ static bool hangs_alone(const endpoint_health *self, const endpoint_health *othe
            other->answered_at >= run->began && run->longest_wait > 2 * other->usual_answer;
 }
 
-/* A replica with a broken deployment says 404 or 401 at once, and so looks idle. It is passed over
- * if it accepts less than half the share of its requests that the other does. */
+/* A replica with a broken deployment says 404, 401 or 429 at once, and so looks idle. It is passed
+ * over if it accepts less than half the share of its requests that the other does. */
 static bool rejects_alone(const endpoint_health *self, const endpoint_health *other, again_ns now)
 {
     return self->rejected_at && now - self->rejected_at < FAILURE_WEIGHS_FOR &&

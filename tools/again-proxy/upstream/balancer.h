@@ -46,7 +46,7 @@ size_t balancer_choose(balancer *self, endpoint_health *const *candidates, size_
 
 typedef enum endpoint_report {
     REPORT_ANSWERED,
-    REPORT_REJECTED, /* an answer such as 404, which blames the request */
+    REPORT_REJECTED, /* an answer such as 404 or 429, which blames the request or its caller */
     REPORT_FAILED,
     REPORT_TIMED_OUT,
     REPORT_CONNECT_TIMED_OUT, /* the attempt's own time ran out, however short that was */
