@@ -7,7 +7,7 @@ void shared_state_open(shared_state *self, settings *chosen)
 {
     self->first = settings_hold(chosen);
     self->memory.limit = chosen->max_memory;
-    self->metrics = metrics_new();
+    self->metrics = allocated(metrics_new());
     if (chosen->access_log)
         self->log = access_log_open(chosen->access_log);
     self->tracer = tracer_open();
@@ -35,7 +35,7 @@ service *service_new(shared_state *shared, const char *name)
     (void)snprintf(self->name, sizeof self->name, "%s", name ? name : "");
     self->share.whole = &shared->memory;
     self->memory = name ? &self->share : &shared->memory;
-    self->metrics = name ? metrics_new() : shared->metrics;
+    self->metrics = name ? allocated(metrics_new()) : shared->metrics;
     self->balancer = balancer_new((uint64_t)again_now());
     return self;
 }

@@ -286,8 +286,8 @@ static void make_plan(exporter *self)
     static const attempt_events events = {.received = on_received, .failed = on_failed};
     const otel_settings *chosen = self->settings;
     self->origins = (origin_list){.items = {&chosen->collector}, .count = 1};
-    self->balancer = balancer_new((uint64_t)again_now());
-    self->upstream = upstream_new(self->loop, self->balancer);
+    self->balancer = allocated(balancer_new((uint64_t)again_now()));
+    self->upstream = allocated(upstream_new(self->loop, self->balancer));
     upstream_configure(self->upstream, &self->origins, chosen->tls, 1);
     must(request_set_line(&self->request, span_of("POST"), span_of(chosen->path)));
     self->request.fields = chosen->headers; /* borrowed */

@@ -126,7 +126,7 @@ static void request_counts_add(request_counts *self, const request_record *ended
 
 metrics *metrics_new(void)
 {
-    return allocated(calloc(1, sizeof(metrics)));
+    return calloc(1, sizeof(metrics));
 }
 
 void metrics_free(metrics *self)

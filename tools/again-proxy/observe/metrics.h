@@ -81,7 +81,7 @@ typedef struct gauges {
     bool is_fleet_up;
 } gauges;
 
-/* Dies on failure, as it is for start-up. */
+/* NULL if memory runs out. */
 metrics *metrics_new(void);
 void metrics_free(metrics *self);
 void metrics_count_request(metrics *self, const request_record *ended);
