@@ -166,6 +166,37 @@ def test_a_duplicates_wait_ends_on_time_while_the_store_is_locked(server, proxy,
     assert answer_on(first).status == 201
 
 
+def test_a_locked_store_holds_no_request_past_its_deadline(server, proxy, sqlite_store):
+    server.script(CREATED)
+    front = proxy("--store", sqlite_store.place)
+    assert front.post("done").status == 201
+    keys, hurry = ["first", "done", "queued"], {"x-envoy-expected-rq-timeout-ms": "100"}
+    with closing(sqlite_store.connect()) as lock:
+        lock.execute("BEGIN IMMEDIATE")
+        for key in keys:
+            with front.begin("POST", "/orders", hurry, b"order", key) as connection:
+                connection.settimeout(3)  # less than the store's own timeout
+                assert answer_on(connection).problem == "store-down"
+    assert len(server.seen) == 1
+    assert [front.post(key).status for key in keys] == [201] * 3 and len(server.seen) == 3
+
+
+def test_a_reply_is_stored_after_its_client_was_answered_at_the_deadline(
+    server, proxy, sqlite_store
+):
+    server.script(after(go_on := threading.Event(), CREATED))
+    front = proxy("--store", sqlite_store.place, "--deadline", "700ms")
+    with front.begin("POST", body=b"", key=KEY) as connection:
+        wait_until(lambda: server.seen)
+        with closing(sqlite_store.connect()) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            go_on.set()
+            connection.settimeout(3)
+            assert answer_on(connection).problem == "reply-not-recorded"
+    wait_until(lambda: front.metrics()["keys_total{state=completed}"] == 1)
+    assert front.ask("POST", body=b"", key=KEY).is_replay and len(server.seen) == 1
+
+
 def files_of_size(front, size):
     found = set()
     for descriptor in Path(f"/proc/{front.process.pid}/fd").iterdir():

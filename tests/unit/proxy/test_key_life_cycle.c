@@ -9,16 +9,24 @@ const int program_failure = 1;
 
 #define LEASE AGAIN_SECONDS(30)
 #define WAIT AGAIN_SECONDS(2)
+#define START AGAIN_SECONDS(1000)
+#define DEADLINE (START + AGAIN_SECONDS(15))
 
 static life_cycle cycle;
 static again_ns now;
 
-static void begin(bool takes_over)
+static void begin_with_deadline(bool takes_over, again_ns deadline)
 {
-    now = AGAIN_SECONDS(1000);
-    key_rules rules = {.lease = LEASE, .wait = WAIT, .takes_over = takes_over};
+    now = START;
+    key_rules rules = {
+        .lease = LEASE, .wait = WAIT, .deadline = deadline, .takes_over = takes_over};
     key_actions first = life_cycle_begin(&cycle, rules, now);
     assert_int_equal(first.operation, AGAIN_KEYS_CLAIM);
+}
+
+static void begin(bool takes_over)
+{
+    begin_with_deadline(takes_over, AGAIN_UNLIMITED);
 }
 
 static key_actions store_says(int outcome)
@@ -229,6 +237,63 @@ TEST(giving_up_on_a_late_result_needs_no_store)
     assert_ends(wake(), ANSWER_NOT_NOW, NO_PROBLEM, KEY_STATE_LEFT_IN_DOUBT);
 }
 
+TEST(a_claim_that_outlasts_the_deadline_is_answered_then_and_its_key_is_given_back)
+{
+    begin_with_deadline(false, DEADLINE);
+    key_actions next = wake();
+    assert_int_equal(now, DEADLINE);
+    assert_true(next.withdraw);
+    assert_ends(next, ANSWER_WITH_PROBLEM, STORE_DOWN, KEY_STATE_NONE);
+    next = store_says(AGAIN_KEY_ACQUIRED);
+    assert_false(next.run);
+    assert_int_equal(next.operation, AGAIN_KEYS_RELEASE);
+    assert_ends(store_says(0), ANSWER_NOT_NOW, NO_PROBLEM, KEY_STATE_RELEASED);
+}
+
+TEST(a_take_over_that_outlasts_the_deadline_puts_the_key_back_in_doubt)
+{
+    begin_with_deadline(true, DEADLINE);
+    store_says(AGAIN_KEY_IN_DOUBT);
+    assert_int_equal(wake().problem, STORE_DOWN);
+    assert_int_equal(store_says(0).operation, AGAIN_KEYS_ABANDON);
+}
+
+TEST(a_completion_that_hangs_holds_the_client_only_until_the_deadline)
+{
+    begin_with_deadline(false, DEADLINE);
+    store_says(AGAIN_KEY_ACQUIRED);
+    assert_int_equal(wake().operation, AGAIN_KEYS_RENEW);
+    assert_int_equal(cycle.due, AGAIN_UNLIMITED);
+    settle(KEY_ANSWERED);
+    assert_ends(wake(), ANSWER_WITH_PROBLEM, REPLY_NOT_RECORDED, KEY_STATE_NONE);
+    assert_int_equal(now, DEADLINE);
+    assert_int_equal(store_says(0).operation, AGAIN_KEYS_COMPLETE);
+    assert_ends(store_says(0), ANSWER_NOT_NOW, NO_PROBLEM, KEY_STATE_COMPLETED);
+}
+
+TEST(a_completion_that_keeps_failing_holds_the_client_only_until_the_deadline)
+{
+    begin_with_deadline(false, START + WAIT);
+    store_says(AGAIN_KEY_ACQUIRED);
+    settle(KEY_ANSWERED);
+    for (int i = 0; i < 100 && !store_says(-EIO).answer; i++)
+        wake();
+    assert_true(cycle.has_answered);
+    assert_int_equal(now, START + WAIT);
+}
+
+TEST(a_deadline_that_has_passed_denies_neither_a_replay_nor_a_reply)
+{
+    begin_with_deadline(false, START);
+    assert_int_equal(cycle.due, START + AGAIN_MS(100));
+    assert_ends(store_says(AGAIN_KEY_REPLAY), ANSWER_WITH_REPLAY, NO_PROBLEM, KEY_STATE_REPLAYED);
+    begin_with_deadline(false, DEADLINE);
+    store_says(AGAIN_KEY_ACQUIRED);
+    now = DEADLINE;
+    settle(KEY_ANSWERED);
+    assert_int_equal(cycle.due, AGAIN_UNLIMITED);
+}
+
 static int any_outcome(uint64_t *seed, again_keys_action operation)
 {
     static const int errors[] = {-EIO, -EAGAIN, -ECONNRESET, -ENOMEM};
@@ -243,7 +308,8 @@ static int any_outcome(uint64_t *seed, again_keys_action operation)
 
 static void play_any_story(uint64_t *seed)
 {
-    begin(pick(seed, 2));
+    again_ns deadline = pick(seed, 2) ? AGAIN_UNLIMITED : START + pick(seed, LEASE);
+    begin_with_deadline(pick(seed, 2), deadline);
     again_keys_action at_store = AGAIN_KEYS_CLAIM;
     int runs = 0, answers = 0;
     bool is_running = false;
@@ -256,13 +322,14 @@ static void play_any_story(uint64_t *seed)
             is_running = result == KEY_TIMED_OUT;
             next = life_cycle_settle(&cycle, result, now);
             assert_false(next.run || next.answer || next.end);
-        } else if (at_store && !(cycle.due <= now && pick(seed, 2))) {
+        } else if (at_store && !(cycle.due != AGAIN_UNLIMITED && pick(seed, 2))) {
             int outcome = any_outcome(seed, at_store);
             now += pick(seed, AGAIN_SECONDS(3));
             next = life_cycle_store_replied(&cycle, outcome, pick(seed, 4) == 0, now);
-            assert_int_equal(next.run,
-                             (at_store == AGAIN_KEYS_CLAIM && outcome == AGAIN_KEY_ACQUIRED) ||
-                                 (at_store == AGAIN_KEYS_TAKE_OVER && outcome == 0));
+            bool has_key = (at_store == AGAIN_KEYS_CLAIM && outcome == AGAIN_KEY_ACQUIRED) ||
+                           (at_store == AGAIN_KEYS_TAKE_OVER && outcome == 0);
+            assert_int_equal(next.run, has_key && answers == 0);
+            assert_true(!has_key || next.run || next.operation);
             if (at_store == AGAIN_KEYS_COMPLETE && next.answer == ANSWER_WITH_OWN_REPLY)
                 assert_int_equal(outcome, 0);
             at_store = 0;
@@ -412,6 +479,12 @@ int main(void)
         cmocka_unit_test(a_late_result_settles_a_key_that_timed_out_and_gives_no_second_answer),
         cmocka_unit_test(a_late_result_waits_for_the_abandoning_and_leaves_a_lost_key_alone),
         cmocka_unit_test(giving_up_on_a_late_result_needs_no_store),
+        cmocka_unit_test(
+            a_claim_that_outlasts_the_deadline_is_answered_then_and_its_key_is_given_back),
+        cmocka_unit_test(a_take_over_that_outlasts_the_deadline_puts_the_key_back_in_doubt),
+        cmocka_unit_test(a_completion_that_hangs_holds_the_client_only_until_the_deadline),
+        cmocka_unit_test(a_completion_that_keeps_failing_holds_the_client_only_until_the_deadline),
+        cmocka_unit_test(a_deadline_that_has_passed_denies_neither_a_replay_nor_a_reply),
         cmocka_unit_test(in_any_order_of_events_a_request_runs_at_most_once_and_is_answered_once),
         cmocka_unit_test_setup_teardown(each_key_runs_once_and_its_duplicates_get_the_replay,
                                         enter_scratch, leave_scratch),

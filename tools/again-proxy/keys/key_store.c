@@ -183,6 +183,7 @@ static void try_again(key_store *self, store_operation *one)
     one->is_second_try = true;
     uv_mutex_lock(&self->lock);
     TAILQ_INSERT_HEAD(&self->lookups, one, link);
+    one->is_queued_lookup = true;
     uv_mutex_unlock(&self->lock);
 }
 
@@ -229,6 +230,7 @@ static void fill_batch(const key_store *self, batch *work, operation_queue *from
         if (work->count > 0 && bytes > room_for_batch(self))
             return;
         TAILQ_REMOVE(from, one, link);
+        one->is_queued_lookup = false;
         TAILQ_INSERT_TAIL(&work->operations, one, link);
         work->count++;
         work->bytes = bytes;
@@ -240,6 +242,7 @@ static void expire_lookups(key_store *self, operation_queue *expired)
     again_ns oldest = again_now() - LONGEST_QUEUEING;
     for (store_operation *one; (one = TAILQ_FIRST(&self->lookups)) && one->sent < oldest;) {
         TAILQ_REMOVE(&self->lookups, one, link);
+        one->is_queued_lookup = false;
         one->item.outcome = -EAGAIN;
         TAILQ_INSERT_TAIL(expired, one, link);
     }
@@ -336,9 +339,22 @@ void key_store_send(key_store *self, store_operation *operation)
     uv_mutex_lock(&self->lock);
     bool is_first = TAILQ_EMPTY(queue);
     TAILQ_INSERT_TAIL(queue, operation, link);
+    operation->is_queued_lookup = is_lookup;
     uv_mutex_unlock(&self->lock);
     if (is_first)
         uv_cond_signal(&self->has_work);
+}
+
+void key_store_withdraw(key_store *self, store_operation *operation)
+{
+    uv_mutex_lock(&self->lock);
+    bool is_queued = operation->is_queued_lookup;
+    if (is_queued)
+        TAILQ_REMOVE(&self->lookups, operation, link);
+    operation->is_queued_lookup = false;
+    uv_mutex_unlock(&self->lock);
+    if (is_queued)
+        send_one_back(operation, -EAGAIN);
 }
 
 void key_store_watch(key_store *self, store_operation *operation)

@@ -20,6 +20,7 @@ typedef struct store_operation {
     /* The store thread's own. */
     again_ns sent;
     bool is_second_try;
+    bool is_queued_lookup; /* under the lock */
     waiter waiter;
     TAILQ_ENTRY(store_operation) link;
     task message;
@@ -41,6 +42,8 @@ key_store *key_store_start(const char *location, const again_keys_settings *sett
  * with a token. A claim or take-over that gets -ECONNRESET is undone later, so its request must
  * never be sent. */
 void key_store_send(key_store *self, store_operation *operation);
+/* Makes a claim or a peek come back now with -EAGAIN, unless the store has been given it. */
+void key_store_withdraw(key_store *self, store_operation *operation);
 /* Peeks at the item's key until it is no longer busy. Of those who wait for a key that has become
  * free, one at a time gets -ENOENT. The item must have no claim. */
 void key_store_watch(key_store *self, store_operation *operation);

@@ -83,6 +83,7 @@ static void free_keyed(timer *closed)
 static void finish(keyed *self, key_state end)
 {
     again_claim_free(self->operation.item.claim);
+    reply_clear(&self->operation.replay); /* it may have come after the deadline */
     body_clear(&self->record);
     timer_close(&self->timer, free_keyed);
     self->events->done(self->owner, end);
@@ -111,6 +112,8 @@ static void carry_out(keyed *self, key_actions next)
         key_store_watch(self->store, prepare(self, AGAIN_KEYS_PEEK));
     if (next.stop_watching)
         key_store_stop_watching(self->store, &self->operation);
+    if (next.withdraw)
+        key_store_withdraw(self->store, &self->operation);
     if (next.watch && self->cycle.rules.needs_permit)
         self->events->waits(self->owner);
     if (next.queue)
@@ -178,6 +181,7 @@ keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, a
     again_ns now = again_now();
     key_rules chosen = {.lease = key_store_lease(store),
                         .wait = earlier(rules->key_wait, deadline - now),
+                        .deadline = deadline,
                         .takes_over = rules->upstream_dedupes,
                         .needs_permit = rules->has_concurrency,
                         .has_permit = has_permit,
@@ -188,7 +192,7 @@ keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, a
 
 void keyed_admit(keyed *self)
 {
-    carry_out(self, life_cycle_admit(&self->cycle));
+    carry_out(self, life_cycle_admit(&self->cycle, again_now()));
 }
 
 void keyed_settle(keyed *self, key_result result, const reply *given, const char *cause)

@@ -26,7 +26,8 @@ typedef struct keyed_events {
 } keyed_events;
 
 /* After identity_end. The pointers must last until `done`. It counts against --max-memory until it
- * runs. A duplicate waits no longer than until `deadline`, and only if there is room for it. NULL
+ * runs. Neither a busy key nor a store that hangs holds up the answer past `deadline`, and a
+ * duplicate waits only if there is room for it. NULL
  * if memory runs out. */
 keyed *keyed_begin(loop *on, key_store *store, identity *who, bool has_permit, again_ns deadline,
                    const keyed_events *events, void *owner);

@@ -14,6 +14,9 @@
  * A request that times out abandons its key and waits in OVERDUE. Its late result takes it through
  * SETTLING a second time.
  *
+ * A store that hangs does not hold a client past its deadline. The client is answered, and the
+ * operation goes on without it. A key that is then given to the request is given back, unused.
+ *
  * A request runs only when the store has just given it the key, and no phase leads back to
  * CLAIMING from there. The client gets a completed reply only once the store has it. */
 #include "keys/life_cycle.h"
@@ -25,14 +28,22 @@
  * keeps trying to settle up to the second, because the key is otherwise left in doubt. */
 #define CLIENT_WAIT_LIMIT AGAIN_SECONDS(5)
 #define SETTLE_RETRY_LIMIT AGAIN_SECONDS(600)
+/* However near the deadline, the store gets this long, so that a well one is not called down. */
+#define LEAST_STORE_TIME AGAIN_MS(100)
 enum { RENEWALS_PER_LEASE = 3 };
 
 static const key_actions nothing = {0};
 
+static void limit_wait_for_store(life_cycle *self, again_ns now)
+{
+    again_ns soonest = now + LEAST_STORE_TIME;
+    self->answer_by = self->rules.deadline > soonest ? self->rules.deadline : soonest;
+}
+
 static key_actions ask_store(life_cycle *self, key_phase phase, again_keys_action operation)
 {
     self->phase = phase;
-    self->due = AGAIN_UNLIMITED;
+    self->due = self->answer_by;
     return (key_actions){.operation = operation};
 }
 
@@ -41,6 +52,8 @@ static void retry_later(life_cycle *self, key_phase phase, again_ns now)
     static const again_policy backoff = {.delay = AGAIN_MS(5), .max_delay = AGAIN_MS(250)};
     self->phase = phase;
     self->due = now + again_policy_window(&backoff, ++self->tries);
+    if (self->answer_by < self->due)
+        self->due = self->answer_by;
 }
 
 static void hold(life_cycle *self, again_ns now)
@@ -56,6 +69,7 @@ static key_actions answer(life_cycle *self, key_answer with, problem kind)
     if (self->has_answered)
         return nothing;
     self->has_answered = true;
+    self->answer_by = AGAIN_UNLIMITED;
     return (key_actions){.answer = with, .problem = kind};
 }
 
@@ -76,6 +90,7 @@ static key_actions refuse(life_cycle *self, problem kind, key_state end)
 static key_actions run(life_cycle *self, again_ns now)
 {
     assert(!self->has_answered && !self->settlement);
+    self->answer_by = AGAIN_UNLIMITED;
     hold(self, now);
     return (key_actions){.run = true};
 }
@@ -150,6 +165,7 @@ static key_actions after_watch(life_cycle *self, int outcome, bool store_was_dow
     if (outcome != -ENOENT && outcome != AGAIN_KEY_IN_DOUBT && outcome != AGAIN_KEY_MISMATCH &&
         outcome != AGAIN_KEY_USED && outcome != AGAIN_KEY_ACQUIRED)
         return after_claim(self, outcome, store_was_down, now);
+    limit_wait_for_store(self, now);
     return self->abort_reason ? await_first_request(self, now) : claim(self);
 }
 
@@ -173,11 +189,43 @@ static key_actions after_renewal(life_cycle *self, int outcome, again_ns now)
     return nothing;
 }
 
+static bool is_completing(const life_cycle *self)
+{
+    return self->settlement != AGAIN_KEYS_RELEASE && self->settlement != AGAIN_KEYS_ABANDON;
+}
+
+/* A client that has waited past its deadline for a reply is not denied it for that deadline. */
 static void choose_settlement(life_cycle *self, again_keys_action settlement, again_ns now)
 {
     self->settlement = settlement;
     self->since = now;
     self->tries = 0;
+    if (!self->has_answered && (now < self->rules.deadline || !is_completing(self)))
+        limit_wait_for_store(self, now);
+}
+
+/* The client has been told that its request was not sent. A key that was taken over goes back into
+ * doubt, because its earlier request may have run. */
+static key_actions after_lookup_came_late(life_cycle *self, int outcome, again_ns now)
+{
+    if (self->phase == PHASE_CLAIMING && outcome == AGAIN_KEY_ACQUIRED)
+        choose_settlement(self, AGAIN_KEYS_RELEASE, now);
+    else if (self->phase == PHASE_TAKING_OVER && outcome == 0)
+        choose_settlement(self, AGAIN_KEYS_ABANDON, now);
+    else
+        return finish(self, nothing, KEY_STATE_STORE_DOWN);
+    return ask_store(self, PHASE_SETTLING, self->settlement);
+}
+
+static key_actions answer_without_store(life_cycle *self)
+{
+    self->due = AGAIN_UNLIMITED;
+    if (self->settlement)
+        return is_completing(self) ? answer(self, ANSWER_WITH_PROBLEM, REPLY_NOT_RECORDED)
+                                   : answer(self, ANSWER_WITH_OWN_REPLY, NO_PROBLEM);
+    key_actions next = answer(self, ANSWER_WITH_PROBLEM, STORE_DOWN);
+    next.withdraw = true;
+    return next;
 }
 
 static key_actions settle_late(life_cycle *self, again_ns now)
@@ -208,7 +256,7 @@ static key_actions after_timing_out(life_cycle *self, int outcome, again_ns now)
 static key_actions after_settlement(life_cycle *self, int outcome, again_ns now)
 {
     bool is_release = self->settlement == AGAIN_KEYS_RELEASE;
-    bool is_completion = !is_release && self->settlement != AGAIN_KEYS_ABANDON;
+    bool is_completion = is_completing(self);
     if (outcome == 0)
         return finish(self, answer(self, ANSWER_WITH_OWN_REPLY, NO_PROBLEM),
                       is_completion ? KEY_STATE_COMPLETED
@@ -220,7 +268,7 @@ static key_actions after_settlement(life_cycle *self, int outcome, again_ns now)
     key_actions next = nothing;
     if (!is_completion)
         next = answer(self, ANSWER_WITH_OWN_REPLY, NO_PROBLEM);
-    else if (gives_up || waited > CLIENT_WAIT_LIMIT)
+    else if (gives_up || waited > CLIENT_WAIT_LIMIT || now >= self->answer_by)
         next = answer(self, ANSWER_WITH_PROBLEM,
                       outcome == -ESTALE ? KEY_TAKEN_OVER : REPLY_NOT_RECORDED);
     if (gives_up)
@@ -233,15 +281,17 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now)
 {
     assert(rules.lease > 0);
     *self = (life_cycle){.rules = rules, .since = now};
+    limit_wait_for_store(self, now);
     return rules.peeks_first || (rules.needs_permit && !rules.has_permit)
                ? ask_store(self, PHASE_PEEKING, AGAIN_KEYS_PEEK)
                : claim(self);
 }
 
-key_actions life_cycle_admit(life_cycle *self)
+key_actions life_cycle_admit(life_cycle *self, again_ns now)
 {
     assert(self->phase == PHASE_QUEUED);
     self->rules.has_permit = true;
+    limit_wait_for_store(self, now);
     return claim(self);
 }
 
@@ -254,6 +304,9 @@ key_actions life_cycle_cannot_wait(life_cycle *self)
 key_actions life_cycle_store_replied(life_cycle *self, int outcome, bool store_was_down_recently,
                                      again_ns now)
 {
+    self->due = AGAIN_UNLIMITED;
+    if (self->has_answered && !self->settlement)
+        return after_lookup_came_late(self, outcome, now);
     switch (self->phase) {
     case PHASE_PEEKING:
         return after_peek(self, outcome, store_was_down_recently, now);
@@ -287,9 +340,11 @@ key_actions life_cycle_wake(life_cycle *self, again_ns now)
         return finish(self, nothing, KEY_STATE_LEFT_IN_DOUBT);
     case PHASE_HELD:
         return ask_store(self, PHASE_RENEWING, AGAIN_KEYS_RENEW);
-    default:
-        assert(self->phase == PHASE_UNSETTLED);
+    case PHASE_UNSETTLED:
         return ask_store(self, PHASE_SETTLING, self->settlement);
+    default:
+        assert(now >= self->answer_by);
+        return answer_without_store(self);
     }
 }
 
@@ -325,6 +380,7 @@ key_actions life_cycle_settle(life_cycle *self, key_result result, again_ns now)
     if (self->phase == PHASE_HELD)
         return ask_store(self, PHASE_SETTLING, self->settlement);
     self->phase = PHASE_ENDED_WHILE_RENEWING;
+    self->due = self->answer_by;
     return nothing;
 }
 

@@ -50,7 +50,8 @@ typedef enum key_phase {
 
 typedef struct key_rules {
     again_ns lease;
-    again_ns wait; /* how long a duplicate waits for the first request */
+    again_ns wait;     /* how long a duplicate waits for the first request */
+    again_ns deadline; /* of the request, or AGAIN_UNLIMITED */
     bool takes_over;
     bool needs_permit; /* a concurrency limit must let the request in before it claims */
     bool has_permit;
@@ -60,9 +61,10 @@ typedef struct key_rules {
 typedef struct life_cycle {
     key_rules rules;
     key_phase phase;
-    again_ns due;   /* when to call life_cycle_wake, or AGAIN_UNLIMITED */
-    again_ns since; /* the start of claiming, or of settling */
-    int64_t tries;  /* failed store operations in a row */
+    again_ns due;       /* when to call life_cycle_wake, or AGAIN_UNLIMITED */
+    again_ns since;     /* the start of claiming, or of settling */
+    again_ns answer_by; /* when the client stops waiting for the store, or AGAIN_UNLIMITED */
+    int64_t tries;      /* failed store operations in a row */
     again_keys_action settlement;
     again_keys_action late_settlement; /* for the late result of a request that has timed out */
     bool is_overdue;                   /* from KEY_TIMED_OUT until the late settlement begins */
@@ -82,7 +84,8 @@ typedef struct key_actions {
     again_keys_action operation; /* for the store, or 0 */
     bool watch;         /* until the key is no longer busy; the outcome is that of a peek */
     bool stop_watching; /* the watch then comes back at once */
-    bool queue;         /* for a permit; life_cycle_admit or life_cycle_abort follows */
+    bool withdraw; /* the operation, which comes back at once unless the store has it already */
+    bool queue;    /* for a permit; life_cycle_admit or life_cycle_abort follows */
     bool run;
     key_answer answer;
     problem problem;
@@ -93,7 +96,7 @@ key_actions life_cycle_begin(life_cycle *self, key_rules rules, again_ns now);
 /* `outcome` is that of the last operation, as <again/keys.h> gives it. */
 key_actions life_cycle_store_replied(life_cycle *self, int outcome, bool store_was_down_recently,
                                      again_ns now);
-key_actions life_cycle_admit(life_cycle *self);
+key_actions life_cycle_admit(life_cycle *self, again_ns now);
 /* Gives the actions to carry out instead of `watch`, if there is no room for the request to wait.
  */
 key_actions life_cycle_cannot_wait(life_cycle *self);
