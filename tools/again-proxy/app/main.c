@@ -287,7 +287,7 @@ static void trim_heap(timer *trim)
     timer_set(trim, again_now() + AGAIN_MS(250));
 }
 
-static void on_client(void *arg, const binding *through, int socket, const address *peer)
+static void on_client(void *arg, binding *through, int socket, const address *peer)
 {
     proxy *self = arg;
     worker_give_client(self->workers[self->next_worker++ % self->settings->workers].worker, through,

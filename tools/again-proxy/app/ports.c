@@ -118,6 +118,14 @@ bool ports_close_inbound(ports *self, const service_table *current)
     return has_closed;
 }
 
+/* A connection stops counting as `arriving` only after it has taken its slot, so the order matters.
+ */
+static bool has_work(const service_entry *one)
+{
+    return one->binding->arriving > 0 || one->binding->connections > 0 ||
+           one->service->connections > 0;
+}
+
 bool ports_have_drained(const ports *self, const service_table *current)
 {
     for (const port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link))
@@ -125,8 +133,7 @@ bool ports_have_drained(const ports *self, const service_table *current)
             return false;
     for (const service_entry *one = current->entries; one < current->entries + current->count;
          one++)
-        if (one->binding->is_closed &&
-            (one->binding->connections > 0 || one->service->connections > 0))
+        if (one->binding->is_closed && has_work(one))
             return false;
     return true;
 }

@@ -10,7 +10,7 @@ typedef struct ports {
     /* Its owner sets these before ports_switch. */
     loop *main_loop, *accepting_loop;
     /* On `accepting_loop`. The callee owns the socket. */
-    void (*on_client)(void *owner, const binding *through, int socket, const address *peer);
+    void (*on_client)(void *owner, binding *through, int socket, const address *peer);
     /* After a listener's last client. Its binding is closed by then. */
     void (*on_closed)(void *owner);
     void *owner;

@@ -59,10 +59,10 @@ static void on_request(void *arg, client *from, request *head, problem found)
     refuse_without_exchange(from, head, kind, shared->metrics, shared->log);
 }
 
-void dispatch_accept(dispatch *self, uint64_t binding_id, int socket, const address *peer)
+void dispatch_accept(dispatch *self, const binding *through, int socket, const address *peer)
 {
     frontend *one = LIST_FIRST(&self->frontends);
-    while (one && one->binding->id != binding_id)
+    while (one && one->binding != through)
         one = LIST_NEXT(one, link);
     if (one && one->count > 0)
         server_accept(&one->server, socket, peer, one->services[0]->live->client_tls);

@@ -13,7 +13,7 @@ dispatch *dispatch_new(loop *on, service_table *first);
 /* Running requests keep the settings that they have. */
 void dispatch_configure(dispatch *self, service_table *next);
 /* Takes over the socket, which is closed if its binding has left the service table. */
-void dispatch_accept(dispatch *self, uint64_t binding_id, int socket, const address *peer);
+void dispatch_accept(dispatch *self, const binding *through, int socket, const address *peer);
 /* At STOPPING, every request that is still running is ended. */
 void dispatch_enter_stage(dispatch *self, server_stage stage);
 void dispatch_for_each_service(dispatch *self, void (*act)(exchanges *each));

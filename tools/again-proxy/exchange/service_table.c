@@ -36,12 +36,11 @@ static binding *find_address(const service_table *self, const address *wanted)
 static binding *take_binding(const service_table *self, const service_table *previous,
                              const address *wanted)
 {
-    static uint64_t last_id;
     binding *found = find_address(self, wanted);
     if (!found)
         found = find_address(previous, wanted);
-    if (!found && (found = calloc(1, sizeof *found)))
-        found->id = ++last_id;
+    if (!found)
+        found = calloc(1, sizeof *found);
     return found ? binding_hold(found) : NULL;
 }
 

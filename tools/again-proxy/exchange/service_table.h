@@ -8,7 +8,7 @@
 /* What the workers share of one listener. It lasts for as long as its address is in use. */
 typedef struct binding {
     atomic_int holders;
-    uint64_t id;            /* never used again */
+    atomic_int arriving; /* connections that were accepted, and have not reached their worker yet */
     atomic_int connections; /* its slots in use, if its services have names */
     atomic_bool is_closed;  /* so its connections close once they are idle */
 } binding;

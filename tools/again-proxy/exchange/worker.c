@@ -26,7 +26,7 @@ struct worker {
 typedef struct new_client {
     task message;
     worker *worker;
-    uint64_t binding_id;
+    binding *through;
     int socket;
     address peer;
 } new_client;
@@ -34,7 +34,9 @@ typedef struct new_client {
 static void admit_client(task *message)
 {
     new_client *one = (new_client *)message;
-    dispatch_accept(one->worker->dispatch, one->binding_id, one->socket, &one->peer);
+    dispatch_accept(one->worker->dispatch, one->through, one->socket, &one->peer);
+    one->through->arriving--;
+    binding_release(one->through);
     free(one);
 }
 
@@ -43,11 +45,11 @@ loop *worker_loop(const worker *self)
     return self->loop;
 }
 
-void worker_give_client(worker *self, const binding *through, int socket, const address *peer)
+void worker_give_client(worker *self, binding *through, int socket, const address *peer)
 {
     uv_thread_t caller = uv_thread_self();
     if (uv_thread_equal(&caller, &self->thread)) {
-        dispatch_accept(self->dispatch, through->id, socket, peer);
+        dispatch_accept(self->dispatch, through, socket, peer);
         return;
     }
     new_client *one = malloc(sizeof *one);
@@ -55,7 +57,8 @@ void worker_give_client(worker *self, const binding *through, int socket, const 
         close(socket);
         return;
     }
-    *one = (new_client){{.run = admit_client}, self, through->id, socket, *peer};
+    *one = (new_client){{.run = admit_client}, self, binding_hold(through), socket, *peer};
+    through->arriving++;
     loop_post(self->loop, &one->message);
 }
 

@@ -10,7 +10,7 @@ typedef struct worker worker;
 worker *worker_start(service_table *first, loop *main_loop, task *ended);
 loop *worker_loop(const worker *self);
 /* Takes over the socket. The worker's own thread may call it too. */
-void worker_give_client(worker *self, const binding *through, int socket, const address *peer);
+void worker_give_client(worker *self, binding *through, int socket, const address *peer);
 /* New requests use this service table, which the worker holds. Not after worker_drain. */
 void worker_configure(worker *self, service_table *next);
 /* Once, after the last client was given. If the next proxy cannot start until this one has ended,
