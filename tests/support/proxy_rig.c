@@ -140,7 +140,7 @@ int rig_open(void **state)
     live_settings *live = live_settings_new(rig.settings, NULL, why);
     assert_non_null(live);
     live_settings_activate(live);
-    exchanges_open(&rig.exchanges, rig.service, rig.loop);
+    assert_true(exchanges_open(&rig.exchanges, rig.service, rig.loop));
     exchanges_configure(&rig.exchanges, live);
     rig.server = (server){.loop = rig.loop,
                           .limits = &rig.settings->limits,

@@ -17,7 +17,7 @@ from pathlib import Path
 import http2_peer
 import proxied
 import pytest
-from proxied import WEBSOCKET, Answer, is_silent, response_on
+from proxied import WEBSOCKET, Answer, answer_on, is_silent, request_bytes, response_on
 from scripted import EVENTS, LAST_CHUNK, chunk, chunked, echo_tunnel, in_turn, raw, reply
 from servers import free_port
 from support import BUILD, wait_until
@@ -220,6 +220,32 @@ def test_a_probe_that_fails_in_the_proxy_takes_no_endpoint_out(server, faults, p
     front = proxy(*FLAGS, "--config", "proxy.yaml", upstream=None)
     assert next(nth for nth in range(1, MOST_CALLS) if not makes_call(nth)) > 1
     assert front.ask().status == 200
+
+
+def test_a_reload_with_no_memory_for_a_new_service_changes_no_workers(server, faults, proxy):
+    def reloads_despite(nth):
+        said = len(front.said())
+        faults.kind, faults.calls, faults.fail_at = b"allocation", 0, nth
+        front.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "reload" in front.said()[said:] or front.process.poll() is not None)
+        faults.fail_at = 0
+        if "reloaded" in front.said()[said:]:
+            return True
+        assert "nothing has changed" in front.said()[said:]
+        wait_until(lambda: faults.blocks <= at_rest)
+        return False
+
+    server.script(reply(200, TEXT, LAST))
+    Path("proxy.yaml").write_text("services: [name: a]")
+    front, port = proxy("--config", "proxy.yaml", "--workers", "2"), free_port()
+    front.await_idle()
+    at_rest = faults.blocks
+    Path("proxy.yaml").write_text(f"services: [name: a, {{name: b, listen: {port}}}]")
+    assert next(nth for nth in range(1, MOST_CALLS) if reloads_despite(nth)) > 1
+    assert "service b cannot listen: out of memory" in front.said()  # the last step that can fail
+    for at in [front.port, front.port, port, port]:  # each worker has each service
+        with front.send(request_bytes(), at) as connection:
+            assert answer_on(connection).body == TEXT
 
 
 def fail_each_call(server, faults, front, story, own_calls=""):

@@ -78,12 +78,6 @@ static void end_drain(timer *timeout)
         ports_close_all(&self->ports);
 }
 
-static void configure_workers(proxy *self)
-{
-    for (unsigned i = 0; i < self->settings->workers; i++)
-        worker_configure(self->workers[i].worker, self->services);
-}
-
 static void check_inbound(timer *check)
 {
     proxy *self = CONTAINER_OF(check, proxy, inbound_check);
@@ -99,7 +93,8 @@ static void on_listener_closed(void *arg)
     if (self->stage == SERVING) /* a reload has closed it */
         return;
     if (!ports_are_closed(&self->ports)) {
-        configure_workers(self); /* so that they see which bindings are closed */
+        for (unsigned i = 0; i < self->settings->workers; i++)
+            worker_note_closed_listener(self->workers[i].worker);
         return;
     }
     for (unsigned i = 0; i < self->settings->workers; i++)
@@ -157,11 +152,11 @@ static void begin_shutdown(proxy *self, int signal_number)
     timer_set(&self->shutdown_delay, again_now() + delay);
 }
 
-/* Those of the services that `next`, which may be NULL, does not have. */
-static void close_probers(const service_table *old, const service_table *next)
+/* Those of the services that `kept`, which may be NULL, does not have. */
+static void close_probers(const service_table *all, const service_table *kept)
 {
-    for (const service_entry *one = old->entries; one < old->entries + old->count; one++) {
-        if (service_table_find(next, one->service))
+    for (const service_entry *one = all->entries; one < all->entries + all->count; one++) {
+        if (!one->service->prober || service_table_find(kept, one->service))
             continue;
         prober_close(one->service->prober);
         one->service->prober = NULL;
@@ -186,16 +181,34 @@ static void on_worker_ended(task *ended)
 
 /* ---- Reloading ---- */
 
+/* False if memory runs out. */
+static bool open_probers(const proxy *self, const service_table *all)
+{
+    for (const service_entry *one = all->entries; one < all->entries + all->count; one++) {
+        service *running = one->service;
+        if (!running->prober && !(running->prober = prober_new(self->loop, running->balancer)))
+            return false;
+    }
+    return true;
+}
+
 static void configure_probers(const proxy *self)
 {
     const service_table *all = self->services;
     for (const service_entry *one = all->entries; one < all->entries + all->count; one++) {
         const settings *its = one->live->settings;
-        if (!one->service->prober)
-            one->service->prober = prober_new(self->loop, one->service->balancer);
         prober_configure(one->service->prober, &its->upstreams, one->live->upstream_tls,
                          its->health_path, its->default_route.upstream_protocol);
     }
+}
+
+static bool prepare_parts(proxy *self, service_table *next, char *why)
+{
+    bool has_memory = open_probers(self, next);
+    for (unsigned i = 0; has_memory && i < self->settings->workers; i++)
+        has_memory = worker_prepare_reload(self->workers[i].worker, self->services, next);
+    return has_memory ? ports_prepare(&self->ports, next, false, why)
+                      : refuse_value(why, "out of memory");
 }
 
 /* The steps of a reload that can fail, none of which changes what is running. */
@@ -204,8 +217,11 @@ static service_table *prepare_reload(proxy *self, char *why)
     settings *chosen = settings_reread(self->services->top, why);
     service_table *next =
         chosen ? service_table_new(&self->shared, chosen, self->services, why) : NULL;
-    if (!next || ports_prepare(&self->ports, next, false, why))
+    if (!next || prepare_parts(self, next, why))
         return next;
+    for (unsigned i = 0; i < self->settings->workers; i++)
+        worker_cancel_reload(self->workers[i].worker);
+    close_probers(next, self->services);
     service_table_release(next);
     return NULL;
 }
@@ -227,7 +243,8 @@ static void reload(proxy *self)
     service_table_activate(next);
     fleet_link_reload(self->fleet, old, next);
     self->admin.services = self->services = next;
-    configure_workers(self);
+    for (unsigned i = 0; i < self->settings->workers; i++)
+        worker_commit_reload(self->workers[i].worker);
     ports_switch(&self->ports, next);
     close_probers(old, next);
     configure_probers(self);
@@ -369,6 +386,8 @@ static void start(proxy *self, settings *chosen)
         *slot = (worker_slot){.ended.run = on_worker_ended, .proxy = self};
         slot->worker = worker_start(self->services, self->loop, &slot->ended);
     }
+    if (!open_probers(self, self->services))
+        die("out of memory");
     configure_probers(self);
     admin_open(&self->admin, self->loop, &self->shared, self->fleet);
     self->admin.services = self->services;

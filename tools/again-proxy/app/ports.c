@@ -60,7 +60,7 @@ static bool open_port(ports *self, const service_entry *wanted, bool is_first, c
             return true;
     }
     const settings *chosen = wanted->live->settings;
-    char cause[WHY_SIZE] = "out of memory";
+    char cause[WHY_SIZE] = "cannot listen: out of memory";
     port *added = calloc(1, sizeof *added);
     if (added)
         added->listener = listener_try_open(&chosen->listen, chosen->reuse_port, is_first, cause);

@@ -1,6 +1,9 @@
 /* A worker has a frontend for each listener, which holds its clients, and a backend for each
  * service, which holds its exchanges. A reload keeps those that stay. One that has left the service
- * table is retired: it gets nothing new, and a timer frees it once it is idle. */
+ * table is retired: it gets nothing new, and a timer frees it once it is idle.
+ *
+ * A worker cannot refuse a reload. So the main thread makes the new frontends and backends, while
+ * it can still give up, and sends them along with the table. */
 #include "exchange/dispatch.h"
 
 #include "config/services.h"
@@ -37,6 +40,14 @@ struct dispatch {
     timer sweep;
 };
 
+struct dispatch_update {
+    task message;
+    dispatch *home;
+    service_table *next;
+    LIST_HEAD(, backend) backends; /* those that `next` adds, as are the frontends */
+    LIST_HEAD(, frontend) frontends;
+};
+
 /* ---- Choosing a service ---- */
 
 static void on_request(void *arg, client *from, request *head, problem found)
@@ -59,11 +70,17 @@ static void on_request(void *arg, client *from, request *head, problem found)
     refuse_without_exchange(from, head, kind, shared->metrics, shared->log);
 }
 
-void dispatch_accept(dispatch *self, const binding *through, int socket, const address *peer)
+static frontend *find_frontend(const dispatch *self, const binding *wanted)
 {
     frontend *one = LIST_FIRST(&self->frontends);
-    while (one && one->binding != through)
+    while (one && one->binding != wanted)
         one = LIST_NEXT(one, link);
+    return one;
+}
+
+void dispatch_accept(dispatch *self, const binding *through, int socket, const address *peer)
+{
+    frontend *one = find_frontend(self, through);
     if (one && one->count > 0)
         server_accept(&one->server, socket, peer, one->services[0]->live->client_tls);
     else
@@ -84,6 +101,22 @@ static void free_frontend(frontend *self)
     LIST_REMOVE(self, link);
     binding_release(self->binding);
     free(self);
+}
+
+static void free_backends(backend *first)
+{
+    for (backend *one = first, *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        free_backend(one);
+    }
+}
+
+static void free_frontends(frontend *first)
+{
+    for (frontend *one = first, *next; one; one = next) {
+        next = LIST_NEXT(one, link);
+        free_frontend(one);
+    }
 }
 
 static void sweep(timer *due)
@@ -118,7 +151,7 @@ static void sweep(timer *due)
     timer_set(due, is_any_left ? now + SWEEP_INTERVAL : AGAIN_UNLIMITED);
 }
 
-static void retire_the_absent(dispatch *self)
+void dispatch_retire_unused(dispatch *self)
 {
     for (backend *one = LIST_FIRST(&self->backends); one; one = LIST_NEXT(one, link)) {
         if (one->is_retired || service_table_find(self->services, one->exchanges.service))
@@ -132,39 +165,7 @@ static void retire_the_absent(dispatch *self)
     sweep(&self->sweep);
 }
 
-/* ---- Configuring ---- */
-
-static backend *configure_backend(dispatch *self, const service_entry *wanted)
-{
-    backend *one = LIST_FIRST(&self->backends);
-    while (one && one->exchanges.service != wanted->service)
-        one = LIST_NEXT(one, link);
-    if (!one) {
-        one = allocated(calloc(1, sizeof *one));
-        exchanges_open(&one->exchanges, wanted->service, self->loop);
-        LIST_INSERT_HEAD(&self->backends, one, link);
-    }
-    exchanges_configure(&one->exchanges, live_settings_hold(wanted->live));
-    return one;
-}
-
-static frontend *find_or_add_frontend(dispatch *self, const service_entry *wanted)
-{
-    frontend *one = LIST_FIRST(&self->frontends);
-    while (one && one->binding != wanted->binding)
-        one = LIST_NEXT(one, link);
-    if (one)
-        return one;
-    one = allocated(calloc(1, sizeof *one));
-    one->home = self;
-    one->freed_at = AGAIN_UNLIMITED;
-    one->binding = binding_hold(wanted->binding);
-    one->server = (server){.loop = self->loop,
-                           .limits = &one->limits,
-                           .connections = service_entry_connections(wanted)};
-    LIST_INSERT_HEAD(&self->frontends, one, link);
-    return one;
-}
+/* ---- Taking an update, on the worker ---- */
 
 /* A frontend has as many slots as its services have together. With nothing to choose, its requests
  * go straight to their service. */
@@ -181,18 +182,109 @@ static void add_to_frontend(frontend *self, exchanges *added)
     self->server.arg = is_direct ? (void *)added : self;
 }
 
-void dispatch_configure(dispatch *self, service_table *next)
+static backend *find_backend(const dispatch *self, const service *wanted)
 {
+    backend *one = LIST_FIRST(&self->backends);
+    while (one->exchanges.service != wanted)
+        one = LIST_NEXT(one, link);
+    return one;
+}
+
+static void adopt_parts(dispatch *self, dispatch_update *from)
+{
+    for (backend *one; (one = LIST_FIRST(&from->backends));) {
+        LIST_REMOVE(one, link);
+        LIST_INSERT_HEAD(&self->backends, one, link);
+    }
+    for (frontend *one; (one = LIST_FIRST(&from->frontends));) {
+        LIST_REMOVE(one, link);
+        LIST_INSERT_HEAD(&self->frontends, one, link);
+    }
+}
+
+static void take_update(task *message)
+{
+    dispatch_update *update = CONTAINER_OF(message, dispatch_update, message);
+    dispatch *self = update->home;
+    adopt_parts(self, update);
     for (frontend *one = LIST_FIRST(&self->frontends); one; one = LIST_NEXT(one, link)) {
         one->count = 0;
         one->server.on_request = on_request;
         one->server.arg = one;
     }
-    for (const service_entry *one = next->entries; one < next->entries + next->count; one++)
-        add_to_frontend(find_or_add_frontend(self, one), &configure_backend(self, one)->exchanges);
+    service_table *next = update->next;
+    for (const service_entry *one = next->entries; one < next->entries + next->count; one++) {
+        exchanges *its = &find_backend(self, one->service)->exchanges;
+        exchanges_configure(its, live_settings_hold(one->live));
+        add_to_frontend(find_frontend(self, one->binding), its);
+    }
     service_table_release(self->services);
     self->services = next;
-    retire_the_absent(self);
+    free(update);
+    dispatch_retire_unused(self);
+}
+
+/* ---- Making an update, on the main thread ---- */
+
+static bool add_backend(dispatch_update *self, service *running)
+{
+    backend *added = calloc(1, sizeof *added);
+    if (!added || !exchanges_open(&added->exchanges, running, self->home->loop)) {
+        free(added);
+        return false;
+    }
+    LIST_INSERT_HEAD(&self->backends, added, link);
+    return true;
+}
+
+static bool add_frontend(dispatch_update *self, const service_entry *first)
+{
+    frontend *added = calloc(1, sizeof *added);
+    if (!added)
+        return false;
+    added->home = self->home;
+    added->freed_at = AGAIN_UNLIMITED;
+    added->binding = binding_hold(first->binding);
+    added->server = (server){.loop = self->home->loop,
+                             .limits = &added->limits,
+                             .connections = service_entry_connections(first)};
+    LIST_INSERT_HEAD(&self->frontends, added, link);
+    return true;
+}
+
+dispatch_update *dispatch_prepare(dispatch *self, const service_table *current, service_table *next)
+{
+    dispatch_update *update = malloc(sizeof *update);
+    if (!update)
+        return NULL;
+    *update = (dispatch_update){
+        .message.run = take_update, .home = self, .next = service_table_hold(next)};
+    for (const service_entry *one = next->entries; one < next->entries + next->count; one++) {
+        bool is_new_service = !service_table_find(current, one->service);
+        bool is_new_listener = !service_table_find_binding(current, one->binding) &&
+                               service_table_find_binding(next, one->binding) == one;
+        if ((is_new_service && !add_backend(update, one->service)) ||
+            (is_new_listener && !add_frontend(update, one))) {
+            dispatch_discard(update);
+            return NULL;
+        }
+    }
+    return update;
+}
+
+void dispatch_commit(dispatch_update *update)
+{
+    loop_post(update->home->loop, &update->message);
+}
+
+void dispatch_discard(dispatch_update *update)
+{
+    if (!update)
+        return;
+    free_backends(LIST_FIRST(&update->backends));
+    free_frontends(LIST_FIRST(&update->frontends));
+    service_table_release(update->next);
+    free(update);
 }
 
 dispatch *dispatch_new(loop *on, service_table *first)
@@ -201,7 +293,8 @@ dispatch *dispatch_new(loop *on, service_table *first)
     self->loop = on;
     self->shared = first->entries->service->shared;
     timer_init(&self->sweep, on, sweep);
-    dispatch_configure(self, first);
+    dispatch_update *update = allocated(dispatch_prepare(self, NULL, first));
+    take_update(&update->message);
     return self;
 }
 
@@ -237,19 +330,13 @@ bool dispatch_is_idle(const dispatch *self)
 
 void dispatch_close(dispatch *self)
 {
-    for (backend *one = LIST_FIRST(&self->backends), *next; one; one = next) {
-        next = LIST_NEXT(one, link);
-        free_backend(one);
-    }
+    free_backends(LIST_FIRST(&self->backends));
     timer_close(&self->sweep, NULL);
 }
 
 void dispatch_free(dispatch *self)
 {
-    for (frontend *one = LIST_FIRST(&self->frontends), *next; one; one = next) {
-        next = LIST_NEXT(one, link);
-        free_frontend(one);
-    }
+    free_frontends(LIST_FIRST(&self->frontends));
     service_table_release(self->services);
     free(self);
 }

@@ -729,11 +729,12 @@ void exchanges_begin(void *arg, client *from, request *head, problem found)
 
 /* ---- All exchanges of a loop ---- */
 
-void exchanges_open(exchanges *self, service *running, loop *on)
+bool exchanges_open(exchanges *self, service *running, loop *on)
 {
-    *self = (exchanges){.service = service_hold(running),
-                        .loop = on,
-                        .upstream = upstream_new(on, running->balancer)};
+    upstream *made = upstream_new(on, running->balancer);
+    if (made)
+        *self = (exchanges){.service = service_hold(running), .loop = on, .upstream = made};
+    return made != NULL;
 }
 
 void exchanges_configure(exchanges *self, live_settings *next)

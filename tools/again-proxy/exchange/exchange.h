@@ -28,8 +28,9 @@ typedef struct exchanges {
     LIST_HEAD(, exchange) all;
 } exchanges;
 
-/* It holds the service. Configure it before its first request. */
-void exchanges_open(exchanges *self, service *running, loop *on);
+/* It holds the service, and does not use the loop yet. False if memory runs out. Configure it
+ * before its first request. */
+bool exchanges_open(exchanges *self, service *running, loop *on);
 /* Takes over one hold on the configuration. Running requests keep the one that they have. */
 void exchanges_configure(exchanges *self, live_settings *next);
 /* Makes an exchange of a request. Its `arg` is the exchanges. */

@@ -29,15 +29,20 @@ void shared_state_close(shared_state *self)
 
 service *service_new(shared_state *shared, const char *name)
 {
-    service *self = allocated(calloc(1, sizeof *self));
+    service *self = calloc(1, sizeof *self);
+    if (!self)
+        return NULL;
     self->holders = 1;
     self->shared = shared;
     (void)snprintf(self->name, sizeof self->name, "%s", name ? name : "");
     self->share.whole = &shared->memory;
     self->memory = name ? &self->share : &shared->memory;
-    self->metrics = name ? allocated(metrics_new()) : shared->metrics;
+    self->metrics = name ? metrics_new() : shared->metrics;
     self->balancer = balancer_new((uint64_t)again_now());
-    return self;
+    if (self->metrics && self->balancer)
+        return self;
+    service_release(self);
+    return NULL;
 }
 
 service *service_hold(service *self)

@@ -40,10 +40,10 @@ typedef struct service {
     prober *prober; /* the main thread's, while the service is in use */
 } service;
 
-/* `name` may be NULL. Dies if memory runs out. */
+/* `name` may be NULL. NULL if memory runs out. */
 service *service_new(shared_state *shared, const char *name);
 service *service_hold(service *self);
-/* The last one frees it, on any thread. */
+/* It accepts NULL. The last one frees it, on any thread. */
 void service_release(service *self);
 
 #endif

@@ -54,13 +54,9 @@ static bool add_entry(service_table *self, shared_state *shared, settings *chose
         return chosen->name ? refuse_value(why, "in service %s, %s", chosen->name, cause)
                             : refuse_value(why, "%s", cause);
     binding *at = take_binding(self, previous, &chosen->listen);
-    if (!at) {
-        live_settings_release(live);
-        return refuse_value(why, "out of memory");
-    }
     service *running = old ? service_hold(old->service) : service_new(shared, chosen->name);
     self->entries[self->count++] = (service_entry){running, live, at};
-    return true;
+    return (at && running) || refuse_value(why, "out of memory");
 }
 
 static void service_table_free(service_table *self)

@@ -16,8 +16,9 @@ struct worker {
     dispatch *dispatch;
     loop *loop, *main_loop;
     uv_thread_t thread;
-    task configure, drain, stop, *ended;
-    _Atomic(service_table *) next; /* not NULL while `configure` is posted */
+    task retire, drain, stop, *ended;
+    atomic_bool is_retire_posted;
+    dispatch_update *prepared; /* the main thread's, during a reload */
     timer drain_check;
     again_ns grace_ends;
     bool blocks_successor, is_closed;
@@ -62,19 +63,35 @@ void worker_give_client(worker *self, binding *through, int socket, const addres
     loop_post(self->loop, &one->message);
 }
 
-static void take_configuration(task *message)
+bool worker_prepare_reload(worker *self, const service_table *current, service_table *next)
 {
-    worker *self = CONTAINER_OF(message, worker, configure);
-    dispatch_configure(self->dispatch, atomic_exchange(&self->next, NULL));
+    self->prepared = dispatch_prepare(self->dispatch, current, next);
+    return self->prepared != NULL;
 }
 
-void worker_configure(worker *self, service_table *next)
+void worker_commit_reload(worker *self)
 {
-    service_table *superseded = atomic_exchange(&self->next, service_table_hold(next));
-    if (superseded)
-        service_table_release(superseded);
-    else
-        loop_post(self->loop, &self->configure);
+    dispatch_commit(self->prepared);
+    self->prepared = NULL;
+}
+
+void worker_cancel_reload(worker *self)
+{
+    dispatch_discard(self->prepared);
+    self->prepared = NULL;
+}
+
+static void retire_unused(task *message)
+{
+    worker *self = CONTAINER_OF(message, worker, retire);
+    self->is_retire_posted = false;
+    dispatch_retire_unused(self->dispatch);
+}
+
+void worker_note_closed_listener(worker *self)
+{
+    if (!atomic_exchange(&self->is_retire_posted, true))
+        loop_post(self->loop, &self->retire);
 }
 
 static void check_drain(timer *check)
@@ -121,12 +138,12 @@ worker *worker_start(service_table *first, loop *main_loop, task *ended)
     worker *self = allocated(malloc(sizeof *self));
     *self = (worker){.loop = loop_new(&first->entries->service->shared->memory),
                      .main_loop = main_loop,
-                     .configure.run = take_configuration,
+                     .retire.run = retire_unused,
                      .drain.run = begin_drain,
                      .stop.run = begin_stop,
                      .ended = ended};
     timer_init(&self->drain_check, self->loop, check_drain);
-    self->dispatch = dispatch_new(self->loop, service_table_hold(first));
+    self->dispatch = dispatch_new(self->loop, first);
     must(uv_thread_create(&self->thread, run, self));
     return self;
 }

@@ -11,8 +11,14 @@ worker *worker_start(service_table *first, loop *main_loop, task *ended);
 loop *worker_loop(const worker *self);
 /* Takes over the socket. The worker's own thread may call it too. */
 void worker_give_client(worker *self, binding *through, int socket, const address *peer);
-/* New requests use this service table, which the worker holds. Not after worker_drain. */
-void worker_configure(worker *self, service_table *next);
+/* The first step of a reload, which changes nothing that is running. False if memory runs out. */
+bool worker_prepare_reload(worker *self, const service_table *current, service_table *next);
+/* New requests use `next`. Not after worker_drain. */
+void worker_commit_reload(worker *self);
+/* It does nothing if no reload is prepared. */
+void worker_cancel_reload(worker *self);
+/* So that the listener's clients close once they are idle. Not after worker_drain. */
+void worker_note_closed_listener(worker *self);
 /* Once, after the last client was given. If the next proxy cannot start until this one has ended,
  * the drain does not wait for streams that have no end. */
 void worker_drain(worker *self, bool blocks_successor);

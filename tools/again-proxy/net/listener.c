@@ -274,7 +274,7 @@ listener *listener_try_open(const address *wanted, bool reuse_port, bool may_inh
 {
     listener *self = calloc(1, sizeof *self + sizeof(listening_socket));
     if (!self) {
-        refuse_value(why, "out of memory");
+        refuse_value(why, "cannot listen: out of memory");
         return NULL;
     }
     int passed = may_inherit ? find_passed_socket(wanted) : -1;

@@ -113,16 +113,19 @@ struct balancer {
 
 balancer *balancer_new(uint64_t seed)
 {
-    balancer *self = allocated(calloc(1, sizeof *self));
+    balancer *self = calloc(1, sizeof *self);
+    if (!self || uv_mutex_init(&self->lock) != 0) {
+        free(self);
+        return NULL;
+    }
     self->holders = 1;
-    must(uv_mutex_init(&self->lock));
     memcpy(self->random, &seed, sizeof self->random);
     return self;
 }
 
 void balancer_free(balancer *self)
 {
-    if (--self->holders > 0)
+    if (!self || --self->holders > 0)
         return;
     uv_mutex_destroy(&self->lock);
     free(self);

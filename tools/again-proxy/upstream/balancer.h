@@ -13,9 +13,9 @@ typedef struct balancer balancer;
 /* What all workers know of one endpoint. Each worker's `endpoint` points to one. */
 typedef struct endpoint_health endpoint_health;
 
-/* Dies on failure, as it is for start-up. */
+/* NULL if memory runs out. */
 balancer *balancer_new(uint64_t seed);
-/* After everyone who joined has left. */
+/* It accepts NULL. Its memory stays until everyone who joined has left. */
 void balancer_free(balancer *self);
 
 /* All who join with the same origin and address get the same one. NULL if memory runs out. */

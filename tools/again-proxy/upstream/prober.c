@@ -197,9 +197,12 @@ static void on_tick(timer *tick)
 
 prober *prober_new(loop *on, balancer *shared)
 {
-    prober *self = allocated(calloc(1, sizeof *self));
+    prober *self = calloc(1, sizeof *self);
+    if (!self || !(self->upstream = upstream_new(on, shared))) {
+        free(self);
+        return NULL;
+    }
     self->loop = on;
-    self->upstream = upstream_new(on, shared);
     timer_init(&self->tick, on, on_tick);
     return self;
 }

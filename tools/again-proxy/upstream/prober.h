@@ -6,7 +6,7 @@
 
 typedef struct prober prober;
 
-/* Dies on failure, as it is for start-up. */
+/* NULL if memory runs out. */
 prober *prober_new(loop *on, balancer *shared);
 /* At the start and after each reload. What it is given is in use until the next call.
  * `health_path` may be NULL. */

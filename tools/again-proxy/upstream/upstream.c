@@ -92,8 +92,9 @@ bool upstream_prepare(upstream *self, lookup_waiter *waiter, again_ns now)
 
 upstream *upstream_new(loop *on, balancer *shared)
 {
-    upstream *self = allocated(calloc(1, sizeof *self));
-    self->context = (endpoint_context){.loop = on, .balancer = shared};
+    upstream *self = calloc(1, sizeof *self);
+    if (self)
+        self->context = (endpoint_context){.loop = on, .balancer = shared};
     return self;
 }
 

@@ -13,7 +13,7 @@ typedef struct lookup_waiter {
     bool is_waiting;
 } lookup_waiter;
 
-/* Dies on failure, as it is for start-up. */
+/* NULL if memory runs out. It does not use the loop yet. */
 upstream *upstream_new(loop *on, balancer *shared);
 /* At the start and after each reload. An origin that stays keeps its connections. `origins` and
  * `tls` must last until the next call. `pool_limit` is for the idle connections of all endpoints
