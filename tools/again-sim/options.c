@@ -268,20 +268,19 @@ static void take_tail_time(void *into, const char *name, const char *value)
 static void take_hedge(void *into, const char *name, const char *value)
 {
     comparison *compared = &((parsed_options *)into)->compared;
-    again_ns delay = is_word(value, "off") ? AGAIN_UNLIMITED : 0;
-    if (!delay && !is_word(value, "auto"))
-        delay = flag_duration(name, value, SHORTEST_HEDGE_DELAY, LONGEST_REQUEST);
-    compared->hedge_delays[next_index(name, &compared->hedge_count)] = delay;
+    again_ns *delay = &compared->hedge_delays[next_index(name, &compared->hedge_count)];
+    char why[WHY_SIZE];
+    if (!read_hedge_delay(name, value, SHORTEST_HEDGE_DELAY, LONGEST_REQUEST, delay, why))
+        die("--%s", why);
 }
 
 static void take_concurrency(void *into, const char *name, const char *value)
 {
     comparison *compared = &((parsed_options *)into)->compared;
+    int64_t *limit = &compared->limits[next_index(name, &compared->limit_count)];
     char why[WHY_SIZE];
-    uint64_t limit = is_word(value, "off") ? AGAIN_UNLIMITED : 0;
-    if (!limit && !is_word(value, "auto") && !read_number(name, value, 1, MOST_CALLS, &limit, why))
-        die("--%s needs auto, off or a number from 1 to %d, not \"%s\"", name, MOST_CALLS, value);
-    compared->limits[next_index(name, &compared->limit_count)] = (int64_t)limit;
+    if (!read_concurrency(name, value, MOST_CALLS, limit, why))
+        die("--%s", why);
 }
 
 static void take_rate_guard(void *into, const char *name, const char *value)

@@ -1,5 +1,6 @@
 #include "flags.h"
 
+#include <again/guards.h>
 #include <again/keys.h>
 #include <ctype.h>
 #include <errno.h>
@@ -168,6 +169,43 @@ bool read_duration(const char *name, const char *value, again_ns least, again_ns
         return refuse_value(why, "%s must be at %s %s", name, duration < least ? "least" : "most",
                             duration_text(duration < least ? least : most).text);
     *out = duration;
+    return true;
+}
+
+/* Makes the text of one of a guard's settings. False if the value would bring others along. */
+static bool write_pair(const char *field, const char *value, char text[WHY_SIZE])
+{
+    return !strchr(value, '=') && snprintf(text, WHY_SIZE, "%s=%s", field, value) < WHY_SIZE;
+}
+
+bool read_concurrency(const char *name, const char *value, int64_t most, int64_t *out, char *why)
+{
+    char text[WHY_SIZE];
+    again_concurrency_settings read = {.limit = AGAIN_UNLIMITED};
+    if (!is_word(value, "off") &&
+        (!write_pair("limit", value, text) || again_concurrency_parse(&read, text, NULL, 0) != 0 ||
+         read.limit > most))
+        return refuse_value(why, "%s needs auto, off or a number from 1 to %" PRId64 ", not \"%s\"",
+                            name, most, value);
+    *out = read.limit;
+    return true;
+}
+
+/* Elsewhere a bare number is seconds. Here it is likely meant as milliseconds, so it is refused. */
+bool read_hedge_delay(const char *name, const char *value, again_ns least, again_ns most,
+                      again_ns *out, char *why)
+{
+    char text[WHY_SIZE];
+    again_hedge_settings read = {.delay = AGAIN_UNLIMITED};
+    bool is_bare = !value[strspn(value, "+0123456789. \t\r\n")];
+    if (!is_word(value, "off") && (is_bare || !write_pair("delay", value, text) ||
+                                   again_hedge_parse(&read, text, NULL, 0) != 0 ||
+                                   (read.delay != 0 && (read.delay < least || read.delay > most))))
+        return refuse_value(why,
+                            "%s needs a time with its unit, of at least %s and at most %s, or else "
+                            "auto or off; not \"%s\"",
+                            name, duration_text(least).text, duration_text(most).text, value);
+    *out = read.delay;
     return true;
 }
 

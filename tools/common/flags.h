@@ -48,6 +48,10 @@ bool read_number(const char *name, const char *value, uint64_t least, uint64_t m
                  char *why);
 bool read_duration(const char *name, const char *value, again_ns least, again_ns most,
                    again_ns *out, char *why);
+/* These two read "off" as AGAIN_UNLIMITED, and "auto" as 0. */
+bool read_concurrency(const char *name, const char *value, int64_t most, int64_t *out, char *why);
+bool read_hedge_delay(const char *name, const char *value, again_ns least, again_ns most,
+                      again_ns *out, char *why);
 bool read_size(const char *name, const char *value, int64_t *out, char *why);
 bool read_choice(const char *name, const char *value, const char *choices, int *out, char *why);
 /* Writes the message to `why`, and returns false. */

@@ -222,6 +222,9 @@ def test_a_keyed_put_is_not_resent_by_an_inner_proxy_that_has_no_store(server, p
     [
         ("--ignore-header", "X-Nonce, Authorization", "another's reply"),
         ("--ignore-header", "X-*", "x-api-key"),
+        ("--ignore-header", "X-Goog-*", "x-goog-api-key"),
+        ("--ignore-header", "Private-Token", "another's reply"),
+        ("--ignore-header", "Cookie", "another's reply"),
         ("--keep-keys", "30", "needs a unit"),
     ],
 )

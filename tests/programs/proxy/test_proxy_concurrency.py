@@ -429,6 +429,7 @@ def test_a_budget_file_keeps_its_reserve_for_whoever_names_none(server, proxy):
         ("concurrency: lots", "needs auto, off or a number from 1"),
         ("concurrency: 0", "needs auto, off or a number from 1"),
         ("budget-policy: reserve=1M", "could be millions or minutes"),
+        ("concurrency: 5,max-queued=1", "needs auto, off or a number from 1"),
         ("concurrency: -3", "needs auto, off or a number from 1"),
         ("match-header: X-Job", "match-header belongs in a route"),
         ("routes: [{name: a, match-header: X-Job}]", 'needs a match, such as "match: /*"'),

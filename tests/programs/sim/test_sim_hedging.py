@@ -74,6 +74,7 @@ def test_every_format_shows_the_tail():
         ("blip --hedge auto", "--hedge does not apply to blip"),
         ("batch --tail 2%", "--tail does not apply to batch"),
         ("tail --hedge 0", "at least 1ms"),
+        ("tail --hedge 50", "with its unit"),
         ("tail --hedge soon", "--hedge"),
         ("tail --tail 101%", "from 0 to 100"),
         ("tail --queue-timeout 1s", "--queue-timeout does not apply"),

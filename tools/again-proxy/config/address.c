@@ -321,8 +321,7 @@ bool origin_equals(const origin *one, const origin *other)
 {
     return one->is_tls == other->is_tls && strcmp(one->authority, other->authority) == 0 &&
            strcmp(one->alias, other->alias) == 0 && strcmp(one->base_path, other->base_path) == 0 &&
-           one->fixed.size == other->fixed.size &&
-           memcmp(&one->fixed.any, &other->fixed.any, one->fixed.size) == 0;
+           address_equals(&one->fixed, &other->fixed);
 }
 
 bool origin_list_has_tls(const origin_list *self)

@@ -5,6 +5,7 @@
 #include "flags.h"
 #include "http/fields.h"
 #include "http/grpc.h"
+#include "route/work.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -139,6 +140,9 @@ static bool parse_scope_header(const assignment *given)
         memset(names, 0, given->row->size);
     if (!given->value)
         return true;
+    if (is_word(given->value, "none"))
+        return given->is_alone ||
+               refuse_value(given->why, "%s cannot list none with others", given->row->name);
     size_t count = 0, index = 0;
     while (names[count])
         count++;
@@ -186,6 +190,21 @@ static bool parse_key_methods(const assignment *given)
 
 const value_kind key_methods_kind = {parse_key_methods, show_words, LIST};
 
+/* The word may end with a star. */
+static bool covers(const char *word, const char *name)
+{
+    size_t size = strcspn(word, "*");
+    return strncmp(word, name, size) == 0 && (word[size] || !name[size]);
+}
+
+static const char *find_credential(const char *word)
+{
+    for (size_t i = 0; i < CREDENTIAL_HEADERS; i++)
+        if (covers(word, credential_headers[i]))
+            return credential_headers[i];
+    return covers(word, "cookie") ? "cookie" : NULL;
+}
+
 static bool read_ignored_header(const assignment *given, char *word)
 {
     to_lower_case(word);
@@ -194,13 +213,12 @@ static bool read_ignored_header(const assignment *given, char *word)
         return refuse_value(given->why,
                             "%s needs names of headers, such as X-Nonce or X-Debug-*, or none",
                             given->row->name);
-    static const char *const logins[] = {"api-key", "authorization", "cookie", "x-api-key"};
-    for (size_t i = 0; i < COUNT_OF(logins); i++)
-        if (star ? strncmp(logins[i], word, strlen(word) - 1) == 0 : strcmp(logins[i], word) == 0)
-            return refuse_value(given->why,
-                                "%s cannot have %s, since one caller would get another's reply; "
-                                "name something stable in scope-header or scope-cookie instead",
-                                given->row->name, logins[i]);
+    const char *credential = find_credential(word);
+    if (credential)
+        return refuse_value(given->why,
+                            "%s cannot have %s, since one caller would get another's reply; "
+                            "name something stable in scope-header or scope-cookie instead",
+                            given->row->name, credential);
     return add_word(given, word);
 }
 

@@ -29,7 +29,7 @@ static const settings defaults = {
                .client_timeout = AGAIN_SECONDS(30),
                .idle_timeout = AGAIN_SECONDS(75)},
     .drain_timeout = AGAIN_SECONDS(30),
-    .default_route = {.name = "default",
+    .default_route = {.name = DEFAULT_ROUTE_NAME,
                       .policy.timeout = AGAIN_SECONDS(60),
                       /* One request's retries must not be enough to refuse everyone else. */
                       .breaker.flags = AGAIN_BREAKER_ONCE_PER_CALL,
@@ -144,8 +144,7 @@ static bool check_locations(settings *self, char *why)
     if (self->upstreams.count == 0)
         return refuse_value(why, "give the service as --upstream URL, or as upstream in the file "
                                  "of --config; see again-proxy --help");
-    if (self->admin.size == self->listen.size && !has_port_zero(&self->admin) &&
-        memcmp(&self->admin.any, &self->listen.any, self->admin.size) == 0)
+    if (address_equals(&self->admin, &self->listen) && !has_port_zero(&self->admin))
         return refuse_value(note_fault(self, "admin", why),
                             "--listen and --admin are both %s; give each an address of its own",
                             address_format(&self->admin).text);

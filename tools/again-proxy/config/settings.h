@@ -48,6 +48,8 @@ typedef struct retry_choice {
     bool timeout, reset;
 } retry_choice;
 
+#define DEFAULT_ROUTE_NAME "default"
+
 /* The rules for one request. */
 typedef struct route {
     const char *name; /* letters, digits, '-', '_' and '.' only */

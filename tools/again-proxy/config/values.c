@@ -502,26 +502,21 @@ static void show_breaker_policy(const shown *value)
 
 const value_kind breaker_policy_kind = {parse_breaker_policy, show_breaker_policy, PAIRS};
 
-/* Whether the value turns a limit off. 0 does not, since it could as well mean that nothing may
- * pass. */
-static bool is_no_limit(const char *value)
+/* The value of a limit, with YAML's other words for off made "off". 0 is left as it is, since it
+ * could as well mean that nothing may pass. */
+static const char *limit_text(const assignment *given)
 {
-    return is_off(value) && !strchr(value, '0');
+    return is_off(given->value) && !strchr(given->value, '0') ? "off" : given->value;
 }
 
 static bool parse_concurrency(const assignment *given)
 {
-    const setting *row = given->row;
-    uint64_t limit = 0;
-    given->rules->has_concurrency = !is_no_limit(given->value);
-    if (given->rules->has_concurrency && !is_word(given->value, "auto") &&
-        !read_number(row->name, given->value, (uint64_t)row->least, (uint64_t)row->most, &limit,
-                     given->why))
-        return refuse_value(given->why,
-                            "%s needs auto, off or a number from %" PRId64 " to %" PRId64
-                            ", not \"%s\"",
-                            row->name, row->least, row->most, given->value);
-    *(int64_t *)given->field = (int64_t)limit;
+    int64_t limit;
+    if (!read_concurrency(given->row->name, limit_text(given), given->row->most, &limit,
+                          given->why))
+        return false;
+    given->rules->has_concurrency = limit != AGAIN_UNLIMITED;
+    *(int64_t *)given->field = given->rules->has_concurrency ? limit : 0;
     return true;
 }
 
@@ -543,7 +538,7 @@ const value_kind concurrency_kind = {parse_concurrency, show_concurrency, SINGLE
 
 static bool parse_rate(const assignment *given)
 {
-    return rate_read(given->field, is_no_limit(given->value) ? "off" : given->value, given->why);
+    return rate_read(given->field, limit_text(given), given->why);
 }
 
 static void show_rate(const shown *value)
@@ -559,18 +554,12 @@ const value_kind rate_kind = {parse_rate, show_rate, SINGLE};
 static bool parse_hedge(const assignment *given)
 {
     const setting *row = given->row;
-    char cause[WHY_SIZE];
-    again_ns *delay = given->field;
-    *delay = 0;
-    given->rules->has_hedge = !is_no_limit(given->value);
-    if (!given->rules->has_hedge || is_word(given->value, "auto"))
-        return true;
-    /* Elsewhere a bare number is seconds. Here it is likely meant as milliseconds. */
-    if (given->value && !given->value[strspn(given->value, "0123456789. ")])
-        return refuse_value(given->why, "%s needs a time with its unit, such as 50ms, auto or off",
-                            row->name);
-    return read_duration(row->name, given->value, row->least, row->most, delay, cause) ||
-           refuse_value(given->why, "%s; it can also be auto or off", cause);
+    again_ns delay;
+    if (!read_hedge_delay(row->name, limit_text(given), row->least, row->most, &delay, given->why))
+        return false;
+    given->rules->has_hedge = delay != AGAIN_UNLIMITED;
+    *(again_ns *)given->field = given->rules->has_hedge ? delay : 0;
+    return true;
 }
 
 static void show_hedge(const shown *value)
@@ -588,7 +577,7 @@ static bool parse_stall(const assignment *given)
     char cause[WHY_SIZE];
     const setting *row = given->row;
     *(again_ns *)given->field = AGAIN_UNLIMITED;
-    return is_no_limit(given->value) || is_word(given->value, "none") ||
+    return is_word(limit_text(given), "off") || is_word(given->value, "none") ||
            read_duration(row->name, given->value, row->least, row->most, given->field, cause) ||
            refuse_value(given->why, "%s; it can also be off", cause);
 }

@@ -37,11 +37,6 @@ static variable of_exporter(const char *name)
     return own.value.size ? own : variable_named("OTEL_EXPORTER_OTLP_", name);
 }
 
-static bool spells(span text, const char *word)
-{
-    return text.size == strlen(word) && strncasecmp(text.data, word, text.size) == 0;
-}
-
 static double read_number_or(variable from, double least, double most, double otherwise)
 {
     char *end;
@@ -155,10 +150,10 @@ static void read_sampler(otel_settings *out)
     bool is_set = name.size > 0;
     out->follows_parent = strncasecmp(name.data, prefix, strlen(prefix)) == 0;
     span_take(&name, out->follows_parent ? strlen(prefix) : 0);
-    out->sampled_share = spells(name, "always_off") ? 0 : 1;
-    if (spells(name, "traceidratio")) {
+    out->sampled_share = span_is(name, "always_off") ? 0 : 1;
+    if (span_is(name, "traceidratio")) {
         out->sampled_share = read_number_or(general("TRACES_SAMPLER_ARG"), 0, 1, 1);
-    } else if (!spells(name, "always_on") && !spells(name, "always_off")) {
+    } else if (!span_is(name, "always_on") && !span_is(name, "always_off")) {
         out->follows_parent = true;
         if (is_set)
             say("OTEL_TRACES_SAMPLER needs always_on, always_off or traceidratio, perhaps after "
@@ -169,16 +164,16 @@ static void read_sampler(otel_settings *out)
 static bool is_wanted(void)
 {
     span disabled = general("SDK_DISABLED").value, exporters = general("TRACES_EXPORTER").value;
-    if (spells(disabled, "true") || spells(exporters, "none"))
+    if (span_is(disabled, "true") || span_is(exporters, "none"))
         return false;
-    if (disabled.size > 0 && !spells(disabled, "false"))
+    if (disabled.size > 0 && !span_is(disabled, "false"))
         say("OTEL_SDK_DISABLED needs true or false, so false is used");
     if (exporters.size > 0 && !list_has_word(exporters.data, span_of("otlp"))) {
         say("OTEL_TRACES_EXPORTER does not name otlp" NO_EXPORT);
         return false;
     }
     variable protocol = of_exporter("PROTOCOL");
-    if (spells(protocol.value, "grpc")) {
+    if (span_is(protocol.value, "grpc")) {
         say("%s is grpc" NO_EXPORT
             "; use http/json or http/protobuf, and the collector's HTTP port",
             protocol.name);

@@ -6,6 +6,7 @@
  * credential. A client's span lacks url.full for the same reason: a base path may be a secret. */
 #include "observe/otlp.h"
 
+#include "config/settings.h"
 #include "observe/history.h"
 #include "observe/json_text.h"
 
@@ -107,7 +108,7 @@ static void add_name(const writer *self)
     const char *matched = self->ended->route, *method = self->method ? self->method : "HTTP";
     buffer name = {0};
     buffer_add_text(&name, self->is_grpc ? "grpc" : method);
-    if (matched && strcmp(matched, "default") != 0) {
+    if (matched && strcmp(matched, DEFAULT_ROUTE_NAME) != 0) {
         buffer_add_text(&name, " ");
         buffer_add_text(&name, matched);
     }

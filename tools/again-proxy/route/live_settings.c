@@ -136,11 +136,8 @@ static bool open_breaker(live_route *self, sources from, char *why)
         return SHARE(self, from.old, breaker);
     if (!wanted->has_breaker)
         return true;
-    /* One request's retries must not be enough to refuse everyone else. */
-    again_breaker_settings chosen = wanted->breaker;
-    chosen.flags |= AGAIN_BREAKER_ONCE_PER_CALL;
     if ((self->breaker = malloc(sizeof *self->breaker)))
-        again_breaker_init(self->breaker, &chosen);
+        again_breaker_init(self->breaker, &wanted->breaker);
     return hold_new(&self->holders.breaker, self->breaker, why);
 }
 

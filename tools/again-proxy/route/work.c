@@ -55,11 +55,18 @@ typedef struct findings {
     int urgency; /* from Priority, or 0 */
 } findings;
 
+const char *const credential_headers[CREDENTIAL_HEADERS] = {
+    "authorization",  "x-api-key",    "api-key",      "apikey",
+    "x-goog-api-key", "x-auth-token", "private-token"};
+
+/* Every header comes here. With the loop unrolled, the size of each name is a constant. */
 static bool is_credential(span name)
 {
-    return span_is(name, "authorization") || span_is(name, "x-api-key") ||
-           span_is(name, "api-key") || span_is(name, "apikey") || span_is(name, "x-goog-api-key") ||
-           span_is(name, "x-auth-token") || span_is(name, "private-token");
+#pragma GCC unroll 8
+    for (size_t i = 0; i < CREDENTIAL_HEADERS; i++)
+        if (span_is(name, credential_headers[i]))
+            return true;
+    return false;
 }
 
 /* Priority is a dictionary, such as "u=5, i", and its last `u` counts. RFC 9218 says to ignore a

@@ -8,6 +8,10 @@
 
 #include <again/guards.h>
 
+/* The usual headers with a caller's token or API key, in lower case. */
+enum { CREDENTIAL_HEADERS = 7 };
+extern const char *const credential_headers[CREDENTIAL_HEADERS];
+
 /* Where a request came from, besides what its headers say. */
 typedef struct work_source {
     const char *address; /* the client's, without its port */
