@@ -182,6 +182,13 @@ def test_a_check_touches_no_port_and_no_file():
     assert set(os.listdir()) - before == {"proxy.yaml"}
 
 
+def test_a_word_for_nothing_is_not_taken_for_a_name():
+    done = check(UPSTREAM + "store: k.db\naccess-log: off\nscope-header: none\n")
+    assert "access-log: none\n" in done.stdout and "scope-header: default\n" in done.stdout
+    assert "set budget-policy to off" in check(UPSTREAM + "budget: off\n").stderr
+    assert "leave it out for no store" in check(UPSTREAM + "store: none\n").stderr
+
+
 def test_a_check_tries_the_certificate(certificate):
     assert check(UPSTREAM + f"tls-cert: {certificate}\n").returncode == 0
     done = check(UPSTREAM + f"tls-cert: {certificate}\ntls-key: proxy.yaml\n")

@@ -166,7 +166,7 @@ def test_a_broken_stream_is_an_error_and_a_bad_request_is_not(traced, server, co
 
 def test_attempts_past_the_32nd_name_the_span_of_the_request(traced, server, collector):
     server.script(reply(503))
-    front = traced("-p", "attempts=34", "--budget", "off", "--concurrency", "off")
+    front = traced("-p", "attempts=34", "--budget-policy", "off", "--concurrency", "off")
     assert front.ask().status == 503
     whole, *tries = spans_at_stop(front, collector)
     assert (whole["again.attempts"], whole["status"]) == ("34", ERROR)

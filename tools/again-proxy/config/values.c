@@ -243,8 +243,18 @@ static bool parse_readable_file(const assignment *given)
 
 const value_kind readable_file_kind = {parse_readable_file, show_text, SINGLE};
 
+/* Whoever writes such a word does not mean a file of that name. */
+static bool means_nothing(const char *value)
+{
+    return is_word(value, "none") || is_word(value, "off") || is_word(value, "false");
+}
+
 static bool parse_log_path(const assignment *given)
 {
+    if (means_nothing(given->value)) {
+        *(const char **)given->field = NULL;
+        return true;
+    }
     return strcmp(given->value, "-") == 0 ? parse_text(given) : parse_path(given);
 }
 
@@ -252,6 +262,11 @@ const value_kind log_path_kind = {parse_log_path, show_text, SINGLE};
 
 static bool parse_budget(const assignment *given)
 {
+    if (means_nothing(given->value))
+        return refuse_value(given->why,
+                            "%s needs a name or a path to share; for no budget, set budget-policy "
+                            "to off",
+                            given->row->name);
     return strchr(given->value, '/') ? parse_path(given) : parse_text(given);
 }
 
@@ -260,6 +275,11 @@ const value_kind budget_kind = {parse_budget, show_text, SINGLE};
 /* A mistyped URI stays as it is, for settings_finish to refuse. */
 static bool parse_store(const assignment *given)
 {
+    if (means_nothing(given->value))
+        return refuse_value(given->why,
+                            "%s needs a path or a URI; leave it out for no store, or put ./ before "
+                            "a file of that name",
+                            given->row->name);
     bool is_path = !store_is_postgres(given->value) && !store_mistake(given->value);
     return is_path ? parse_path(given) : parse_text(given);
 }
@@ -372,7 +392,7 @@ static bool parse_health_path(const assignment *given)
 {
     const char **path = given->field, *text = given->value;
     *path = NULL;
-    if (is_word(text, "none") || is_word(text, "off"))
+    if (means_nothing(text))
         return true;
     if (is_word(text, GRPC_HEALTH_PATH)) {
         *path = GRPC_HEALTH_PATH;
