@@ -5,6 +5,7 @@ import shutil
 from support import output_of
 
 BUDGET, RATE = "again:shop:budget:default", "again:shop:rate:default"
+CALLERS, THROTTLED_CALLER = "again:shop:callers:default", {"X-API-Key": "busy"}
 GUARDS = ["--budget-policy", "reserve=12,refill=unlimited,hold=off", "--rate", "auto"]
 CLIENT = shutil.which("valkey-cli") or "redis-cli"
 
@@ -23,12 +24,18 @@ def read_record(port, key):
 
 
 def restore_fleet(port, fixture):
-    """Moves the instants in each record, so that it reads as just written by a host that left."""
+    """Moves the instants in each record, so that it reads as just written by its one host.
+
+    A host that has posted no news counts as having left."""
     now = int(command(port, "TIME")[0]) * 1000
     records = json.loads(fixture.read_text())
     for key, record in records.items():
-        (heard,) = [int(text.split()[0]) for name, text in record.items() if "host:" in name]
+        (host,) = [name for name in record if name.startswith("host:")]
+        heard = int(record[host].split()[0])
         for name in record.keys() & {"debt_at", "paused_until", "wave_at"}:
             record[name] = int(record[name]) + (now - heard if int(record[name]) else 0)
+        if f"news:{host}" in record:
+            for name in host, f"news:{host}":
+                record[name] = f"{now} {record[name].partition(' ')[2]}"
         command(port, "HSET", key, *(word for field in record.items() for word in field))
     return records

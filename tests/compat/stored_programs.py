@@ -1,4 +1,4 @@
-"""Builds the programs in programs/, which write a fixture and check that it opens whole."""
+"""Builds the programs in programs/, which check that a fixture opens whole, or write one."""
 from pathlib import Path
 
 from support import BUILD, CC, ROOT, output_of

@@ -1,7 +1,6 @@
-"""What 0.1 and 0.2 stored opens whole. write_fixtures.py says how each file was made."""
+"""What 0.1 and 0.2 stored opens whole."""
 import json
 import shutil
-import sys
 import time
 from dataclasses import replace
 
@@ -20,24 +19,21 @@ from old_requests import (
     SETTLED,
     SOME_SOURCES,
 )
-from old_stores import FIXTURES, restore
+from old_stores import FIXTURES, little_endian, restore
 from scripted import reply
 from servers import free_port, redis
 from support import BUILD, again, output_of, runs, script, wait_until
 
-little_endian = pytest.mark.skipif(
-    sys.byteorder != "little", reason="a budget or rate file has the byte order of its host"
-)
 TOOL = BUILD / "bin/again-keys"
 SETTINGS = sorted({(release, one.flags) for release, sent in ANSWERED_BY.items() for one in sent})
 
 
 def test_keys_in_every_state_open(programs, store, release):
-    programs.run("stored_keys", "read", restore(store, release, "keys").place)
+    programs.run("stored_keys", restore(store, release, "keys").place)
 
 
 def test_notes_credentials_and_tokens_still_count(programs, store):
-    programs.run("stored_details", "read", restore(store, "0.2", "details").place)
+    programs.run("stored_details", restore(store, "0.2", "details").place)
 
 
 @pytest.mark.parametrize("release, flags", SETTINGS, ids=lambda value: "".join(value))
@@ -151,7 +147,7 @@ def test_old_records_expire_when_they_would_have_and_a_doubt_never(server, proxy
 @little_endian
 def test_a_budget_file_keeps_its_settings_and_its_debt(programs, release):
     shutil.copyfile(FIXTURES / release / "library.budget", "budget")
-    programs.run("stored_budget", "read", "budget")
+    programs.run("stored_budget", "budget")
 
 
 @little_endian
@@ -164,10 +160,11 @@ def test_the_command_spends_what_is_left_of_an_old_budget(release):
 @little_endian
 def test_a_rate_file_keeps_its_settings_and_what_is_left_of_its_burst(programs):
     shutil.copyfile(FIXTURES / "0.2/library.rate", "rate")
-    programs.run("stored_rate", "read", "rate")
+    programs.run("stored_rate", "read-burst", "rate")
 
 
 def test_a_fleet_keeps_its_debt_its_pause_and_its_ceiling(server, proxy):
+    """The fixture has a debt of four retries, and a throttle with a pause of 500 seconds."""
     port = free_port()
     with redis(port):
         records = restore_fleet(port, FIXTURES / "0.2/fleet.json")

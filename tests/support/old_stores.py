@@ -1,10 +1,16 @@
-"""Key stores as earlier releases left them."""
+"""Stored data as each release left it."""
 import shutil
+import sys
 
+import pytest
 from support import ROOT
 
 FIXTURES = ROOT / "tests/compat/fixtures"
 RELEASES = ["0.1", "0.2"]  # each wrote its own shape of format 1
+
+little_endian = pytest.mark.skipif(
+    sys.byteorder != "little", reason="a budget or rate file has the byte order of its host"
+)
 
 
 def restore(store, release, name):

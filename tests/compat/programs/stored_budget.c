@@ -1,6 +1,6 @@
-/* Writes a budget file with settings and a debt, or checks that it still has both.
+/* Checks that a budget file still has its settings and its debt of seven retries.
  * The clock is a fake one, so the debt is not paid off as the fixture ages.
- * Usage: stored_budget write|read PATH */
+ * Usage: stored_budget PATH */
 #include "check.h"
 
 #include <again/again.h>
@@ -12,15 +12,13 @@
 static const again_budget_settings settings = {
     .percent = 20, .reserve = 50, .refill = REFILL, .no_hold = true};
 
-static void call_with(again_budget *budget, int64_t attempts, again_outcome outcome)
+static void call_once(again_budget *budget)
 {
     again_call call;
-    again_policy policy = {.attempts = attempts, .delay = AGAIN_ZERO};
-    again_init(&call, &policy, &(again_context){.budget = budget}, WRITTEN_AT);
-    for (int64_t i = 0; i < attempts; i++) {
-        CHECK(again_step(&call, WRITTEN_AT, NULL) == AGAIN_GO);
-        again_report(&call, outcome, WRITTEN_AT);
-    }
+    again_init(&call, &(again_policy){.attempts = 1}, &(again_context){.budget = budget},
+               WRITTEN_AT);
+    CHECK(again_step(&call, WRITTEN_AT, NULL) == AGAIN_GO);
+    again_report(&call, (again_outcome){.verdict = AGAIN_OK}, WRITTEN_AT);
 }
 
 static again_budget_status status_at(const again_budget *budget, again_ns now)
@@ -42,21 +40,14 @@ static void read_budget(const char *path)
     CHECK(again_budget_map(path, &settings, &budget) == 0);
     CHECK(status_at(budget, WRITTEN_AT).available == 43);
     CHECK(status_at(budget, WRITTEN_AT + 2 * REFILL).available == 45);
-    call_with(budget, 1, (again_outcome){.verdict = AGAIN_OK});
+    call_once(budget);
     CHECK(status_at(budget, WRITTEN_AT).available == 43.25);
     again_budget_unmap(budget);
 }
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 3);
-    if (same(argv[1], "write")) {
-        again_budget *budget = NULL;
-        CHECK(again_budget_map(argv[2], &settings, &budget) == 0);
-        call_with(budget, 8, (again_outcome){.verdict = AGAIN_TRANSIENT});
-        again_budget_unmap(budget);
-    } else {
-        read_budget(argv[2]);
-    }
+    CHECK(argc == 2);
+    read_budget(argv[1]);
     return 0;
 }

@@ -1,5 +1,5 @@
-/* Writes keys with notes, credentials and tokens, or checks that they all still count.
- * Usage: stored_details write|read PATH|URI */
+/* Checks that the notes, credentials and tokens of a store's keys all still count.
+ * Usage: stored_details PATH|URI */
 #include "store.h"
 
 #define TWO_CENTURIES (AGAIN_SECONDS(86400) * 365 * 200)
@@ -11,26 +11,6 @@
                   .details = &(again_key_details){__VA_ARGS__}})
 #define KEY_OF(who, name, own_token)                                                               \
     KEY_WITH(name, .note = NOTE, .credentials = BYTES(who), .token = (own_token))
-
-static void write_keys(again_keys *keys)
-{
-    complete(keys, KEY_OF("ada", "done", 1), 201, BYTES("for ada"));
-    check_state(AGAIN_KEY_ACQUIRED, keys, KEY_OF("ada", "busy", UINT64_MAX));
-    const char *abandoned[] = {"in-doubt", "taken-over"};
-    for (size_t i = 0; i < 2; i++) {
-        again_claim *claim = claim_as(AGAIN_KEY_ACQUIRED, keys, KEY_OF("ada", abandoned[i], 2));
-        CHECK(again_claim_abandon(claim) == 0);
-        again_claim_free(claim);
-    }
-    again_claim *claim = claim_as(AGAIN_KEY_IN_DOUBT, keys, KEY_OF("ada", "taken-over", 3));
-    CHECK(again_claim_take_over(claim) == 0);
-    again_claim_free(claim);
-
-    complete(keys, KEY_OF("ada", "reopened", 4), 500, BYTES("wrong"));
-    CHECK(again_keys_find(keys, "shop", "reopened", &claim) == AGAIN_KEY_REPLAY);
-    CHECK(again_claim_reopen(claim) == 0);
-    again_claim_free(claim);
-}
 
 static bool check_note(const again_key_info *info, void *visits)
 {
@@ -62,11 +42,11 @@ static void read_keys(again_keys *keys)
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 3);
-    again_keys *keys = open_store(argv[2], (again_keys_settings){.lease = TWO_CENTURIES,
+    CHECK(argc == 2);
+    again_keys *keys = open_store(argv[1], (again_keys_settings){.lease = TWO_CENTURIES,
                                                                  .retention = TWO_CENTURIES,
                                                                  .timeout = AGAIN_SECONDS(50)});
-    (same(argv[1], "write") ? write_keys : read_keys)(keys);
+    read_keys(keys);
     again_keys_close(keys);
     return 0;
 }

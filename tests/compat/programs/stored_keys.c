@@ -1,42 +1,18 @@
-/* Writes a key in each state, or checks that they are all there.
- * Usage: stored_keys write|read PATH|URI */
+/* Checks that a store still has its key in each state.
+ * Usage: stored_keys PATH|URI */
 #include "store.h"
 
 #define TWO_CENTURIES (AGAIN_SECONDS(86400) * 365 * 200)
 #define OTHER_SCOPE                                                                                \
     (&(again_key){.scope = "caf\xc3\xa9 '\\\xff", .key = "done", .request = BYTES("")})
 
+/* The last claim was released, so the highest fence is on no row and the store must remember it. */
 enum { CLAIMS_WRITTEN = 9 };
 
 static const again_keys_settings lasting = {.lease = TWO_CENTURIES,
                                             .retention = TWO_CENTURIES,
                                             .max_result_size = 8,
                                             .timeout = AGAIN_SECONDS(50)};
-
-static void write_keys(const char *place)
-{
-    again_keys *keys = open_store(place, (again_keys_settings){.retention = AGAIN_MS(1)});
-    complete(keys, KEY("expired"), 200, BYTES("old"));
-    again_keys_close(keys);
-
-    keys = open_store(place, lasting);
-    complete(keys, KEY("done"), 201, BYTES("\0made\xff"));
-    complete(keys, OTHER_SCOPE, -5, BYTES("other"));
-    complete(keys, KEY("empty"), 204, BYTES(""));
-    complete(keys, KEY("too-large"), 200, BYTES("over the limit"));
-    check_state(AGAIN_KEY_ACQUIRED, keys, KEY("busy"));
-    again_claim *claim = claim_as(AGAIN_KEY_ACQUIRED, keys, KEY("without-result"));
-    CHECK(again_claim_complete_without_result(claim, 202) == 0);
-    again_claim_free(claim);
-    claim = claim_as(AGAIN_KEY_ACQUIRED, keys, KEY("in-doubt"));
-    CHECK(again_claim_abandon(claim) == 0);
-    again_claim_free(claim);
-    /* It comes last, so the highest fence is on no row and the store must remember it. */
-    claim = claim_as(AGAIN_KEY_ACQUIRED, keys, KEY("released"));
-    CHECK(again_claim_fence(claim) == CLAIMS_WRITTEN && again_claim_release(claim) == 0);
-    again_claim_free(claim);
-    again_keys_close(keys);
-}
 
 static bool check_times(const again_key_info *info, void *visits)
 {
@@ -77,10 +53,7 @@ static void read_keys(const char *place)
 
 int main(int argc, char **argv)
 {
-    CHECK(argc == 3);
-    if (same(argv[1], "write"))
-        write_keys(argv[2]);
-    else
-        read_keys(argv[2]);
+    CHECK(argc == 2);
+    read_keys(argv[1]);
     return 0;
 }
