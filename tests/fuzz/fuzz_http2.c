@@ -1,10 +1,11 @@
-/* Translates in both directions. The input is tried as HTTP/2's frames on a real connection, as
- * lists of fields that nghttp2 has not checked, and as HTTP/1.1's heads. */
+/* Translates in both directions. The input is tried as a client's frames and as an upstream's, on a
+ * real connection, as lists of fields that nghttp2 has not checked, and as HTTP/1.1's heads. */
 #include "../support/strict_http.h"
 #include "fuzz.h"
 #include "proto/http1_parser.h"
 #include "proto/http1_server.h"
 #include "proto/http1_writer.h"
+#include "proto/http2_client.h"
 #include "proto/http2_head.h"
 
 #include <unistd.h>
@@ -32,7 +33,27 @@ static void require_one_http1_request(request *asked, span data)
     buffer_clear(&written);
 }
 
-/* ---- Frames ---- */
+static void require_one_http1_reply(reply *given)
+{
+    buffer written = {0};
+    forward_prepare_reply(given);
+    http1_write_reply_head(given, &written);
+    http1_write_length(0, &written);
+    buffer_add_text(&written, "\r\n");
+    require(!strict_read_reply(written.data, written.size, &(strict_message){0}));
+    buffer_clear(&written);
+}
+
+/* A body may go on as it arrives, so it must never pass the length that was announced. */
+static void require_sound_part(const stream_part *part, int64_t size, int64_t length)
+{
+    require(length == UNKNOWN_LENGTH || (part->is_last ? size == length : size <= length));
+    for (field one = {0}; part->trailers && fields_next(part->trailers, &one);)
+        require(one.id == FIELD_OTHER && is_token((span){one.name, one.name_size}) &&
+                !has_control_character((span){one.value, one.value_size}));
+}
+
+/* ---- A client's frames ---- */
 
 typedef struct upload {
     client *from;
@@ -56,16 +77,11 @@ static void answer(void *owner, problem kind)
     free_upload(owner, NULL);
 }
 
-/* A body may go on as it arrives, so it must never pass the length that was announced. */
 static void on_part(void *owner, const stream_part *part)
 {
     upload *self = owner;
     buffer_add(&self->data, part->data.data, part->data.size);
-    int64_t size = (int64_t)self->data.size, length = self->head.length;
-    require(length == UNKNOWN_LENGTH || (part->is_last ? size == length : size <= length));
-    for (field one = {0}; part->trailers && fields_next(part->trailers, &one);)
-        require(one.id == FIELD_OTHER && is_token((span){one.name, one.name_size}) &&
-                !has_control_character((span){one.value, one.value_size}));
+    require_sound_part(part, (int64_t)self->data.size, self->head.length);
     if (!part->is_last)
         return;
     require_one_http1_request(&self->head, buffer_span(&self->data));
@@ -148,6 +164,121 @@ static void try_as_frames(span input)
     buffer_clear(&head);
 }
 
+/* ---- An upstream's frames ---- */
+
+typedef struct download {
+    bool has_head, has_ended;
+    int64_t size, length;
+} download;
+
+static struct {
+    net_socket socket;
+    http2_client *client;
+    bool is_closed;
+} back;
+
+static void on_reply_part(void *owner, const stream_part *part)
+{
+    download *self = owner;
+    require(!self->has_ended && self->has_head == !part->head);
+    if (part->head) {
+        self->has_head = !status_is_interim(part->head->status);
+        self->length = status_allows_body(part->head->status) ? part->head->length : 0;
+        require_one_http1_reply(part->head);
+    }
+    require(self->has_head || !part->is_last);
+    self->size += (int64_t)part->data.size;
+    self->has_ended = part->is_last;
+    require_sound_part(part, self->size, self->length);
+}
+
+/* A refusal lets even a write be sent again. */
+static void on_reply_failed(void *owner, const stream_failure *why)
+{
+    download *self = owner;
+    require(!self->has_ended && why->kind && why->what && !(why->is_refused && self->has_head));
+    self->has_ended = true;
+}
+
+static void on_back_event(net_socket *from, int events)
+{
+    (void)from;
+    http2_client_handle(back.client, events);
+}
+
+static void on_back_closed(net_socket *closed)
+{
+    (void)closed;
+    back.is_closed = true;
+}
+
+static void close_back(net_socket *ended)
+{
+    http2_client_free(back.client);
+    socket_close(ended, on_back_closed);
+}
+
+static void begin_download(download *self, bool is_whole)
+{
+    static const stream_events events = {on_reply_part, on_writable, .closed = on_reply_failed};
+    request asked = {.is_arriving = !is_whole, .length = is_whole ? 0 : UNKNOWN_LENGTH};
+    require(request_set_line(&asked, span_of("POST"), span_of("/")) == 0);
+    forwarded_request from = {.request = &asked, .client_host = ""};
+    outgoing_head head = {&from, &upstream, .at = &upstream.fixed};
+    http_stream *stream = http2_client_open(back.client, HEAD_LIMIT);
+    require(stream);
+    stream_attach(stream, &events, self);
+    stream_send(stream, &(stream_part){.request = &head, .is_last = is_whole});
+    request_clear(&asked);
+}
+
+/* Stream 1 has sent all of its request, and stream 3 has not. */
+static void try_upstream(span start, span input)
+{
+    static memory_total memory = {.limit = 1 << 20};
+    static loop *on;
+    if (!on)
+        on = loop_new(&memory);
+    int ends[2];
+    http2_habits habits = {0};
+    download downloads[2] = {0};
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+    require(socket_open(&back.socket, on, ends[0], SOCKET_ACCEPTED, NULL, on_back_event) == 0);
+    socket_watch(&back.socket);
+    back.is_closed = false;
+    back.client =
+        http2_client_new(&back.socket, &habits, HEAD_LIMIT, AGAIN_SECONDS(60), close_back);
+    require(back.client);
+    begin_download(&downloads[0], true);
+    begin_download(&downloads[1], false);
+    settle(on);
+    send(ends[1], start.data, start.size, MSG_NOSIGNAL);
+    send_to(on, ends[1], span_take(&input, input.size / 2));
+    send_to(on, ends[1], input);
+    close(ends[1]);
+    settle(on);
+    settle(on);
+    require(downloads[0].has_ended && downloads[1].has_ended);
+    require(back.is_closed && memory.used == 0 && memory.promised == 0);
+}
+
+#define SETTINGS "\0\0\0\4\0\0\0\0\0"
+/* The status 200, as HPACK has it. */
+#define OK "\x88"
+
+static void try_as_upstreams_frames(span input)
+{
+    try_upstream((span){0}, input);
+    try_upstream(BYTES(SETTINGS), input);
+    try_upstream(BYTES(SETTINGS "\0\0\1\1\4\0\0\0\1" OK), input);
+    try_upstream(BYTES(SETTINGS "\0\0\5\1\4\0\0\0\1" OK "\x0f\x0d\0012"),
+                 input);                         /* a length of 2 */
+    char head[] = SETTINGS "\0\0\0\1\5\0\0\0\3"; /* of a frame that has the input as its fields */
+    head[BYTES(SETTINGS).size + 1] = (char)(input.size >> CHAR_BIT);
+    head[BYTES(SETTINGS).size + 2] = (char)input.size;
+    try_upstream(BYTES(head), input);
+}
+
 /* ---- Lists of fields ---- */
 
 static span take_until(span *input, char mark)
@@ -178,16 +309,9 @@ static void try_as_fields(span input)
     http2_block_clear(&block);
 
     reply given = {0};
-    buffer written = {0};
     fill_block(&block, span_of(":status|200|"), input);
-    if (!http2_read_reply(&block, &given)) {
-        forward_prepare_reply(&given);
-        http1_write_reply_head(&given, &written);
-        http1_write_length(0, &written);
-        buffer_add_text(&written, "\r\n");
-        require(!strict_read_reply(written.data, written.size, &(strict_message){0}));
-    }
-    buffer_clear(&written);
+    if (!http2_read_reply(&block, &given))
+        require_one_http1_reply(&given);
     reply_clear(&given);
     http2_block_clear(&block);
 }
@@ -254,6 +378,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     span input = {(const char *)data, size};
     try_as_frames(input);
+    try_as_upstreams_frames(input);
     try_as_fields(input);
     try_as_heads("", "", input);
     try_as_heads("POST / HTTP/1.1\r\nHost: a\r\n", "HTTP/1.1 200 OK\r\n", input);
