@@ -18,6 +18,7 @@
  * permit until it is answered. */
 #include "exchange/call.h"
 
+#include "exchange/attempt_pair.h"
 #include "exchange/judge.h"
 #include "http/grpc.h"
 #include "net/block.h"
@@ -25,7 +26,6 @@
 
 #include <assert.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #define SHORTEST_LATE_WAIT AGAIN_SECONDS(30)
 /* An attempt that is still waiting for the client's body after this long is a slow upload. */
@@ -43,13 +43,6 @@ typedef enum call_state {
     CALL_CLOSING /* a decision on its permit is still on its way */
 } call_state;
 
-/* Few requests are hedged, so this is allocated only for them. */
-typedef struct hedge {
-    attempt attempt;
-    permit permit;
-    const attempt *latest; /* the one of the two that began last */
-} hedge;
-
 struct call {
     http_stream rest; /* the owner's view of a reply that streams */
     const call_plan *plan;
@@ -63,12 +56,7 @@ struct call {
     bool awaits_retry; /* it is counted in the service's waiting_retries */
     again_call retries;
     again_http_request http;
-    attempt_plan attempt_plan;
-    tried_endpoints tried;
-    attempt first;
-    hedge *hedge;     /* or NULL */
-    attempt *attempt; /* the current one: `first`, or the hedge's */
-    attempt *other;   /* a second one in flight, or NULL */
+    attempt_pair attempts;
     again_ns attempt_began;
 
     /* About the current attempt's reply. */
@@ -117,7 +105,7 @@ static again_ns own_time_limit(const call *self)
  * key then stays out of doubt, and a repeat can wait for the reply. */
 static again_ns time_limit(const call *self)
 {
-    bool goes_on = self->plan->is_keyed && self->attempt->stage != AGAIN_HTTP_UNSENT;
+    bool goes_on = self->plan->is_keyed && self->attempts.current->stage != AGAIN_HTTP_UNSENT;
     return goes_on ? own_time_limit(self) : status_of(self)->finish_by;
 }
 
@@ -156,12 +144,10 @@ problem call_refusal(const call *self)
  * replica is doing well. The guard learns of a client that left from permit_give_up. */
 static void report_to_guard(call *self, again_outcome outcome, again_ns now)
 {
-    const attempt *ended = self->attempt;
-    bool is_answer = !(outcome.flags & AGAIN_UNHEALTHY) &&
-                     (outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT ||
-                      (outcome.flags & AGAIN_HEALTHY));
+    const attempt *ended = self->attempts.current;
     if (attempt_was_given_up(ended) || ended->failure.is_local ||
-        (!is_answer && upstream_has_other_healthy(self->plan->upstream, ended->endpoint, now)))
+        (!judge_is_answer(outcome) &&
+         upstream_has_other_healthy(self->plan->upstream, ended->endpoint, now)))
         outcome.flags |= AGAIN_HEALTH_UNKNOWN;
     permit_report(&self->permit, outcome, now);
 }
@@ -179,7 +165,7 @@ static bool transfer_keeps_permit(const call *self)
  * after one that found nobody listening, which adds no load. */
 static again_outcome outcome_of(const call *self, const reply *head, again_http_failure failure)
 {
-    again_http_result result = judge_describe_reply(head, self->attempt->stage, failure);
+    again_http_result result = judge_describe_reply(head, self->attempts.current->stage, failure);
     bool is_grpc = !failure && request_of(self)->is_grpc && grpc_status_of(head) != NO_GRPC_STATUS;
     again_outcome outcome =
         is_grpc ? judge_grpc_outcome(self->plan->rules, head)
@@ -192,9 +178,9 @@ static again_outcome outcome_of(const call *self, const reply *head, again_http_
 
 /* The wait in a 503 is for the replica that sent it. The call and the rate guard have to wait only
  * if no other can serve. The wait in a 429 is about the caller's quota, which replicas share. */
-static again_outcome judge_attempt(const call *self, again_http_failure failure)
+static again_outcome assess_attempt(const call *self, again_http_failure failure)
 {
-    const attempt *asked = self->attempt;
+    const attempt *asked = self->attempts.current;
     again_outcome outcome = outcome_of(self, &asked->reply, failure);
     if (asked->status != STATUS_UNAVAILABLE || outcome.retry_after <= 0)
         return outcome;
@@ -207,28 +193,13 @@ static again_outcome judge_attempt(const call *self, again_http_failure failure)
     return outcome;
 }
 
-/* An attempt says nothing about the service if it was ended before an answer was to be expected: by
- * a client that left or had not sent all, or by a deadline that was mostly spent before it began.
- */
-static bool was_cut_short(const call *self, again_ns now)
+static again_outcome assess_failure(call *self)
 {
-    const attempt *failed = self->attempt;
-    if (attempt_awaits_client(failed))
-        return true;
-    if (!failed->endpoint)
-        return attempt_was_given_up(failed);
-    bool began_late = now >= self->plan->deadline &&
-                      now - failed->search.chosen_at < self->plan->rules->policy.deadline / 2;
-    return (attempt_was_given_up(failed) ||
-            (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
-           !health_is_overdue(failed->endpoint->health, &failed->search, now);
-}
-
-static again_outcome judge_failure(call *self)
-{
-    history_end_attempt(self->plan->history, self->attempt, (int)judge_cause(self->attempt));
-    bool says_nothing = was_cut_short(self, again_now());
-    again_outcome outcome = judge_attempt(self, self->attempt->failure.kind);
+    history_end_attempt(self->plan->history, self->attempts.current,
+                        (int)judge_cause(self->attempts.current));
+    bool says_nothing = judge_was_cut_short(self->attempts.current, self->plan->rules,
+                                            self->plan->deadline, again_now());
+    again_outcome outcome = assess_attempt(self, self->attempts.current->failure.kind);
     if (says_nothing)
         outcome.flags |= AGAIN_HEALTH_UNKNOWN;
     return outcome;
@@ -236,19 +207,20 @@ static again_outcome judge_failure(call *self)
 
 static void note_answer(call *self, again_outcome outcome)
 {
-    history_end_attempt(self->plan->history, self->attempt, judge_cause_of_outcome(outcome));
+    history_end_attempt(self->plan->history, self->attempts.current,
+                        judge_cause_of_outcome(outcome));
 }
 
 static void take_reply(call *self)
 {
-    reply_move(&self->reply, &self->attempt->reply);
-    endpoint_hold(&self->endpoint, self->attempt->endpoint);
+    reply_move(&self->reply, &self->attempts.current->reply);
+    endpoint_hold(&self->endpoint, self->attempts.current->endpoint);
 }
 
 /* The client gets a whole reply unless a later attempt brings another. */
 static void keep_answer(call *self, again_outcome outcome, const stream_part *last)
 {
-    reply *whole = &self->attempt->reply;
+    reply *whole = &self->attempts.current->reply;
     fields_move(&whole->trailers, last->trailers);
     if (status_allows_body(whole->status) && !request_is(request_of(self), "HEAD"))
         whole->length = (int64_t)whole->body.size;
@@ -262,95 +234,20 @@ static void keep_answer(call *self, again_outcome outcome, const stream_part *la
 /* Adds to the current attempt's reply. False if that gets too large or cannot be kept. */
 static bool collect_whole(call *self, span data)
 {
-    reply *growing = &self->attempt->reply;
+    reply *growing = &self->attempts.current->reply;
     return !growing->fields.records.has_failed &&
            growing->body.size + data.size <= LARGEST_BUFFERED_REPLY &&
            body_add(&growing->body, self->plan->service->memory, data, LARGEST_BUFFERED_REPLY);
 }
 
-/* The next attempt tells the upstream that it is a retry. */
-static void count_sent_attempt(call *self)
-{
-    self->attempt_plan.request.chain.is_retry = true;
-    self->attempt_plan.request.chain.sent_before++;
-}
-
-/* ---- Hedging ---- */
-
-/* Returns when to ask again. */
-static again_ns begin_hedge_if_due(call *self, again_ns now)
-{
-    again_ns due = again_hedge_time(&self->retries);
-    if (now < due)
-        return due;
-    if (request_of(self)->is_arriving || request_of(self)->has_lost_body)
-        return AGAIN_UNLIMITED;
-    if (!self->hedge && (self->hedge = calloc(1, sizeof *self->hedge)))
-        self->hedge->permit = (permit){.admission = self->permit.admission,
-                                       .loop = self->plan->loop,
-                                       .work = self->permit.work};
-    if (!self->hedge || !permit_take_if_free(&self->hedge->permit, now))
-        return AGAIN_UNLIMITED;
-    if (again_hedge_begin(&self->retries, now) == 0) {
-        permit_leave(&self->hedge->permit);
-        return AGAIN_UNLIMITED;
-    }
-    self->other = self->attempt == &self->first ? &self->hedge->attempt : &self->first;
-    self->hedge->latest = self->other;
-    count_sent_attempt(self);
-    history_begin_attempt(self->plan->history, self->other, true, now);
-    attempt_start(self->other, &self->attempt_plan, now);
-    return AGAIN_UNLIMITED;
-}
-
-static int64_t number_of(const call *self, const attempt *one)
-{
-    return status_of(self)->attempts - (one == self->hedge->latest ? 0 : 1);
-}
-
-static void make_current(call *self, attempt *one)
-{
-    if (one == self->attempt)
-        return;
-    self->other = self->attempt;
-    self->attempt = one;
-}
-
-/* The attempt that goes on keeps the request's own permit, whichever of the two it is. */
-static void end_other(call *self)
-{
-    attempt_clear(self->other);
-    self->other = NULL;
-    permit_leave(&self->hedge->permit);
-}
-
-/* The cancelled attempt does not count against its endpoint even after a timeout, since a hedge may
- * have only just begun. */
-static void cancel_other(call *self)
-{
-    if (!self->other)
-        return;
-    again_drop_attempt(&self->retries, number_of(self, self->other));
-    self->other->failure.kind = AGAIN_HTTP_CANCELLED;
-    history_lose_race(self->plan->history, self->other);
-    end_other(self);
-}
-
-static void continue_with_other(call *self, again_outcome failure)
-{
-    again_report_attempt(&self->retries, number_of(self, self->attempt), failure, again_now());
-    make_current(self, self->other);
-    end_other(self);
-}
-
 /* A reply that is a failure loses, but it is kept, since the other attempt may get none at all. */
 static bool wins_race(call *self, attempt *from, const stream_part *part)
 {
-    make_current(self, from);
-    again_outcome outcome = judge_attempt(self, 0);
+    attempt_pair_make_current(&self->attempts, from);
+    again_outcome outcome = assess_attempt(self, 0);
     bool is_final = outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT;
     if (is_final && !(outcome.flags & (AGAIN_UNHEALTHY | AGAIN_HEALTH_UNKNOWN))) {
-        cancel_other(self);
+        attempt_pair_cancel_other(&self->attempts);
         return true;
     }
     if (!collect_whole(self, part->data))
@@ -359,7 +256,7 @@ static bool wins_race(call *self, attempt *from, const stream_part *part)
         keep_answer(self, outcome, part);
     else
         return false;
-    continue_with_other(self, outcome);
+    attempt_pair_continue_with_other(&self->attempts, outcome);
     return false;
 }
 
@@ -368,10 +265,10 @@ static bool wins_race(call *self, attempt *from, const stream_part *part)
 static void await_late_reply_if_wanted(call *self, again_ns now)
 {
     const call_plan *plan = self->plan;
-    bool is_wanted = plan->is_keyed ? self->attempt->failure.kind == AGAIN_HTTP_TIMED_OUT
+    bool is_wanted = plan->is_keyed ? self->attempts.current->failure.kind == AGAIN_HTTP_TIMED_OUT
                                     : self->abort_reason == CLIENT_LEFT && self->permit.is_held &&
                                           admission_is_limiting(self->permit.admission);
-    if (!is_wanted || !attempt_awaits_reply(self->attempt) ||
+    if (!is_wanted || !attempt_awaits_reply(self->attempts.current) ||
         !plan->events->may_stay_open(plan->owner))
         return;
     again_ns timeout = plan->rules->policy.timeout, until = status_of(self)->finish_by;
@@ -384,18 +281,19 @@ static void await_late_reply_if_wanted(call *self, again_ns now)
 static void end_late_reply(call *self, key_result effect)
 {
     enter(self, CALL_OVER, AGAIN_UNLIMITED);
-    attempt_close(self->attempt);
-    if (self->attempt->reply.status)
-        permit_report(&self->permit, outcome_of(self, &self->attempt->reply, 0), again_now());
+    attempt_close(self->attempts.current);
+    if (self->attempts.current->reply.status)
+        permit_report(&self->permit, outcome_of(self, &self->attempts.current->reply, 0),
+                      again_now());
     permit_leave(&self->permit);
-    self->plan->events->answered_late(self->plan->owner, effect, &self->attempt->reply);
-    reply_clear(&self->attempt->reply);
+    self->plan->events->answered_late(self->plan->owner, effect, &self->attempts.current->reply);
+    reply_clear(&self->attempts.current->reply);
 }
 
 static void add_to_late_reply(call *self, const stream_part *part)
 {
     const call_plan *plan = self->plan;
-    reply *late = &self->attempt->reply;
+    reply *late = &self->attempts.current->reply;
     fields_move(&late->trailers, part->trailers);
     bool is_kept = plan->is_keyed && collect_whole(self, part->data);
     key_result effect = plan->is_keyed ? judge_effect(late, plan->rules) : KEY_ANSWER_NOT_KEPT;
@@ -450,7 +348,7 @@ static key_result effect_of_call(const call *self, bool was_answered)
 /* The owner gets the last whole reply, or else why there is none. */
 static void conclude(call *self)
 {
-    const attempt_failure *failure = &self->attempt->failure;
+    const attempt_failure *failure = &self->attempts.current->failure;
     bool was_aborted = status_of(self)->reason == AGAIN_STOP_CANCELLED;
     bool was_refused =
         status_of(self)->reason == AGAIN_STOP_OVERLOADED && status_of(self)->attempts == 0;
@@ -482,13 +380,13 @@ static void after_attempt(call *self, again_outcome outcome, again_ns now)
     const again_status *status = status_of(self);
     if (status->reason == AGAIN_RUNNING && !begin_awaiting_retry(self))
         again_abandon(&self->retries, AGAIN_STOP_BUDGET, now);
-    if (!self->reply.status && self->attempt->stage != AGAIN_HTTP_UNSENT)
-        endpoint_hold(&self->endpoint, self->attempt->endpoint);
+    if (!self->reply.status && self->attempts.current->stage != AGAIN_HTTP_UNSENT)
+        endpoint_hold(&self->endpoint, self->attempts.current->endpoint);
     if (status->reason != AGAIN_RUNNING)
         await_late_reply_if_wanted(self, now);
     if (self->state != CALL_LATE) {
-        attempt_close(self->attempt);
-        reply_clear(&self->attempt->reply);
+        attempt_close(self->attempts.current);
+        reply_clear(&self->attempts.current->reply);
     }
     if (self->state != CALL_LATE || !admission_is_limiting(self->permit.admission))
         report_to_guard(self, outcome, now);
@@ -500,17 +398,17 @@ static void after_attempt(call *self, again_outcome outcome, again_ns now)
 
 static void fail_attempt(call *self, again_http_failure kind)
 {
-    attempt *failed = self->attempt;
+    attempt *failed = self->attempts.current;
     again_ns now = again_now();
     failed->failure.kind = kind;
     failed->failure.is_callers_timeout = kind == AGAIN_HTTP_TIMED_OUT && now < own_time_limit(self);
     if (kind == AGAIN_HTTP_TIMED_OUT && !attempt_awaits_client(failed))
         permit_give_up(&self->permit);
-    cancel_other(self);
+    attempt_pair_cancel_other(&self->attempts);
     /* An earlier attempt's refusal would hide from the client that this write may have run. */
     if (failed->stage != AGAIN_HTTP_UNSENT && !again_http_is_safe(request_of(self)->method))
         reply_clear(&self->reply);
-    again_outcome outcome = judge_failure(self);
+    again_outcome outcome = assess_failure(self);
     if (kind == AGAIN_HTTP_CANCELLED)
         again_finish(&self->retries, outcome, AGAIN_STOP_CANCELLED, now);
     else if (kind == AGAIN_HTTP_LOCAL_ERROR)
@@ -524,7 +422,7 @@ static void fail_attempt(call *self, again_http_failure kind)
 
 static void fail_locally(call *self, const char *cause)
 {
-    attempt_failure *failure = &self->attempt->failure;
+    attempt_failure *failure = &self->attempts.current->failure;
     (void)snprintf(failure->cause, sizeof failure->cause, "%s", cause);
     fail_attempt(self, AGAIN_HTTP_LOCAL_ERROR);
 }
@@ -534,16 +432,13 @@ static void begin_attempt(call *self, again_ns now, again_ns until)
     end_awaiting_retry(self);
     if (self->plan->history->last_failure)
         route_metrics_count_retry(self->plan->route->metrics, self->plan->history->last_failure);
-    history_begin_attempt(self->plan->history, self->attempt, false, now);
-    if (self->attempt->stage > AGAIN_HTTP_UNSENT)
-        count_sent_attempt(self);
     self->attempt_began = now;
     self->has_head = false;
     self->stream_at = AGAIN_UNLIMITED;
     if (request_of(self)->is_arriving && !transfer_keeps_permit(self))
         until = earlier(until, now + SLOW_UPLOAD);
+    attempt_pair_start(&self->attempts, now);
     enter(self, CALL_ATTEMPTING, earlier(until, again_hedge_time(&self->retries)));
-    attempt_start(self->attempt, &self->attempt_plan, now);
 }
 
 static void step(call *self, again_ns now)
@@ -614,7 +509,7 @@ static void end_stream(call *self, again_reason reason, again_outcome outcome)
     self->state = CALL_OVER;
     self->plan->history->last_failure =
         reason == AGAIN_STOP_CANCELLED ? CAUSE_CANCELLED : CAUSE_RESET;
-    attempt_close(self->attempt);
+    attempt_close(self->attempts.current);
     permit_leave(&self->permit);
     if (reason != AGAIN_SUCCEEDED)
         again_finish(&self->retries, outcome, reason, again_now());
@@ -628,17 +523,17 @@ static void cut_stream(call *self, again_reason reason, again_outcome outcome)
 
 static void send_into_tunnel(http_stream *rest, const stream_part *part)
 {
-    attempt_send(((call *)rest)->attempt, part);
+    attempt_send(((call *)rest)->attempts.current, part);
 }
 
 static bool is_tunnel_full(const http_stream *rest)
 {
-    return attempt_is_full(((const call *)rest)->attempt);
+    return attempt_is_full(((const call *)rest)->attempts.current);
 }
 
 static void pause_rest(http_stream *rest, bool is_paused)
 {
-    attempt_pause(((call *)rest)->attempt, is_paused);
+    attempt_pause(((call *)rest)->attempts.current, is_paused);
 }
 
 static void reset_rest(http_stream *rest, problem cause)
@@ -657,9 +552,9 @@ static void begin_stream(call *self, const stream_part *next)
     const call_plan *plan = self->plan;
     again_outcome outcome = self->outcome;
     outcome.flags |= AGAIN_NO_RETRY;
-    history_begin_stream(plan->history, self->attempt, judge_cause_of_outcome(outcome));
+    history_begin_stream(plan->history, self->attempts.current, judge_cause_of_outcome(outcome));
     again_report(&self->retries, outcome, again_now());
-    attempt_begin_stream(self->attempt);
+    attempt_begin_stream(self->attempts.current);
     take_reply(self);
     release_permit_of_stream(self, next->is_last);
     enter(self, CALL_STREAMING, AGAIN_UNLIMITED);
@@ -683,13 +578,13 @@ static bool may_be_retried(const call *self)
 
 static void report_quota(call *self, const reply *head)
 {
-    again_http_result result = judge_describe_reply(head, self->attempt->stage, 0);
+    again_http_result result = judge_describe_reply(head, self->attempts.current->stage, 0);
     again_http_report_quotas(&self->retries, &result, again_now());
 }
 
 static void take_head(call *self, bool is_whole)
 {
-    const reply *head = &self->attempt->reply;
+    const reply *head = &self->attempts.current->reply;
     bool is_tunnel = head->status == STATUS_SWITCHING_PROTOCOLS;
     self->has_head = true;
     self->has_length = head->length != UNKNOWN_LENGTH && !is_tunnel;
@@ -700,7 +595,7 @@ static void take_head(call *self, bool is_whole)
         self->stream_at = IMMEDIATELY;
         return;
     }
-    self->outcome = judge_attempt(self, 0);
+    self->outcome = assess_attempt(self, 0);
     if (!is_whole && !transfer_keeps_permit(self))
         report_to_guard(self, self->outcome, again_now());
     if (is_whole || may_be_retried(self))
@@ -713,7 +608,7 @@ static void take_head(call *self, bool is_whole)
 /* When memory is short, a reply streams unless it is needed whole for its key or for a retry. */
 static void collect(call *self, const stream_part *part)
 {
-    body *kept = &self->attempt->reply.body;
+    body *kept = &self->attempts.current->reply.body;
     bool is_too_large = kept->size + part->data.size > LARGEST_BUFFERED_REPLY;
     bool is_needed_whole = self->plan->is_keyed || may_be_retried(self);
     if (self->stream_at == IMMEDIATELY || is_too_large ||
@@ -723,8 +618,8 @@ static void collect(call *self, const stream_part *part)
         fail_locally(self, "the proxy has no room for the reply");
     } else if (part->is_last) {
         again_ns now = again_now();
-        if (judge_needs_body(&self->attempt->reply))
-            self->outcome = judge_attempt(self, 0);
+        if (judge_needs_body(&self->attempts.current->reply))
+            self->outcome = assess_attempt(self, 0);
         keep_answer(self, self->outcome, part);
         again_report(&self->retries, self->outcome, now);
         after_attempt(self, self->outcome, now);
@@ -747,7 +642,7 @@ static void on_received(void *owner, attempt *from, const stream_part *part)
         add_to_late_reply(self, part);
     } else if (self->state == CALL_STREAMING) {
         pass_on(self, part);
-    } else if (self->other && !wins_race(self, from, part)) {
+    } else if (self->attempts.other && !wins_race(self, from, part)) {
         return;
     } else if (from->reply.fields.records.has_failed) {
         fail_locally(self, "the proxy is out of memory");
@@ -761,9 +656,9 @@ static void on_received(void *owner, attempt *from, const stream_part *part)
 static void on_failed(void *owner, attempt *from)
 {
     call *self = owner;
-    if (self->other) {
-        make_current(self, from);
-        continue_with_other(self, judge_failure(self));
+    if (self->attempts.other) {
+        attempt_pair_make_current(&self->attempts, from);
+        attempt_pair_continue_with_other(&self->attempts, assess_failure(self));
     } else if (self->state == CALL_ATTEMPTING) {
         fail_attempt(self, from->failure.kind);
     } else if (self->state == CALL_LATE) {
@@ -798,13 +693,15 @@ static void on_attempt_timer(call *self, again_ns now)
     if (now >= self->stream_at) {
         begin_stream(self, &(stream_part){0});
     } else if (now >= finish_by && request_of(self)->is_grpc && request_of(self)->is_arriving &&
-               self->attempt->stage != AGAIN_HTTP_UNSENT) {
+               self->attempts.current->stage != AGAIN_HTTP_UNSENT) {
         /* A client's stream has begun. Only its own deadline, which it enforces, may end it. */
         permit_leave(&self->permit);
     } else if (now >= finish_by) {
         fail_attempt(self, AGAIN_HTTP_TIMED_OUT);
     } else {
-        again_ns next_check = self->has_head ? self->stream_at : begin_hedge_if_due(self, now);
+        again_ns next_check = self->has_head
+                                  ? self->stream_at
+                                  : attempt_pair_hedge_if_due(&self->attempts, &self->permit, now);
         timer_set(&self->timer, earlier(next_check, finish_by));
     }
 }
@@ -847,7 +744,7 @@ call *call_new(const call_plan *plan)
         return NULL;
     memset(self, 0, sizeof *self);
     self->plan = plan;
-    self->attempt = &self->first;
+    attempt_pair_init(&self->attempts, &self->retries, plan->history);
     self->permit.admission = plan->route->admission;
     self->permit.loop = plan->loop;
     self->permit.on_decision = on_permit;
@@ -869,16 +766,16 @@ static void free_call(timer *closed)
     call *self = CONTAINER_OF(closed, call, timer);
     const call_plan *plan = self->plan;
     endpoint_hold(&self->endpoint, NULL);
-    free(self->hedge);
+    attempt_pair_clear(&self->attempts);
     block_free(self, sizeof *self);
     plan->events->closed(plan->owner);
 }
 
 void call_close(call *self)
 {
-    assert(!self->other && (!self->has_begun || status_of(self)->reason != AGAIN_RUNNING));
+    assert(!self->attempts.other && (!self->has_begun || status_of(self)->reason != AGAIN_RUNNING));
     enter(self, CALL_CLOSING, AGAIN_UNLIMITED);
-    attempt_clear(self->attempt);
+    attempt_clear(self->attempts.current);
     permit_leave(&self->permit);
     if (!permit_has_pending_decision(&self->permit))
         timer_close(&self->timer, free_call);
@@ -902,16 +799,16 @@ void call_begin(call *self)
                                           .writable = on_writable};
     const call_plan *plan = self->plan;
     const route *rules = plan->rules;
-    self->attempt_plan =
-        (attempt_plan){.loop = plan->loop,
-                       .upstream = plan->upstream,
-                       .tried = &self->tried,
-                       .request = plan->request,
-                       .protocol = rules->upstream_protocol,
-                       .head_limit = plan->limits->max_headers,
-                       .events = &events,
-                       .owner = self,
-                       .find_affinity = plan->needs_affinity ? find_affinity : NULL};
+    attempt_pair_set_plan(
+        &self->attempts,
+        &(attempt_plan){.loop = plan->loop,
+                        .upstream = plan->upstream,
+                        .request = plan->request,
+                        .protocol = rules->upstream_protocol,
+                        .head_limit = plan->limits->max_headers,
+                        .events = &events,
+                        .owner = self,
+                        .find_affinity = plan->needs_affinity ? find_affinity : NULL});
     self->http = judge_describe_request(rules, request_of(self));
     again_context context = {.not_after = plan->deadline,
                              .flags = again_http_can_repeat(&self->http) ? AGAIN_IDEMPOTENT : 0,
@@ -935,12 +832,12 @@ void call_begin(call *self)
 
 void call_send_more(call *self)
 {
-    attempt_send_body(self->attempt);
+    attempt_send_body(self->attempts.current);
 }
 
 bool call_forget_body(call *self)
 {
-    bool is_lost = attempt_forget_body(self->attempt);
+    bool is_lost = attempt_forget_body(self->attempts.current);
     self->outcome.flags |= is_lost ? AGAIN_NO_RETRY : 0; /* a head may have been judged already */
     return is_lost;
 }

@@ -146,6 +146,28 @@ bool judge_may_retry(const again_http_request *asked, again_outcome outcome)
             (outcome.verdict == AGAIN_UNSURE && again_http_can_repeat(asked)));
 }
 
+bool judge_is_answer(again_outcome outcome)
+{
+    return !(outcome.flags & AGAIN_UNHEALTHY) &&
+           (outcome.verdict == AGAIN_OK || outcome.verdict == AGAIN_PERMANENT ||
+            (outcome.flags & AGAIN_HEALTHY));
+}
+
+/* It was ended before an answer was to be expected: by a client that left or had not sent all, or
+ * by a deadline that was mostly spent before it began. */
+bool judge_was_cut_short(const attempt *failed, const route *rules, again_ns deadline, again_ns now)
+{
+    if (attempt_awaits_client(failed))
+        return true;
+    if (!failed->endpoint)
+        return attempt_was_given_up(failed);
+    bool began_late =
+        now >= deadline && now - failed->search.chosen_at < rules->policy.deadline / 2;
+    return (attempt_was_given_up(failed) ||
+            (failed->failure.kind == AGAIN_HTTP_TIMED_OUT && began_late)) &&
+           !health_is_overdue(failed->endpoint->health, &failed->search, now);
+}
+
 failure_cause judge_cause(const attempt *failed)
 {
     static const failure_cause at_step[] = {

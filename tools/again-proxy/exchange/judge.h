@@ -27,6 +27,11 @@ again_outcome judge_grpc_outcome(const route *rules, const reply *answer);
 bool judge_may_retry(const again_http_request *asked, again_outcome outcome);
 /* Whether a resent write was refused, perhaps only because its first attempt took effect. */
 bool is_doubtful_refusal(again_outcome outcome);
+/* Whether the service was well enough to answer, even if that was to refuse. */
+bool judge_is_answer(again_outcome outcome);
+/* Whether a failed attempt says nothing about the service. `deadline` is its call's. */
+bool judge_was_cut_short(const attempt *failed, const route *rules, again_ns deadline,
+                         again_ns now);
 failure_cause judge_cause(const attempt *failed);
 /* Its status, or its gRPC status, as cause_label takes it. */
 int judge_cause_of_reply(const request *asked, const reply *answer);
