@@ -88,7 +88,8 @@ typedef struct again_curl_request {
     bool no_resume;     /**< do not ask for the rest of a cut body with Range */
     bool key_untrusted; /**< the server may ignore an Idempotency-Key in `headers` */
     /** Downloads to the file with this path, in place of a sink. The request must be a GET, and its
-     * redirects are followed. The file appears only when it is whole. Until then its bytes are in
+     * redirects are followed. The file appears only when it is whole, which HTTP/1 cannot show of a
+     * response with neither a length nor chunks. Until then its bytes are in
      * PATH.again-part, from where a later call for the same URL continues. Unless the policy says
      * otherwise, a link that breaks gets 20 attempts in a row, at most 10 s apart. */
     const char *save_to;
@@ -102,9 +103,9 @@ int again_curl_request_check(const again_curl_request *request, char *why, size_
 typedef enum again_curl_size { AGAIN_CURL_ERROR_SIZE = 256 } again_curl_size;
 
 /** The last complete response of a call, even if later attempts got none. For a body that goes
- * to the sink, it is the response that began the body, and not a 206 that continued it. So
- * check the reason, not the status, to know that such a body is whole. A file that was saved has
- * the status 200, even if an earlier call began it. */
+ * to the sink, it is the response that began the body, and not a 206 that continued it, unless a
+ * later attempt got an error. So check the reason, not the status, to know that such a body is
+ * whole. A file that was saved has the status 200, even if an earlier call began it. */
 typedef struct again_curl_response {
     again_status retry; /**< its last code is an HTTP status or, below 100, a CURLcode */
     CURLcode result;    /**< of the last attempt */
@@ -112,8 +113,8 @@ typedef struct again_curl_response {
     char *body;         /**< never NULL, and followed by a NUL */
     size_t body_size;
     struct curl_slist *headers; /**< "Name: value" in the order received; do not free it yourself */
-    /** What went wrong, where the reason and the status do not say: the fault in a request, a file
-     * or a download, or libcurl's text for `result`. Otherwise it is empty. */
+    /** What went wrong, where the reason and the status do not say: the fault in a request, a
+     * policy, a file or a download, or libcurl's text for `result`. Otherwise it is empty. */
     char error[AGAIN_CURL_ERROR_SIZE];
 } again_curl_response;
 

@@ -63,9 +63,9 @@ typedef struct again_budget_status {
 /** Fills `*out` with the state of `budget` at the instant `now`. */
 void again_budget_read(const again_budget *budget, again_ns now, again_budget_status *out);
 
-/** Refuses all attempts, first ones too, after a run of failures, which outcomes with
- * AGAIN_THROTTLED are not. It then lets one attempt, the
- * probe, through after each cooldown, and closes when one is answered. */
+/** Refuses all attempts, first ones too, after a run of failures. Throttled outcomes do not count.
+ * It then lets one attempt, the probe, through after each cooldown, and closes when one is
+ * answered. */
 struct again_breaker {
     AGAIN_ALIGNED uint64_t opaque[16];
 };

@@ -199,8 +199,9 @@ typedef enum again_key_state {
 
 /** Does the work and sets its result, which must stay valid until again_keys_run returns.
  * Return AGAIN_OK or AGAIN_PERMANENT to record the result. AGAIN_TRANSIENT says that nothing took
- * effect, and frees the key. Anything else puts it in doubt. Long work should renew `claim`.
- * In a transaction, what the work wrote is undone unless it returns AGAIN_OK. */
+ * effect, and frees the key. Anything else puts it in doubt, and so does 0, which is no verdict.
+ * Long work should renew `claim`. In a transaction, what the work wrote is undone unless it returns
+ * AGAIN_OK. */
 typedef int again_keys_work(again_claim *claim, int32_t *code, again_bytes *result, void *arg);
 
 /** Claims `key` and, if it is new, calls `work` with `arg` and records the result. It uses the

@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { STATUS_NOT_MODIFIED = 304 };
+enum { STATUS_NOT_MODIFIED = 304, STATUS_FIRST_ERROR = 400 };
 
 /* A file's defaults, which are as patient with a bad link as wget's. */
 enum { FILE_ATTEMPTS = 20 };
@@ -66,6 +66,10 @@ static void begin_call(again_curl_transfer *transfer, const again_policy *policy
             own.max_delay = FILE_MAX_DELAY;
     }
     again_init(&transfer->call, &own, context, now);
+    if (again_status_of(&transfer->call)->reason == AGAIN_STOP_INVALID) {
+        (void)again_policy_check(&own, transfer->download.error, AGAIN_CURL_ERROR_SIZE);
+        return;
+    }
     again_reason stop = again_download_open(&transfer->download, &transfer->request.given);
     if (stop)
         again_abandon(&transfer->call, stop, now);
@@ -250,6 +254,9 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
         stop = reason_to_stop(&transfer->handle.wire, result);
         outcome = again_failure_judge(result, &transfer->handle);
     }
+    /* libcurl calls it a write error when we stop it, which would point at the disk. */
+    if (stop == AGAIN_STOP_CHANGED && transfer->handle.wire.reply.status)
+        outcome.code = transfer->handle.wire.reply.status;
     keep_response(transfer, is_whole);
     if (result == CURLE_OK)
         outcome = judge_response(transfer, now);
@@ -268,13 +275,21 @@ void again_curl_done(again_curl_transfer *transfer, CURLcode result, again_ns no
         again_report(&transfer->call, outcome, now);
 }
 
-static void describe_error(const again_curl_transfer *transfer, again_curl_response *response)
+static const char *error_of(const again_curl_transfer *transfer, const again_reply *reply)
 {
-    const char *error = transfer->download.error;
-    if (!*error && transfer->result != CURLE_OK)
-        error = curl_easy_strerror(transfer->result);
-    if (*error)
-        (void)snprintf(response->error, sizeof response->error, "%s", error);
+    const again_curl_request *request = &transfer->request.given;
+    if (*transfer->download.error)
+        return transfer->download.error;
+    if (transfer->result != CURLE_OK)
+        return curl_easy_strerror(transfer->result);
+    /* A status that HTTP calls a success does not say why the call failed. */
+    if (reply->status == 0 || reply->status >= STATUS_FIRST_ERROR ||
+        is_whole_body_status(reply->status) || !lacks_wanted_body(transfer, reply))
+        return "";
+    if (request->save_to)
+        return "the response has no file in it";
+    return is_success_status(reply->status) ? "the response has other bytes than Range asked for"
+                                            : "a sink gets no redirect; set AGAIN_CURL_FOLLOW";
 }
 
 static again_reason close_transfer(again_curl_transfer *transfer, again_curl_response *response)
@@ -282,11 +297,12 @@ static again_reason close_transfer(again_curl_transfer *transfer, again_curl_res
     const again_status *status = again_status_of(&transfer->call);
     if (response) {
         again_reply *reply = latest_response(transfer);
+        const char *error = error_of(transfer, reply);
         *response = again_reply_view(reply);
         *reply = (again_reply){0};
         response->result = transfer->result;
         response->retry = *status;
-        describe_error(transfer, response);
+        (void)snprintf(response->error, sizeof response->error, "%s", error);
     }
     if (transfer->handle.easy)
         again_handle_restore(&transfer->handle);

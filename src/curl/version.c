@@ -53,22 +53,17 @@ bool again_range_is_missed(const again_curl_request *request, const again_reply 
     return got.first != from || got.end - 1 > to || (got.end - 1 < to && !reaches_end);
 }
 
-static uint64_t digest_of_url_part(const char *url, CURLUPart part)
+uint64_t again_url_digest(const char *url)
 {
     CURLU *parts = curl_url();
     char *text = NULL;
     if (parts && url && curl_url_set(parts, CURLUPART_URL, url, CURLU_GUESS_SCHEME) == CURLUE_OK &&
         curl_url_set(parts, CURLUPART_PASSWORD, NULL, 0) == CURLUE_OK)
-        (void)curl_url_get(parts, part, &text, 0);
+        (void)curl_url_get(parts, CURLUPART_URL, &text, 0);
     uint64_t digest = again_digest_of(text);
     curl_free(text);
     curl_url_cleanup(parts);
     return digest;
-}
-
-uint64_t again_url_digest(const char *url)
-{
-    return digest_of_url_part(url, CURLUPART_URL);
 }
 
 static uint64_t total_of(const again_reply *reply)
@@ -111,7 +106,7 @@ void again_version_read(const again_reply *reply, const char *url, again_version
     out->total = total_of(reply);
     out->tag = again_digest_of(tag);
     out->is_tag_strong = tag && tag[0] == '"';
-    out->path = digest_of_url_part(url, CURLUPART_PATH);
+    out->url = again_url_digest(url);
     if (again_reply_is_encoded(reply))
         out->coding = again_digest_of(again_header_in(reply->headers, "Content-Encoding"));
     read_date(reply, out);
@@ -137,8 +132,8 @@ again_likeness again_version_compare(const again_version_marks *held,
         held->coding != offered->coding ||
         (!has_same_tag && conflict((uint64_t)held->modified, (uint64_t)offered->modified)))
         return VERSION_OTHER;
-    /* A validator only speaks for one resource, and a redirect may now lead to another. The host
-     * and the query may differ, as they do for mirrors and signed links. */
-    return (has_same_tag || has_same_date) && held->path == offered->path ? VERSION_SAME
-                                                                          : VERSION_UNPROVEN;
+    /* A validator only speaks for one resource, and a redirect may now lead to another. Even a
+     * new query may name another file, which can have the same size and date. */
+    return (has_same_tag || has_same_date) && held->url == offered->url ? VERSION_SAME
+                                                                        : VERSION_UNPROVEN;
 }

@@ -10,7 +10,7 @@ enum { VALIDATOR_SIZE = 1024 };
 /* It is stored as it is, so it has no pointers. A number is 0 if the response does not give it. */
 typedef struct again_version_marks {
     uint64_t total;
-    uint64_t tag, coding, path; /* digests of the ETag, the content coding and the URL's path */
+    uint64_t tag, coding, url; /* digests of the ETag, the content coding and the URL */
     int64_t modified;
     bool is_tag_strong, is_date_strong;
     char if_range[VALIDATOR_SIZE]; /* the value for that header, or empty */

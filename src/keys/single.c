@@ -112,7 +112,8 @@ static int work_and_record(again_claim *claim, again_keys_work *work, void *arg,
     again_claim_abandon(claim); /* if this fails, the lease runs out by itself */
     claim->state = AGAIN_KEY_IN_DOUBT;
     return keys_fail(claim->keys, in_transaction ? -ECANCELED : AGAIN_KEY_IN_DOUBT,
-                     "the work may or may not have taken effect");
+                     verdict == 0 ? "the work returned 0, which is no verdict; success is AGAIN_OK"
+                                  : "the work may or may not have taken effect");
 }
 
 static int run_once(again_keys *keys, const again_key *key, again_keys_work *work, void *arg,

@@ -19,6 +19,7 @@ from support import BUILD, Driver, output_of, run
 
 SIZE, CUT = 60_000, 7_001
 LONG_AGO = 1_600_000_000
+FOLLOW = 1
 PART, STATE = Path("file.again-part"), Path("file.again-state")
 
 
@@ -261,16 +262,31 @@ def test_a_part_of_another_url_is_not_trusted_and_no_credential_is_stored(call, 
     assert saved() == content(1)
 
 
-def test_a_redirect_that_moves_to_a_file_with_the_same_validator_mixes_nothing(call, server):
+@pytest.mark.parametrize("place", ["/{}", "/file?v={}"])
+def test_a_redirect_that_moves_to_a_file_with_the_same_validator_mixes_nothing(call, server, place):
+    def answer(request):
+        if request.target == "/latest":
+            return reply(302, b"", {"Location": place.format(changing(next(turns)))})(request)
+        site = Site(lambda *_: tagged(0, 0), lambda turn: int(request.target[-1]))
+        return site.answer(request, 0)
+
+    url, turns = server.script(answer) + "/latest", itertools.count()
+    assert call(url=url, save_to="file").reason == "succeeded" and saved() == content(1)
+    turns = itertools.count()
+    assert call(url=url, sink="out", flags=FOLLOW).reason != "succeeded"
+    assert content(0).startswith(Path("out").read_bytes())
+
+
+def test_a_link_that_is_signed_anew_each_time_still_finishes(call, server):
     turns = itertools.count()
 
     def answer(request):
         if request.target == "/latest":
-            return reply(302, b"", {"Location": f"/{changing(next(turns))}"})(request)
-        return Site(lambda *_: tagged(0, 0), lambda turn: int(request.target[1:])).answer(request, 0)
+            return reply(302, b"", {"Location": f"/file?signature={next(turns)}"})(request)
+        return Site().answer(request, 0)
 
     assert call(url=server.script(answer) + "/latest", save_to="file").reason == "succeeded"
-    assert saved() == content(1)
+    assert saved() == content(0)
 
 
 def test_a_part_that_is_whole_is_finished_after_a_416(call, server):
@@ -325,6 +341,14 @@ def test_only_the_file_itself_replaces_the_old_one(call, server, step, order, re
     Path("file").write_text("old")
     got = call(url=server.script(step), save_to="file", **order)
     assert (got.reason, saved()) == (reason, b"old") and got.status
+    assert ("has no file" in got.error) == (got.status in (202, 304) and reason == "permanent")
+
+
+def test_a_redirect_that_a_sink_does_not_follow_and_a_bad_policy_are_explained(call, server):
+    url = server.script(reply(302, b"", {"Location": "/other"}))
+    assert "AGAIN_CURL_FOLLOW" in call(url=url, sink="out").error
+    got = call(url=url, raw_timeout=5000)
+    assert got.reason == "invalid" and "timeout" in got.error
 
 
 @pytest.mark.parametrize("name, body", [("file", b""), ("é" * 127, b"new")], ids=["empty", "long"])

@@ -30,6 +30,18 @@ def test_options_alone_describe_a_case_in_which_every_attempt_fails():
     assert found["no retry"]["success_percent"] == 0 < found["default"]["success_percent"]
 
 
+def test_a_gap_that_may_be_chance_is_not_called_no_difference():
+    case = "--rate 5 --fault 2m --errors 30"
+    assert re.match("Too close to call: .* differ in success", verdict(case))
+    assert '"with breaker" lost on success' in verdict(f"{case} --runs 30")
+
+
+@pytest.mark.parametrize("rate, is_full", [(50, True), (30, False)])
+def test_traffic_that_is_too_much_for_a_healthy_server_is_named_first(rate, is_full):
+    said = verdict(f"--rate {rate} --capacity 40 --fault 5s")
+    assert said.startswith("The traffic fills the server") == is_full
+
+
 def test_a_single_budget_names_its_row():
     assert list(rows(f"--rate 1 {BARE}")) == ["no budget"]
 

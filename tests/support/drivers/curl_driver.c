@@ -185,6 +185,8 @@ static void obey(void)
     if (again_policy_parse(&policy, item("policy") ? item("policy") : "", NULL, 0) != 0 ||
         again_cancel_new(&cancel) != 0)
         abort();
+    if (item("raw_timeout"))
+        policy.timeout = (again_ns)number("raw_timeout");
     again_context context = {.flags = number("context_flags"),
                              .budget = item("guarded") ? &budget : NULL,
                              .breaker = item("guarded") ? &breaker : NULL,

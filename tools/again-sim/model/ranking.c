@@ -77,10 +77,15 @@ static double badness(const variant *row, measure by)
     return by == BY_SUCCESS ? -figure_of(row, by) : figure_of(row, by);
 }
 
-static bool is_clearly_worse(const variant *row, const variant *best, measure by)
+static bool is_worse(const variant *row, const variant *best, measure by)
 {
     double margin = fmax(measures[by].amount, measures[by].share * figure_of(best, by));
-    return badness(row, by) > badness(best, by) + fmax(margin, noise(row, best, by));
+    return badness(row, by) > badness(best, by) + margin;
+}
+
+static bool is_clearly_worse(const variant *row, const variant *best, measure by)
+{
+    return is_worse(row, best, by) && badness(row, by) > badness(best, by) + noise(row, best, by);
 }
 
 /* `so_far` leaves out those that have lost. It may be NULL. */
@@ -100,6 +105,16 @@ const variant *clearly_better(const study *work, const variant *row, measure by)
     return best && applies(work, by) && is_clearly_worse(row, best, by) ? best : NULL;
 }
 
+static measure first_undecided(const study *work, const ranking *ranks)
+{
+    for (measure by = 0; by < MEASURES; by++)
+        for (size_t i = 0; i < work->count && applies(work, by); i++)
+            if (ranks->lost_on[i] == MEASURES &&
+                is_worse(&work->variants[i], best_by(work, by, ranks), by))
+                return by;
+    return MEASURES;
+}
+
 ranking rank(const study *work)
 {
     ranking result = {0};
@@ -114,5 +129,6 @@ ranking rank(const study *work)
             if (result.lost_on[i] == MEASURES && is_clearly_worse(&work->variants[i], best, by))
                 result.lost_on[i] = by;
     }
+    result.undecided = first_undecided(work, &result);
     return result;
 }

@@ -7,6 +7,7 @@
 typedef struct ranking {
     measure lost_on[MOST_VARIANTS]; /* MEASURES for those that did best */
     double to_beat[MEASURES];       /* the best figure among those that had not yet lost */
+    measure undecided; /* the first on which the best differ, but maybe by chance; or MEASURES */
 } ranking;
 
 /* Adds one run to the variant's sums and samples. */

@@ -59,9 +59,11 @@ static void describe_sizes(const scenario *scene, char *text)
     if (has_workers(scene))
         text += sprintf(text, ", %" PRId64 " worker%s", scene->workers, plural(scene->workers));
     if (is_service(scene))
-        text +=
-            sprintf(text, ", %s a request then %s, patience %s", duration_text(scene->time).text,
-                    duration_text(scene->fault_time).text, duration_text(scene->patience).text);
+        text += sprintf(text, ", %s a request", duration_text(scene->time).text);
+    if (is_service(scene) && scene->fault_time != scene->time)
+        text += sprintf(text, " then %s", duration_text(scene->fault_time).text);
+    if (is_service(scene))
+        text += sprintf(text, ", patience %s", duration_text(scene->patience).text);
     else if (scene->capacity)
         text += sprintf(text, ", capacity %" PRId64 "/s", scene->capacity);
     if (scene->is_custom && scene->errors > 0)

@@ -116,8 +116,10 @@ static void write_causes(const writer *to, const group *rows, measure by)
     cause why = cause_of(rows->rows[0], by);
     if (why.reason == AGAIN_SUCCEEDED)
         return;
-    fprintf(to->out, " The commonest failure: %s%s.", why.timed_out ? "a timeout, then " : "",
-            again_reason_text(why.reason));
+    const char *first = why.reason == AGAIN_STOP_ATTEMPTS ? "an error, then " : "";
+    if (why.timed_out)
+        first = "a timeout, then ";
+    fprintf(to->out, " The commonest failure: %s%s.", first, again_reason_text(why.reason));
     const scenario *scene = &to->work->scene;
     bool is_lasting = by == BY_LASTING_FAILURES;
     range load = EMPTY_RANGE, refused = EMPTY_RANGE;
@@ -196,6 +198,11 @@ static void write_best(const writer *to, const group *best)
 {
     if (to->work->count == 1) {
         fputs("Nothing to compare: repeat an option such as --policy. Here ", to->out);
+    } else if (to->ranks.undecided != MEASURES) {
+        fputs("Too close to call: ", to->out);
+        write_labels(to, best, MOST_VARIANTS);
+        fprintf(to->out, " differ in %s, but that may be chance. Give more --runs. ",
+                wording[to->ranks.undecided].name);
     } else if (best->count == to->work->count) {
         fputs("No real difference: ", to->out);
     } else {
@@ -229,6 +236,10 @@ static void write_verdict(const writer *to)
               to->out);
         return;
     }
+    double capacity = has_workers(&work->scene) ? capacity_at(&work->scene, 0) : INFINITY;
+    if (work->scene.is_custom && (double)work->scene.rate >= capacity)
+        fputs("The traffic fills the server even without the fault, and no retry cures that.\n",
+              to->out);
     size_t first = 0;
     while (to->ranks.lost_on[first] != MEASURES)
         first++;
