@@ -270,6 +270,16 @@ def test_it_rides_out_a_store_that_is_down_at_the_start_or_later(server, proxy):
     assert "the key store is back" in front.said() and "secret" not in front.said()
 
 
+def test_the_request_that_opens_the_store_runs_under_its_own_key(server, proxy, postgres_store):
+    name = postgres_store.place.rpartition("/")[2]
+    place, postgres_store.place = postgres_store.place, postgres_store.server.uri()
+    postgres_store.sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    front = proxy("--store", place)
+    assert front.post().problem == "store-down"
+    postgres_store.sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert ([front.post().is_replay for _ in range(2)], len(server.seen)) == ([False, True], 1)
+
+
 def test_expired_keys_are_purged_and_run_anew(server, proxy, store):
     front = proxy("--store", store.place, "--retention", "100ms")
     front.post()

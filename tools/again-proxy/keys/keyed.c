@@ -26,6 +26,7 @@ struct keyed {
     int32_t status;
     body record;
     char cause[AGAIN_KEY_CAUSE_MAX + 1]; /* for abandoning the key. It is written only once */
+    bool has_key;                        /* until then, the item has the opening key */
     bool has_announced_doubt, may_wait;
     size_t charged; /* against --max-memory, until it runs or ends */
 };
@@ -141,13 +142,14 @@ static bool make_key(keyed *self)
     if (!identity_finish(self->who, key_store_secret(self->store)))
         return false;
     self->operation.item.key = self->who->for_store;
+    self->has_key = true;
     return true;
 }
 
 static void on_operation_done(store_operation *done)
 {
     keyed *self = CONTAINER_OF(done, keyed, operation);
-    if (done->item.key.scope == opening_key.scope && key_store_secret(self->store))
+    if (!self->has_key && key_store_secret(self->store))
         done->item.outcome = make_key(self) ? -ENOENT : -ENOMEM;
     if (done->item.outcome == AGAIN_KEY_USED) {
         again_bytes hint = again_claim_hint(done->item.claim);
