@@ -174,6 +174,7 @@ void again_outage_send_probe(again_outage *self, ticket_state *ticket, probe_kin
     ticket->probe = (uint8_t)as;
     self->run.probe = ticket;
     self->run.probes[as].count += self->run.probes[as].count < MOST_DOUBLINGS;
+    self->run.previous_probe = self->run.probes[as].last;
     self->run.probes[as].last = now;
 }
 
@@ -185,5 +186,5 @@ void again_outage_end_work(again_outage *self, const ticket_state *ticket, bool 
     if (was_sent)
         return;
     self->run.probes[ticket->probe].count--;
-    self->run.probes[ticket->probe].last = self->run.began;
+    self->run.probes[ticket->probe].last = self->run.previous_probe;
 }

@@ -41,6 +41,7 @@ typedef struct again_outage {
             again_ns last;
         } probes[PROBE_KINDS];
         const ticket_state *probe; /* the latest one, while it is at work */
+        again_ns previous_probe;   /* when the one of its kind before it went */
     } run;
 } again_outage;
 

@@ -280,6 +280,28 @@ TEST(writes_probe_at_gaps_that_grow_to_a_second)
     }
 }
 
+/* The budget may hold a read's retry after the guard has let it go as a probe. */
+TEST(a_probe_that_was_not_sent_does_not_make_a_write_probe_sooner)
+{
+    const again_work read = {.is_read = true};
+    begin_outage();
+    for (size_t i = 0; i < 4; i++) {
+        enter(1);
+        wait_for_probe(1);
+        answer(1, 503);
+    }
+    enter(1);
+    for (int i = 0; i < 40; i++) {
+        now += AGAIN_MS(110);
+        assert_int_equal(request(2, read), AGAIN_GO);
+        if (i % 2 == 0)
+            answer(2, 503);
+        else
+            leave(2, false);
+        expect_nothing();
+    }
+}
+
 TEST(a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once)
 {
     const again_work others[] = {{.kind = 1}, {.caller = 1}};
@@ -477,6 +499,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(
             a_read_probes_before_an_older_write_and_its_answer_ends_the_outage, set_up, NULL),
         cmocka_unit_test_setup_teardown(writes_probe_at_gaps_that_grow_to_a_second, set_up, NULL),
+        cmocka_unit_test_setup_teardown(
+            a_probe_that_was_not_sent_does_not_make_a_write_probe_sooner, set_up, NULL),
         cmocka_unit_test_setup_teardown(
             a_kind_or_a_caller_that_has_not_failed_is_tried_almost_at_once, set_up, NULL),
         cmocka_unit_test_setup_teardown(what_waited_out_an_outage_is_let_in_gradually, set_up,
