@@ -89,7 +89,8 @@ def test_a_command_is_replayed_and_does_not_run_again(place):
         "too-large": (4, b""),
         "in-doubt": (126, b""),
     }
-    assert got["stdout"].stderr == b"" and got["both-streams"].stderr.startswith(b"err")
+    after_notice = {name: one.stderr.partition(b"\n")[2] for name, one in got.items()}
+    assert (after_notice["stdout"], after_notice["both-streams"]) == (b"", b"err")
     assert b"1 MiB" in got["too-large"].stderr and b"in doubt" in got["in-doubt"].stderr
     assert (run_once(place, "stdout", "true").returncode, runs()) == (126, 0)
 

@@ -8,7 +8,6 @@
 
 typedef struct invocation {
     const char *place; /* of the store */
-    bool has_store_flag;
     again_keys_settings settings;
     again_keys *keys;
     bool is_postgres;

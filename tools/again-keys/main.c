@@ -263,7 +263,6 @@ int main(int argc, char **argv)
     if (!place)
         die("which store? Give --store, or set AGAIN_STORE");
     read.given.place = place;
-    read.given.has_store_flag = read.store != NULL;
     if (command->takes & RUNS)
         return run_once(&read.given);
     if (store_open(place, &read.given.settings, &read.given.keys) != 0)

@@ -26,8 +26,10 @@ void report_open(const char *path, const char *label)
     if (is_stdout && was_closed(STDOUT_FILENO))
         die("cannot write the report to stdout: %s", strerror(EBADF));
     report = is_stdout ? STDOUT_FILENO : standard_stream_at(path);
+    /* Runs with labels may share a report, so none of them may empty it. */
+    int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | (label ? 0 : O_TRUNC);
     if (report < 0)
-        report = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOCTTY, NEW_FILE_MODE);
+        report = open(path, flags, NEW_FILE_MODE);
     if (report < 0)
         die("cannot write the report to %s: %s", path, strerror(errno));
 }

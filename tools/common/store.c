@@ -2,8 +2,10 @@
 
 #include "say.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 bool store_is_postgres(const char *place)
 {
@@ -23,6 +25,11 @@ const char *store_from_environment(void)
     return place && *place ? place : NULL;
 }
 
+static bool has_stray_space(const char *text)
+{
+    return isspace((unsigned char)text[0]) || isspace((unsigned char)text[strlen(text) - 1]);
+}
+
 const char *store_mistake(const char *place)
 {
     /* A mistyped URI must not become a file's name, in a message or on the disk. */
@@ -31,6 +38,10 @@ const char *store_mistake(const char *place)
     if (is_odd && !store_is_postgres(place))
         return "the store must be the path of a SQLite file, or a URI that starts with "
                "postgresql://";
+    /* It would be a new, empty store, in which every key runs again. */
+    if (!store_is_postgres(place) && has_stray_space(place) && access(place, F_OK) != 0)
+        return "the store's path begins or ends with a space or a line end; does its file have "
+               "CRLF line ends?";
     return NULL;
 }
 

@@ -2,7 +2,7 @@
 import json
 
 import pytest
-from support import again, runs, script, text_of
+from support import BUILD, again, runs, script, text_of
 
 
 @pytest.mark.parametrize("given", ["job 7/a", " job-7\r\n", "k" * 255], ids=len)
@@ -40,3 +40,15 @@ def test_the_label_is_text_in_each_message_and_each_line_of_the_report(label, sh
     done = again("--label", label, "-a", "2", "--report", "report", "false")
     assert [line.startswith(f"again: [{shown}] ") for line in done.stderr.splitlines()] == [True] * 2
     assert [json.loads(line)["label"] for line in text_of("report").splitlines()] == [label] * 3
+
+
+def test_runs_with_labels_share_a_report_and_one_without_starts_it_anew():
+    def labels():
+        return [json.loads(line).get("label") for line in text_of("report").splitlines()]
+
+    inner = [BUILD / "bin/again", "--label", "inner", "--report", "report", "true"]
+    again("--label", "outer", "--report", "report", *inner)
+    again("--label", "last", "--report", "report", "true")
+    assert labels() == ["inner"] * 2 + ["outer"] * 2 + ["last"] * 2
+    again("--report", "report", "true")
+    assert labels() == [None] * 2

@@ -41,7 +41,7 @@ def test_the_output_can_make_a_failure_of_a_good_status(arguments, body, attempt
 
 def test_the_message_says_what_was_wrong_with_the_output():
     assert "(exit 0, but its output does not match --until)" in again("--until", "x", "true").stderr
-    assert "but its output matches --fail-if" in again("--fail-if", "", "echo").stderr
+    assert "but its output matches --fail-if" in again("--fail-if", "^", "echo").stderr
 
 
 def test_rejected_output_replaces_no_file_and_leaves_no_process():
@@ -155,3 +155,9 @@ def test_retry_after_reads_an_instant(write):
 def test_a_wait_that_cannot_be_read_gets_one_warning(value):
     done = again("-q", "--retry-after", "in (.*)", "-c", f"echo in {value}; false")
     assert done.stderr.count(f'--retry-after found "{value}"') == 1
+
+
+@pytest.mark.parametrize("flag", ["--until", "--stop-if", "--fail-if", "--retry-if"])
+def test_an_empty_pattern_is_taken_for_a_variable_that_is_unset(flag):
+    done = again(flag, "", "echo", "pending")
+    assert (done.returncode, done.stdout) == (125, "") and "unset" in done.stderr

@@ -64,8 +64,9 @@ def test_a_repeat_gets_the_output_and_status_even_years_later(either):
     body = r"printf '\0\377a'; printf 'b\0' >&2; cat; echo $AGAIN_KEY"
     first = once(body, input=b"in ", text=False)
     either.pass_time(YEARS), output_of(TOOL, "purge")
-    for done in first, once(body, text=False):
-        assert (done.returncode, done.stdout, done.stderr) == (0, b"\0\xffain k\n", b"b\0")
+    notice = b"again-keys: key 'k' is done; this is the output of its earlier run\n"
+    for done, said in (first, b""), (once(body, text=False), notice):
+        assert (done.returncode, done.stdout, done.stderr) == (0, b"\0\xffain k\n", said + b"b\0")
     assert runs() == 1
     assert "expires:  never" in (text := output_of(TOOL, "show", "k")) and "stderr:   b" in text
 
@@ -101,6 +102,27 @@ def test_a_kill_leaves_a_doubt_that_again_does_not_retry(body):
     assert "in doubt (killed)" in done.stderr and "after 1 attempt " in done.stderr
 
 
+def test_a_time_limit_within_the_command_leaves_a_doubt():
+    assert once("timeout 0.01 sleep 60").returncode == 124 and shown()["cause"] == "killed"
+
+
+def test_the_repeat_of_a_silent_command_is_silent():
+    assert [(done.stdout, done.stderr) for done in (once("true"), once("true"))] == [("", "")] * 2
+
+
+@pytest.mark.parametrize("place", ["keys.db\r", "keys.db ", " keys.db"])
+def test_a_stray_space_does_not_make_a_second_store(place):
+    once("true")
+    done = once("true", "--store", place)
+    assert (done.returncode, runs()) == (125, 1) and "begins or ends with a space" in done.stderr
+
+
+def test_a_script_with_crlf_line_ends_is_named_as_such():
+    Path("script").write_bytes(b"#!/bin/sh\r\necho ran\r\n")
+    Path("script").chmod(0o755)
+    assert "CRLF" in run(TOOL, "run", "k", "--", "./script").stderr
+
+
 def test_a_time_limit_of_again_leaves_a_doubt():
     body = "trap 'exit 0' TERM; " + AWAIT_GO
     done = again("-a", "unlimited", "--deadline", "50s", "-T", "500ms", *line(body))
@@ -114,7 +136,7 @@ def test_the_advice_for_a_doubt_works_as_written(key, monkeypatch):
     words += ["--", *script("kill -9 $$")]
     run(*words)
     complete, release = [one.split(": ", 2)[2] for one in run(*words).stderr.splitlines()[-2:]]
-    output_of("sh", "-c", release)
+    output_of("sh", "-c", f"unset AGAIN_STORE; {release}")
     assert (run(*words).returncode, runs()) == (137, 2)
     output_of("sh", "-c", complete)
     assert (run(*words).returncode, runs()) == (0, 2)
@@ -143,6 +165,7 @@ def test_large_output_is_passed_on_whole_and_a_repeat_says_if_it_was_not_kept(si
     assert (len(first.stdout), repeat.returncode, runs()) == (size, 0, 1)
     is_kept = size == 1 << 20
     assert (len(repeat.stdout), "too large" in repeat.stderr) == (size * is_kept, not is_kept)
+    assert ("too large" in first.stderr) == (not is_kept)
 
 
 def test_a_damaged_record_is_neither_replayed_nor_run(sqlite_store):

@@ -89,13 +89,15 @@ static shell_word quoted(const char *text)
     return word;
 }
 
-/* The store is left out, since its URI may hold a password. */
+/* A store's URI is left out, since it may hold a password. */
 static void advise(const runner *self, const char *when, const char *command)
 {
     const again_key *key = &self->request.key;
-    say("%s: again-keys %s%s --scope %s %s%s", when, command,
-        self->given->has_store_flag ? " --store STORE" : "", quoted(key->scope).text,
-        *key->key == '-' ? "-- " : "", quoted(key->key).text);
+    const char *place = self->given->place;
+    bool is_shown = !store_is_postgres(place) && strlen(place) <= AGAIN_KEY_MAX;
+    shell_word store = is_shown ? quoted(place) : (shell_word){"URI"};
+    say("%s: again-keys %s --store %s --scope %s %s%s", when, command, store.text,
+        quoted(key->scope).text, *key->key == '-' ? "-- " : "", quoted(key->key).text);
 }
 
 static void advise_settling(const runner *self)
@@ -192,8 +194,7 @@ static int replay(runner *self)
     shell_word key = quoted(self->request.key.key);
     signals_interrupt_writes();
     bool is_kept = again_claim_result(self->claim, &code, &result) == 0;
-    output_kind kind =
-        is_kept ? output_record_read(result, capture_pass_on, &self->capture) : OUTPUT_WHOLE;
+    output_kind kind = is_kept ? output_record_read(result, NULL, NULL) : OUTPUT_WHOLE;
     if (kind == OUTPUT_DAMAGED || code < 0 || code >= EXIT_STATUSES) {
         say("key %s is done, but its record is damaged or from a later release", key.text);
         return EXIT_CANNOT_RUN;
@@ -204,8 +205,14 @@ static int replay(runner *self)
         say("key %s is done; its output was too large to keep (over %d MiB)", key.text,
             OUTPUT_LIMIT_MIB);
     if (code != 0)
-        advise(self, "that is the stored failure of an earlier run; to run it anew",
+        advise(self, "an earlier run failed, and this repeats its failure; to run it anew",
                "release --reopen");
+    /* A command that says nothing stays silent, since cron would mail the notice. */
+    if (is_kept && kind == OUTPUT_WHOLE && result.size > 0) {
+        if (code == 0)
+            say("key %s is done; this is the output of its earlier run", key.text);
+        output_record_read(result, capture_pass_on, &self->capture);
+    }
     return (int)code;
 }
 
@@ -214,7 +221,7 @@ static int refuse(const runner *self, int found)
     shell_word key = quoted(self->request.key.key);
     if (found != AGAIN_KEY_IN_DOUBT) {
         say("mismatch: key %s was used for another command line, so nothing was run; "
-            "give this one a key of its own",
+            "the same work needs the very same words, and other work a key of its own",
             key.text);
         return EXIT_CANNOT_RUN;
     }
@@ -234,8 +241,9 @@ static int refuse(const runner *self, int found)
 static const char *cause_of_doubt(const capture *made)
 {
     int status = made->end.status;
-    /* That is also how a shell reports that its own child was killed. */
-    bool was_killed = status > EXIT_SIGNAL_BASE && status < EXIT_SIGNAL_BASE + NSIG;
+    /* That is also how a shell, timeout(1) or `again` reports that its own child was killed. */
+    bool was_killed =
+        status == EXIT_TIMED_OUT || (status > EXIT_SIGNAL_BASE && status < EXIT_SIGNAL_BASE + NSIG);
     if (made->was_interrupted)
         return "interrupted";
     return was_killed || (made->was_cut_off && status != 0) ? "killed" : NULL;
@@ -297,6 +305,9 @@ static int run_command(runner *self)
             ending_text(end).text);
         return EXIT_CANNOT_RUN;
     }
+    if (!error && item.action == AGAIN_KEYS_COMPLETE && self->capture.record.is_too_large)
+        say("the output was too large to keep (over %d MiB), so a repeat will get only the status",
+            OUTPUT_LIMIT_MIB);
     if (error || item.cause) {
         say("key %s is in doubt (%s): %s", key.text, ending_text(end).text,
             error ? again_keys_error(self->keys) : "the command may not have finished");

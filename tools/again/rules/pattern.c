@@ -40,6 +40,8 @@ static void check_escapes(const posix_pattern *posix, const char *flag_name)
 
 void pattern_add(pattern **patterns, pattern_use use, const char *flag_name, const char *text)
 {
+    if (!*text)
+        die("--%s is empty; is a variable unset? To match any line, write ^", flag_name);
     pattern *added = allocated(malloc(sizeof *added));
     *added = (pattern){.next = *patterns, .use = use};
     *patterns = added;

@@ -35,7 +35,7 @@ static const char *objection_to(const rules *given, ending end, const findings *
     /* A program that is still being written can be run a moment later. */
     bool cannot_run = end.status == EXIT_CANNOT_RUN && end.start_error != ETXTBSY;
     if (cannot_run || end.status == EXIT_NOT_FOUND)
-        return "a command could not be found or run";
+        return cannot_run ? "a command could not be run, or refused to" : "a command was not found";
     if (given->retry_on.is_given || patterns_have(given->patterns, RETRY_IF))
         return "it matches no --retry-on or --retry-if";
     return NULL;

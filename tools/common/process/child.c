@@ -69,6 +69,10 @@ static void explain_start_error(const child *process)
     else if (process->attempts_flag && *name && !name[strspn(name, "0123456789")])
         say("cannot run %s: %s (for that many attempts, use %s %s)", name, strerror(error),
             process->attempts_flag, name);
+    else if (error == ENOENT && strchr(name, '/') && access(name, X_OK) == 0)
+        say("cannot run %s: its interpreter is missing (look at its #! line, and for CRLF line "
+            "ends)",
+            name);
     else
         say("cannot run %s: %s", name, strerror(error));
 }
