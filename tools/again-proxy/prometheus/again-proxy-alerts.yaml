@@ -24,7 +24,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The retry budget of {{ $labels.route }} is spent on {{ $labels.instance }}"
+          summary: "The retry budget of {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} is spent on {{ $labels.instance }}"
           description: Failures reach clients without a retry. The retries by cause say what fails.
 
       - alert: AgainProxyBreakerOpen
@@ -32,7 +32,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The breaker of {{ $labels.route }} is open on {{ $labels.instance }}"
+          summary: "The breaker of {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} is open on {{ $labels.instance }}"
           description: Its requests get 502 until the upstream answers a probe.
 
       - alert: AgainProxyErrors
@@ -42,7 +42,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of {{ $labels.route }} fails on {{ $labels.instance }}"
+          summary: "{{ $value | humanizePercentage }} of {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} fails on {{ $labels.instance }}"
           description: These got a 5xx after any retries. The access log has their failures.
 
       - alert: AgainProxyGrpcErrors
@@ -52,7 +52,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the gRPC calls of {{ $labels.route }} fail on {{ $labels.instance }}"
+          summary: "{{ $value | humanizePercentage }} of the gRPC calls of {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} fail on {{ $labels.instance }}"
           description: These failed after any retries. The access log has their grpc_status and failures.
 
       - alert: AgainProxyLogLinesLost
@@ -90,7 +90,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The service behind {{ $labels.route }} is down for {{ $labels.instance }}"
+          summary: "The service behind {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} is down for {{ $labels.instance }}"
           description: Requests get 503 unsent until a probe is answered. The access log has the failures.
 
       - alert: AgainProxyOverload
@@ -98,7 +98,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The service behind {{ $labels.route }} is overloaded for {{ $labels.instance }}"
+          summary: "The service behind {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} is overloaded for {{ $labels.instance }}"
           description: Requests wait in the proxy, and callers take turns. The service needs more capacity.
 
       # The status counts both the upstream's throttles and the refusals of a rate.
@@ -109,7 +109,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Callers of {{ $labels.route }} are being throttled on {{ $labels.instance }}"
+          summary: "Callers of {{ with $labels.service }}{{ . }}/{{ end }}{{ $labels.route }} are being throttled on {{ $labels.instance }}"
           description: A caller is over the upstream's rate limit, or all are. The access log says who.
 
       # The other endpoints hide this from clients, until the last one fails too.
