@@ -127,8 +127,8 @@ static reply page_for(const admin *self, const request *asked)
     } pages[] = {
         {"/healthz", health_page}, {"/readyz", readiness_page}, {"/metrics", metrics_page}};
     size_t size = strcspn(asked->target, "?");
-    for (size_t i = 0;
-         i < COUNT_OF(pages) && (request_is(asked, "GET") || request_is(asked, "HEAD")); i++)
+    bool is_read = request_is(asked, "GET") || request_is(asked, "HEAD");
+    for (size_t i = 0; is_read && i < COUNT_OF(pages); i++)
         if (size == strlen(pages[i].path) && memcmp(asked->target, pages[i].path, size) == 0)
             return pages[i].make(self);
     return reply_from_problem(NO_SUCH_PAGE, NULL);

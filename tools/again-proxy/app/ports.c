@@ -54,7 +54,7 @@ void ports_open_only(ports *self, const settings *chosen)
 static bool open_port(ports *self, const service_entry *wanted, bool is_first, char *why)
 {
     for (port *one = LIST_FIRST(&self->all); one; one = LIST_NEXT(one, link)) {
-        if (!one->binding) /* ports_open_only came before the service table */
+        if (!one->binding) /* it is from ports_open_only, so this is the only service */
             one->binding = binding_hold(wanted->binding);
         if (one->binding == wanted->binding)
             return true;

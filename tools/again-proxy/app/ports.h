@@ -1,5 +1,4 @@
-/* The listeners for clients: one for each binding of the service table. For the main thread only.
- */
+/* The listeners for clients: one for each binding in the table. For the main thread only. */
 #ifndef PROXY_PORTS_H
 #define PROXY_PORTS_H
 
@@ -18,10 +17,11 @@ typedef struct ports {
     LIST_HEAD(, port) all;
 } ports;
 
-/* Opens the only listener of a proxy without `services`. Dies on failure. */
+/* Opens the only listener of a proxy without `services`, which takes all of systemd's sockets for
+ * clients. Call it before ports_prepare. Dies on failure. */
 void ports_open_only(ports *self, const settings *chosen);
 /* Opens the listeners that `next` adds. On failure none of them is left, and `why` has a message.
- */
+ * Only the first table may take systemd's sockets. */
 bool ports_prepare(ports *self, const service_table *next, bool is_first, char *why);
 /* Once the workers have `next`: starts those, and closes the listeners that it lacks. */
 void ports_switch(ports *self, const service_table *next);

@@ -10,7 +10,7 @@
  * stream instead, the guards get the outcome that its head gives, and the owner gets the rest.
  *
  * A hedge races a slow attempt. The race ends with the first good head, or when either has failed.
- * So nothing has reached the client by then, and everything else deals with one attempt.
+ * So nothing has reached the client by then, and everything else deals with the current attempt.
  *
  * An attempt may stay open after the call has its answer. A keyed one that times out is answered
  * 504, but the upstream is often just slow, and its late reply settles the key. And while there is
@@ -543,8 +543,8 @@ static void reset_rest(http_stream *rest, problem cause)
     end_stream(self, cause ? reason : AGAIN_SUCCEEDED, self->outcome);
 }
 
-/* The outcome is reported to the guards now, since a stream may never end. `next` comes after the
- * bytes that were already collected. */
+/* The outcome is reported to the guards now, since a stream may never end. So they do not hear of a
+ * gRPC status that comes later. `next` comes after the bytes that were already collected. */
 static void begin_stream(call *self, const stream_part *next)
 {
     static const stream_operations operations = {send_into_tunnel, is_tunnel_full, pause_rest,

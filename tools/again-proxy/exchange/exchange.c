@@ -331,7 +331,7 @@ static void on_key_needs_permit(void *owner)
         keyed_admit(self->keyed);
 }
 
-/* It ends a claim that gave no leave to run, and it also follows a settlement. */
+/* It follows a claim that did not let the request run, and also a settlement. */
 static void on_key_answer(void *owner, reply *instead)
 {
     exchange *self = owner;
@@ -383,7 +383,8 @@ static bool charge_head(exchange *self)
            head_charge(self->plan.service->memory, &self->head_charge, size);
 }
 
-/* A gRPC call may be a stream that never ends, or one in which the server speaks first. */
+/* Whether its body is passed on as it comes, with no limit on its size. A gRPC call may be a stream
+ * that never ends, or one in which the server speaks first. */
 static bool is_passed_through(const exchange *self)
 {
     return self->request.is_grpc && !self->identity && !self->key_problem;

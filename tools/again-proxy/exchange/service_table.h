@@ -40,7 +40,7 @@ service_table *service_table_hold(service_table *self);
 /* Takes NULL too. The last one frees it, on any thread. */
 void service_table_release(service_table *self);
 
-/* Both take a NULL service table, and return NULL if it has no such entry. */
+/* Both accept a NULL table, and return NULL if it has no such entry. */
 const service_entry *service_table_find(const service_table *self, const service *wanted);
 const service_entry *service_table_find_binding(const service_table *self, const binding *wanted);
 /* The slots in use that the entry's listener counts. */

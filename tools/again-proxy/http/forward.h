@@ -28,7 +28,7 @@ bool forward_count_hop(request *asked);
 /* Keeps the trailers that the head's Trailer field names. Trailers need chunks, which some servers
  * cannot read, so a stray one must not change the framing. */
 void forward_keep_announced_trailers(fields *trailers, const fields *head);
-/* Drops those from an upstream's reply, and extends Via. */
+/* Drops the hop-by-hop fields from an upstream's reply, and extends Via. */
 void forward_prepare_reply(reply *answer);
 
 /* Both leave the framing to the caller, and return false if memory has run out. A request's fields

@@ -64,7 +64,7 @@ void grpc_drop_timeout(request *asked)
 static int status_for_http(int status)
 {
     switch (status) {
-    case FIRST_ERROR_STATUS:
+    case STATUS_BAD_REQUEST:
         return GRPC_INTERNAL;
     case STATUS_UNAUTHORIZED:
         return GRPC_UNAUTHENTICATED;

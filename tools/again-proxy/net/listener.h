@@ -12,7 +12,7 @@ typedef enum listener_role { LISTENER_CLIENTS, LISTENER_ADMIN } listener_role;
 typedef void listener_accepted(void *owner, int socket, const address *peer);
 
 /* Takes systemd's sockets for the role if there are any, and otherwise binds `wanted`. NULL if
- * there is neither. Dies on failure. With `reuse_port`, binding waits for listener_start. */
+ * there is neither. Dies on failure. With `reuse_port`, it binds only at listener_start. */
 listener *listener_open(listener_role role, const address *wanted, bool reuse_port);
 /* For services, which choose their own addresses. If `may_inherit`, it takes systemd's socket that
  * has this address. Otherwise it binds at once. NULL, with a message in `why`, on failure. */

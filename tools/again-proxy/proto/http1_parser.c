@@ -6,9 +6,8 @@
  * A request is held to strict rules, since a proxy in front of us might read an ambiguous one in
  * another way. A reply is repaired where that is safe.
  *
- * llhttp gets the framing of chunks by whole lines too. Real servers pad a
- * chunk's size with blanks, or end a line with a bare line feed, so a reply's lines are tidied
- * first. That is safe, since the client gets frames of our own. */
+ * Real servers pad a chunk's size with blanks, or end its line with a bare line feed, so a reply's
+ * lines are tidied before llhttp gets them. That is safe, since the client gets our own framing. */
 #include "proto/http1_parser.h"
 
 #include "http/message.h"

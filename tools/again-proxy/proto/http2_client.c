@@ -10,8 +10,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Servers take many resets for an attack, and hedges and timeouts make them. */
-enum { USUAL_STREAMS = 100, MOST_STREAMS = 1000, MOST_RESETS = 500, LAST_STREAM_ID = 1 << 30 };
+enum { USUAL_STREAMS = 100, MOST_STREAMS = 1000, LAST_STREAM_ID = 1 << 30 };
+/* Hedges and timeouts reset streams, and a server takes many resets for an attack. So a connection
+ * takes no more streams after this many. */
+enum { MOST_RESETS = 500 };
 #define SUSPECT_SILENCE AGAIN_MS(500)
 
 struct http2_client {
@@ -268,7 +270,6 @@ http2_client *http2_client_new(net_socket *socket, http2_habits *habits, size_t 
 
 void http2_client_free(http2_client *self)
 {
-    if (self)
-        http2_session_clear(&self->session);
+    http2_session_clear(&self->session);
     free(self);
 }

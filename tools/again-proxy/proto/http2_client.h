@@ -16,7 +16,7 @@ typedef struct http2_habits {
  * loop when the last stream has gone and no other can be opened. It should free the client. */
 http2_client *http2_client_new(net_socket *socket, http2_habits *habits, size_t head_limit,
                                again_ns longest_idle, void (*on_ended)(net_socket *socket));
-/* While it has no stream. It accepts NULL. */
+/* While it has no stream. */
 void http2_client_free(http2_client *self);
 /* Takes all of the socket's events. */
 void http2_client_handle(http2_client *self, int events);

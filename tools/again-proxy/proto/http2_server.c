@@ -13,8 +13,8 @@
 
 /* nghttp2 takes 1,000 quick resets for an attack, and ends the connection with an error. An honest
  * client that cancels much is moved to a new connection before that. */
-enum { MOST_STREAMS = 1000, MOST_RESETS = 500, CHECKS_IN_LIMIT = 4 };
-enum { MOST_DISCARDED = 16 << 20 };
+enum { MOST_RESETS = 500 };
+enum { MOST_STREAMS = 1000, CHECKS_IN_LIMIT = 4, MOST_DISCARDED = 16 << 20 };
 #define LONGEST_PING AGAIN_SECONDS(1)
 
 typedef enum http2_server_state {

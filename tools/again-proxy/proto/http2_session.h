@@ -100,7 +100,7 @@ void http2_session_end(http2_session *self, uint32_t code);
  * for `longest`. */
 void http2_session_end_stalled(http2_session *self, again_ns longest, again_ns now);
 
-/* For a client's new stream. */
+/* For a stream that this end opens. */
 void http2_stream_join(http2_stream *self, http2_session *session);
 /* `head` is NULL for all but a part with a head. It clears that list. */
 void http2_stream_send(http2_stream *self, http2_list *head, const stream_part *part);

@@ -400,8 +400,8 @@ static void take_grpc_status(attempt *self, fields *trailers)
         return;
     bool is_unhealthy = grpc_outcome_of(&self->reply).flags & AGAIN_UNHEALTHY;
     self->status = status == GRPC_UNAVAILABLE ? STATUS_UNAVAILABLE
-                   : is_unhealthy             ? FIRST_SERVER_ERROR_STATUS
-                                              : FIRST_ERROR_STATUS;
+                   : is_unhealthy             ? STATUS_INTERNAL_ERROR
+                                              : STATUS_BAD_REQUEST;
 }
 
 static void on_received(void *owner, const stream_part *part)

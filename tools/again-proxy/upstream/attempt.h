@@ -77,7 +77,7 @@ struct attempt {
     unsigned refusals;
     bool is_reused;
     bool needs_report; /* the balancer has not heard the result yet */
-    int status;        /* of the reply, even if that was taken over */
+    int status;        /* of the reply, or what its gRPC status means in HTTP */
     uint64_t body_sent;
     bool is_counted_as_tunnel;
     bool has_sent_head, has_sent_all;

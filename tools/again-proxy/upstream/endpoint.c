@@ -372,8 +372,9 @@ static void retire_connections(endpoint *self)
         http2_client_retire(one->http2);
 }
 
-void endpoint_configure(endpoint *self, const endpoint_context *context)
+void endpoint_configure(endpoint *self)
 {
+    const endpoint_context *context = self->context;
     if (!self->origin.is_tls || self->tls.context == context->tls)
         return;
     if (!tls_has_same_certificates(self->tls.context, context->tls)) {

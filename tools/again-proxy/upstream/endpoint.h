@@ -56,9 +56,9 @@ struct endpoint {
 endpoint *endpoint_new(endpoint_context *context, const origin *name, const address *at);
 /* The server of a health URL that has a port, with the same health as `served`. */
 endpoint *endpoint_new_beside(const endpoint *served, const health_url *page);
-/* New connections use the context's `tls`. If its certificates differ from the last, the old
+/* New connections use its context's `tls`. If its certificates differ from the last, the old
  * connections finish their requests and take no more. */
-void endpoint_configure(endpoint *self, const endpoint_context *context);
+void endpoint_configure(endpoint *self);
 /* Closes the pool. The endpoint is freed with its last connection or holder. */
 void endpoint_retire(endpoint *self);
 /* Makes *holder hold `next` in place of what it held. Either may be NULL. */
@@ -67,8 +67,7 @@ void endpoint_hold(endpoint **holder, endpoint *next);
 /* What to speak for a request, given the setting. It is PROTOCOL_AUTO if TLS may choose. */
 protocol_choice endpoint_protocol_for(const endpoint *self, protocol_choice setting,
                                       const request *asked, bool needs_own_connection);
-/* A shared connection with room, or a pooled one that is fresh enough for such a request, or NULL.
- */
+/* A shared connection with room, a pooled one that is fresh enough for the request, or NULL. */
 connection *endpoint_reuse(endpoint *self, protocol_choice protocol, bool is_write, again_ns now,
                            socket_handler *handler, void *user);
 /* Begins a new connection, whose first event is SOCKET_CONNECTED. Returns 0 or a negative errno. */

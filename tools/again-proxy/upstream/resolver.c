@@ -1,7 +1,7 @@
-/* Only one look-up of the name runs at a time. An answer is refreshed in
- * the background once it is 5 s old. A look-up is worth waiting for only if there is no answer, or
- * it is much older, or all its addresses have failed. If there is an old answer the wait is a
- * second at most, and that answer is kept while the name server is down. */
+/* Only one look-up of the name runs at a time. An answer is refreshed in the background once it is
+ * 5 s old. A look-up is worth waiting for only if there is no answer, or it is much older, or all
+ * its addresses have failed. If there is an old answer the wait is a second at most, and that
+ * answer is kept while the name server is down. */
 #include "upstream/resolver.h"
 
 #include <pthread.h>

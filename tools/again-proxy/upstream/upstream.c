@@ -131,7 +131,7 @@ void upstream_configure(upstream *self, const origin_list *origins, SSL_CTX *tls
     self->context.pool_limit = pool_limit;
     list_endpoints(self);
     for (size_t i = 0; i < self->count; i++)
-        endpoint_configure(self->endpoints[i], &self->context);
+        endpoint_configure(self->endpoints[i]);
     if (LIST_EMPTY(&self->waiters))
         return;
     upstream_prepare(self, NULL, again_now()); /* they may have waited for a name that is gone */
@@ -166,11 +166,10 @@ bool upstream_has_endpoint(const upstream *self, const endpoint *wanted)
 
 bool upstream_has_other_healthy(const upstream *self, const endpoint *failed, again_ns now)
 {
-    for (size_t i = 0; i < upstream_endpoint_count(self); i++) {
-        endpoint_health *other = upstream_endpoint(self, i)->health;
-        if ((!failed || other != failed->health) && health_is_good(other, now))
+    for (size_t i = 0; i < self->count; i++)
+        if ((!failed || self->healths[i] != failed->health) &&
+            health_is_good(self->healths[i], now))
             return true;
-    }
     return false;
 }
 
