@@ -10,7 +10,7 @@ FUZZ_SECONDS ?= 5
 SOAK_SECONDS ?= 300
 VERSION := $(shell scripts/version)
 SOURCES := $(filter-out build $(BUILD),$(wildcard *)) .ci .clang-format .clang-tidy .gitignore
-THREADED_TESTS = $(patsubst test_%.c,%,$(notdir $(shell grep -rl pthread_create tests/unit)))
+THREADED_TESTS = ports $(patsubst test_%.c,%,$(notdir $(shell grep -rl pthread_create tests/unit)))
 COVERAGE_TESTS := curl keys library/test_faults.py proxy
 # The proxy's tests in which several workers, or another of its threads, take part.
 THREADED_PROXY_TESTS := test_proxy_keys or test_proxy_operating or test_proxy_fleet or workers

@@ -51,7 +51,7 @@ static const struct {
     [TOO_MANY_CONNECTIONS] = {"too-many-connections", 503, RETRY_SOON, "Too many connections",
         "The proxy is at its --max-connections, and did not pass the request on"},
     [OVERLOADED] = {"overloaded", 503, RETRY_SOON, "The service is overloaded",
-        "The request found no place under the proxy's --concurrency in time, and was not passed on"},
+        "The upstream has as many requests as it can take, and this one could not wait for its turn, so it was not passed on"},
     [UPSTREAM_DOWN] = {"upstream-down", 503, RETRY_SOON, "The service is down",
         "The upstream keeps failing, and the request could not wait for it to recover, so it was not passed on"},
     [RATE_LIMITED] = {"rate-limited", 429, RETRY_SOON, "The rate limit leaves no turn",
