@@ -1,276 +1,157 @@
-"""Two proxies face misbehaving replicas, rude clients, store outages and reloads.
+"""Proxies under load in HTTP/1.1, HTTP/2 and gRPC face kills, reloads and stores that freeze.
 
-Usage: soak.py SECONDS, with AGAIN_BUILD set to a build that has sanitizers.
+Usage: soak.py SECONDS, with AGAIN_BUILD set to a build that has AddressSanitizer.
+
+SQLite and PostgreSQL have two proxies each, and all four share the replicas. The load comes in
+rounds, of which the first is the warm-up. A round goes on past its time until it has seen each
+kind of traffic and each fault, so a slow machine takes longer and checks no less. It fails if:
+
+- the replicas' record shows that a write ran twice;
+- a repeat of a key, under load or at the end, gets other than the reply that a client once had;
+- a steady proxy holds more memory or descriptors at the end than after the warm-up;
+- a proxy crashes, leaves a client waiting, or gets a report from a sanitizer.
 """
-import http.client
-import itertools
-import os
-import random
-import socket
-import struct
 import sys
-import tempfile
+import threading
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
-from pathlib import Path
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
-from proxied import MIB, WEBSOCKET, Proxy, head_on, request_bytes
-from replicas import HEALTH_PATH, Replica, body_for, runs, tunnel_servers
+import clients
+import faults
+import keeper
+from holdings import build_heap_gauge, holdings_at_rest
+from ledger import check_record, tally
+from replicas import Replica
 from servers import Postgres
-from stores import SqliteStore
-from support import wait_until
+from sites import PostgresSite, SqliteSite
+from support import SANITIZERS
 
-CLIENTS = 24
-FLAGS = """--workers 2 --policy delay=20ms,timeout=1s --lease 2s --key-wait 1s --max-body 1M
-    --client-timeout 1s --idle-timeout 2s --max-connections 40 --access-log /dev/null
-    --max-memory 1M --concurrency 5 --queue-timeout 2s""".split()
-# One proxy has each of these, beside a store of its own.
-OWN_FLAGS = (["--hedge", "30ms", "--health-path", HEALTH_PATH], ["--hedge", "auto"])
-POOL_LIMIT = 42  # for each endpoint
-GAUGES_OF_WORK = (
-    "connections",
-    "buffered_bytes",
-    "endpoint_in_flight",
-    "route_concurrency_in_flight",
-    "route_concurrency_queued",
-)
-# Each of these must happen to each proxy. It shows as a rise of its metric.
-EVENTS = {
-    "hedge": "route_hedges_total",
-    "hedge that won": "route_hedge_wins_total",
-    "ejection": "endpoint_ejections_total",
-    "restoration": "endpoint_in_service",
-    "wait for a permit": "route_concurrency_queued",
+ROUND_SECONDS = 120
+OVERTIME_SECONDS = 180
+PATHS = [f"{own} to {upstream}" for upstream, owns in clients.SENDERS.items() for own in owns]
+OF_EACH_PATH = {"reads": 20, "writes": 10, "keyed writes": 20, "replays": 20}
+OF_EACH_SITE = {
+    **dict.fromkeys(faults.FREEZES, 1),
+    "refusals in a freeze": 1,
+    "key-in-doubt": 5,
+    "kills of a busy proxy": 3,
+    "replays of a killed proxy's reply": 5,
+    "reloads that took effect": 5,
 }
-# A sanitizer holds freed memory back, which would pass for growth until its store is full.
-ENVIRONMENT = {
-    **os.environ,
-    "ASAN_OPTIONS": "quarantine_size_mb=8:allocator_release_to_os_interval_ms=500",
+# What each round must see.
+MINIMUMS = {
+    **{f"{path}: {kind}": least for path in PATHS for kind, least in OF_EACH_PATH.items()},
+    **{f"grpc streams: {kind}": 5 for kind in ("Download", "Upload", "Chat", "cancelled")},
+    "tunnels": 5,
+    "rude clients: http1": 20,
+    "rude clients: http2": 20,
+    "broken connections": 5,
+    "replicas: kills": 3,
+    "replicas: pauses": 3,
+    **{f"steady proxies: {event}": 1 for event in faults.EVENTS},
+    **{f"sqlite: {event}": least for event, least in OF_EACH_SITE.items()},
+    **{f"postgres: {event}": least for event, least in OF_EACH_SITE.items()},
+    "postgres: crashes": 1,
 }
 
-replies, tally, tickets = {}, Counter(), itertools.count()
+
+def jobs_for(sites, replicas):
+    yield faults.trouble_replicas, replicas
+    for site in sites:
+        yield faults.kill_victim, site
+        yield faults.freeze_store, site
+        yield faults.reload_proxies, site, replicas
+        yield faults.watch_metrics, site
+        for habits in clients.HABITS:
+            yield clients.be_client, site, habits
 
 
-class Front(Proxy):
-    """A proxy whose endpoints are in a file. `seen` counts what its metrics have shown."""
-
-    def __init__(self, file, replicas, *flags):
-        self.file, self.seen, self.last_metrics = file, Counter(), {}
-        self.write_endpoints(replicas)
-        super().__init__(None, "--config", file, *FLAGS, *flags, env=ENVIRONMENT)
-
-    def write_endpoints(self, replicas):
-        self.file.write_text(f"upstream: [{', '.join(replica.url for replica in replicas)}]\n")
-
-    def use(self, replicas):
-        self.write_endpoints(replicas)
-        self.reload()
-        wait_until(lambda: len(self.values_of("endpoint_in_service")) == len(replicas))
-
-    def values_of(self, metric, label=""):
-        return [
-            value
-            for name, value in self.metrics().items()
-            if name.partition("{")[0] == metric and label in name
-        ]
-
-    def observe(self):
-        before, self.last_metrics = self.last_metrics, self.metrics()
-        for name, value in self.last_metrics.items():
-            rise = value - before.get(name, value)
-            for event, metric in EVENTS.items():
-                if rise > 0 and name.startswith(metric + "{"):
-                    self.seen[event] += int(rise)
-
-
-def ask_politely(front, chance):
-    key = f"{front.port}-{next(tickets) // 4 + chance.randrange(4)}"
-    is_write = chance.random() < 0.6
-    body = bytes(300_000 if key.endswith("00") else 10)
-    answer = front.post(key, body, f"/{key}") if is_write else front.ask("GET", f"/{key}")
-    tally["replayed" if answer.is_replay else answer.status] += 1
-    if answer.status == 200:
-        assert answer.body == body_for(f"/{key}"), f"wrong bytes for {key}"
-        run = answer.headers["Run"]
-        assert not is_write or replies.setdefault(key, run) == run, f"the reply to {key} changed"
-
-
-def write_without_key(front, chance):
-    target = f"/unkeyed-{next(tickets)}"
-    answer = front.post(None, target=target)
-    tally["unkeyed"] += 1
-    assert answer.status != 200 or answer.body == body_for(target), f"wrong bytes for {target}"
-
-
-def use_tunnel(front, chance):
-    target = f"/tunnel-{next(tickets)}"
-    with front.begin("GET", target, WEBSOCKET) as connection:
-        if not connection.recv(1, socket.MSG_PEEK):
-            raise ConnectionError("it closed before the handshake")
-        if not head_on(connection).startswith(b"HTTP/1.1 101"):
-            return
-        tally["tunnel"] += 1
-        with connection.makefile("rb") as echoes:
-            for _ in range(chance.randrange(5)):
-                data = chance.randbytes(chance.choice([1, 100, 50_000]))
-                connection.sendall(data)
-                echo = echoes.read(len(data))
-                assert data.startswith(echo), "a tunnel changed its bytes"
-                if echo != data:
-                    assert tunnel_servers[target].is_dead, "a tunnel to a live replica was cut"
-                    raise ConnectionError("its replica died")
-        connection.sendall(bytes(chance.choice([0, 50_000])))  # and leaves the echo unread
-
-
-def be_rude(front, chance):
-    key = f"rude-{next(tickets)}"
-    whole = request_bytes(
-        "POST", f"/{key}", body=bytes(chance.choice([10, 300_000, 2 * MIB])), key=key
-    )
-    mangled = bytearray(request_bytes("PUT", "/a?b=c", {"Cookie": "a=b"}, b"body"))
-    mangled[chance.randrange(len(mangled))] = chance.choice(b"\0\r\n :;\t\xff")
-    data = chance.choice(
-        [
-            whole,
-            whole[: chance.randrange(len(whole))],
-            whole[: chance.randrange(100)],
-            request_bytes("GET", f"/{key}") * 5,
-            request_bytes("GET", f"/{key}", WEBSOCKET) + chance.randbytes(200),
-            request_bytes("GET", "/?" + "a&" * chance.randrange(9000)),
-            chance.randbytes(200),
-            mangled,
-        ]
-    )
-    tally["rude"] += 1
-    with front.send(data) as connection:
-        time.sleep(chance.choice([0] * 20 + [0.005] * 10 + [0.3, 1.5]))
-        if chance.random() < 0.5:
-            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-
-
-def be_client(fronts, seed, until):
-    chance = random.Random(seed)
-    for _ in range(1_000_000):
-        if time.monotonic() > until:
-            break
+def run_round(sites, replicas, seconds):
+    """Returns the cases, if any, that it had to wait for last."""
+    jobs, is_over, awaited = list(jobs_for(sites, replicas)), threading.Event(), []
+    before, end = tally.snapshot(), time.monotonic() + seconds
+    with ThreadPoolExecutor(len(jobs)) as pool:
         try:
-            polite = chance.choice([use_tunnel, write_without_key, *[ask_politely] * 18])
-            (be_rude if seed % 4 == 0 else polite)(chance.choice(fronts), chance)
-        except (ConnectionError, http.client.HTTPException):
-            tally["broken"] += 1
+            running = [pool.submit(*job, is_over) for job in jobs]
+            while not wait(running, 0.5, FIRST_EXCEPTION).done:
+                seen = tally.snapshot() - before
+                lacking = [event for event, least in MINIMUMS.items() if seen[event] < least]
+                if time.monotonic() > end and not lacking:
+                    break
+                awaited = lacking
+                assert time.monotonic() < end + OVERTIME_SECONDS, f"too few of these: {lacking}"
+        finally:
+            is_over.set()
+    for job in running:
+        job.result()
+    return awaited
 
 
-def take_stores_away(postgres, sqlite, seconds):
-    postgres.stop()
-    with closing(sqlite.connect()) as lock:
-        lock.execute("BEGIN IMMEDIATE")
-        time.sleep(seconds)
-    postgres.start()
+def repeat_final_keys(site):
+    keys = site.ledger.keys
+    batches = [keys[at : at + 24] for at in range(0, len(keys), 24)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda batch: clients.repeat_keys(site, batch), batches))
 
 
-def watch(fronts, seconds):
-    for _ in range(int(seconds * 10)):
-        time.sleep(0.1)
+def run_rounds(sites, replicas, record, seconds):
+    """Returns what the steady proxies held after each."""
+    rounds, history = max(2, seconds // ROUND_SECONDS), []
+    for number in range(1, rounds + 1):
+        began = time.monotonic()
+        awaited = run_round(sites, replicas, seconds / rounds)
+        delay = f", to wait for {' and '.join(awaited)}" if awaited else ""
+        print(f"round {number} of {rounds}: {time.monotonic() - began:.0f} s of load{delay}")
+        check_record(record, [site.ledger for site in sites])
+        with ThreadPoolExecutor() as pool:
+            history.append(list(pool.map(lambda s: holdings_at_rest(s, replicas), sites)))
+        for site, holdings in zip(sites, history[-1]):
+            print(f"  {site.steady.name}: {holdings}")
+    return history
+
+
+def print_summary(seen):
+    groups = {}
+    for event in MINIMUMS:
+        group, _, kind = event.rpartition(": ")
+        groups.setdefault(group or "others", []).append(f"{seen[event]} {kind}")
+    for group, counts in groups.items():
+        print(f"{group}: {', '.join(counts)}")
+
+
+def soak(sites, replicas, record, seconds):
+    history = run_rounds(sites, replicas, record, seconds)
+    print_summary(seen := tally.snapshot())
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(repeat_final_keys, sites))
+    writes = check_record(record, [site.ledger for site in sites])
+    for first, last in zip(history[0], history[-1]):
+        last.check_against(first)
+    finals = sum(len(site.ledger.keys) for site in sites)
+    print(f"{seen['requests']} requests; {writes} writes ran, and none twice")
+    print(f"{finals} keys had a final answer, and each had it again at the end")
+
+
+def main(folder, seconds):
+    """After a failure, it is the keeper that ends the proxies and the replicas."""
+    record, Postgres.parent_folder = folder / "record", folder
+    record.touch()
+    replicas = [Replica(record) for _ in range(4)]
+    settings = folder, replicas, build_heap_gauge(folder)
+    with Postgres() as postgres:
+        sites = [SqliteSite(*settings), PostgresSite(postgres, *settings)]
+        fronts = [front for site in sites for front in site.fronts]
+        try:
+            soak(sites, replicas, record, seconds)
+        finally:
+            for front in fronts:  # A crash explains whatever else has failed.
+                front.check_alive()
         for front in fronts:
-            front.observe()
+            front.stop()
+    print("no growth, no crash, and no leak at exit")
 
 
-def trouble_replicas(fronts, replicas, chance, until):
-    """In each turn a replica dies or hangs, and a reload adds or removes the last one."""
-    *usual, spare = replicas
-    for turn in range(1_000_000):
-        if time.monotonic() > until:
-            break
-        victim = chance.choice(usual)
-        (victim.die if turn % 3 == 0 else victim.hang)()
-        watch(fronts, chance.uniform(0.3, 1))
-        for front in fronts:
-            front.use(usual if turn % 2 else replicas)
-        watch(fronts, chance.uniform(0.3, 1))
-        victim.recover()
-        watch(fronts, chance.uniform(1, 2))
-        for front in fronts:
-            attempts = front.values_of("endpoint_attempts_total", spare.url + ",")
-            front.seen["attempt at an added endpoint"] += int(sum(attempts))
-    for front in fronts:
-        front.use(usual)
-
-
-def descriptors_of(about):
-    """Counts them by the port of their TCP peer, or under None."""
-    rows = [row.split() for row in (about / "net/tcp").read_text().splitlines()[1:]]
-    peers = {f"socket:[{row[9]}]": int(row[2].split(":")[1], 16) for row in rows}
-    held = Counter()
-    for descriptor in (about / "fd").iterdir():
-        with suppress(FileNotFoundError):  # A probe has just ended.
-            held[peers.get(os.readlink(descriptor))] += 1
-    return held
-
-
-def lasting_descriptors_of(about):
-    """A probe opens a socket for a moment, so only what several looks all find is held."""
-    held = descriptors_of(about)
-    for _ in range(3):
-        time.sleep(0.15)
-        held &= descriptors_of(about)
-    return held
-
-
-def holdings_at_rest(front, replicas):
-    """KiB of memory, and descriptors other than the pools of upstream connections."""
-    for gauge in GAUGES_OF_WORK:
-        wait_until(lambda: set(front.values_of(gauge)) == {0})
-    time.sleep(2.5)  # for sockets that linger
-    about = Path(f"/proc/{front.process.pid}")
-    kib = int((about / "status").read_text().split("RssAnon:")[1].split()[0])
-    held = lasting_descriptors_of(about)
-    *pools, spare_pool = [held.pop(replica.port, 0) for replica in replicas]
-    assert max(pools) <= POOL_LIMIT, "a pool is over its limit"
-    assert spare_pool == 0, "it still has connections to an endpoint that was removed"
-    return kib, held.total()
-
-
-def run_round(fronts, replicas, postgres, sqlite, number, seconds):
-    until = time.monotonic() + seconds
-    with ThreadPoolExecutor(CLIENTS + 1) as pool:
-        seeds = range(number * CLIENTS, (number + 1) * CLIENTS)
-        clients = pool.map(lambda seed: be_client(fronts, seed, until), seeds)
-        trouble = pool.submit(trouble_replicas, fronts, replicas, random.Random(number), until)
-        time.sleep(seconds / 4)
-        take_stores_away(postgres, sqlite, min(seconds / 4, 7))
-        list(clients)
-        trouble.result()
-    return [holdings_at_rest(front, replicas) for front in fronts]
-
-
-def main(seconds):
-    rounds, replicas = max(4, seconds // 30), [Replica() for _ in range(4)]
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, ExitStack() as stack:
-        sqlite, fronts, history = SqliteStore(Path(folder, "keys.db")), [], []
-        for place, flags in zip((postgres.uri(), sqlite.place), OWN_FLAGS):
-            file = Path(folder, f"{len(fronts)}.yaml")
-            fronts.append(Front(file, replicas[:-1], "--store", place, *flags))
-            stack.callback(fronts[-1].stop)
-        for number in range(rounds):
-            history.append(run_round(fronts, replicas, postgres, sqlite, number, seconds / rounds))
-            print(f"round {number + 1}: (KiB, descriptors) {history[-1]}", flush=True)
-
-    print(f"{sum(tally.values())} requests, {len(runs)} writes run: {dict(tally)}")
-    assert max(runs.values()) == 1, f"a write ran twice: {runs.most_common(1)}"
-    for kind in ("replayed", "unkeyed", "tunnel", "broken", 503):
-        assert tally[kind], f"a case never came: {kind}"
-    for number, front in enumerate(fronts, 1):
-        print(f"proxy {number}: {dict(front.seen)}")
-        for event in (*EVENTS, "attempt at an added endpoint"):
-            assert front.seen[event], f"a case never came: {event}"
-    # Memory swings from round to round, so growth is the last two both above the first two.
-    for own in zip(*history):
-        kib, descriptors = zip(*own)
-        assert min(kib[-2:]) <= max(kib[:2]) * 1.15, "its memory has grown"
-        assert min(descriptors[-2:]) <= max(descriptors[:2]), "it has leaked descriptors"
-    print("no crash, no growth, no write run twice")
-
-
-main(int(sys.argv[1]))
+if __name__ == "__main__":
+    assert "address" in SANITIZERS, "the soak needs a build with AddressSanitizer"
+    length = int(sys.argv[1])
+    sys.exit(keeper.run(lambda folder: main(folder, length), seconds=4 * length + 900))

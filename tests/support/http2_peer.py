@@ -150,7 +150,9 @@ class Link:
         if len(head := self.file.read(9)) < 9:
             raise EOFError(f"it closed after the GOAWAYs {self.goaways}")
         kind, flags, number = struct.unpack(">BBI", head[3:])
-        payload = self.file.read(int.from_bytes(head[:3], "big"))
+        size = int.from_bytes(head[:3], "big")
+        if len(payload := self.file.read(size)) < size:
+            raise EOFError("it closed within a frame")
         self.kinds.append(kind)
         if kind in (DATA, HEADERS, CONTINUATION):
             return self.take_content(self.stream(number), kind, flags, payload)
@@ -283,8 +285,8 @@ class Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 1024
 
-    def __init__(self, tls=None):
-        port = free_port()
+    def __init__(self, tls=None, port=None):
+        port = port or free_port()
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{port}"
         if tls:
