@@ -82,8 +82,8 @@ def holdings_at_rest(site, replicas):
         front.use(kept, is_strict=False)  # These settings have no probes.
         wait_until(lambda: connections_to(front, removed) == 0)
     # Sockets linger and the store is checked now and then, so only the least of many looks counts.
-    for _ in range(3):
+    for _ in range(20):
         site.drop_caches()
-        looks += [time.sleep(0.1) or holdings_now(site) for _ in range(15)]
+        looks += [time.sleep(0.1) or holdings_now(site) for _ in range(3)]
     front.use(replicas, is_strict=True)
     return Holdings(*map(min, zip(*looks)))

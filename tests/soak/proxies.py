@@ -73,7 +73,10 @@ class Front(Proxy):
         flags = ["--config", self.file, "--store", self.place, *FLAGS, "-p", "delay=20ms"]
         ports = {"port": self.ports["http1"], "admin_port": self.admin_port}
         self.last_metrics = {}
-        super().__init__(None, *flags, **ports, env=self.environment)
+        try:
+            super().__init__(None, *flags, **ports, env=self.environment)
+        except RuntimeError as failure:
+            raise RuntimeError(f"{self.name} does not start: {self.said()}") from failure
 
     def restart(self):
         self.check_alive()
