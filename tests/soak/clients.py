@@ -72,6 +72,10 @@ def over_http2(listener, orders):
             yield reply_of(stream.answer()) if stream.wait().has_ended else None
 
 
+def check_patience(call):
+    assert call.time_remaining() > 1, "a gRPC call was kept waiting until its deadline"
+
+
 def over_grpc(listener, orders):
     with channel_to(listener) as channel:
         calls = []
@@ -81,6 +85,7 @@ def over_grpc(listener, orders):
             calls.append(begin(channel, wish, None))
         for call in calls:
             status, details = call.code().name, call.details() or ""
+            check_patience(call)
             metadata = [*(call.initial_metadata() or ()), *(call.trailing_metadata() or ())]
             problem = details.split(": ")[1] if details.startswith("again-proxy: ") else None
             if status == "OK":
@@ -169,6 +174,7 @@ def use_grpc_stream(site):
             assert got == due, f"a {method} ended well without its messages"
             tally.add(f"grpc streams: {method}")
         except grpc.RpcError:
+            check_patience(call)
             assert got == due[: len(got)], f"a {method} changed its messages"
         finally:
             for _ in texts:  # The thread that sends them may be waiting for its turn.

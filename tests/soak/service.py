@@ -12,8 +12,10 @@ import signal
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from email.utils import formatdate
 
+import hpack
 import http2_peer as h2
 import scripted as h1
 from grpc_peers import PythonServer, echo, fail, grpc
@@ -103,6 +105,10 @@ class Http2Server(h2.Server):
     def __init__(self, port):
         super().__init__(port=port)
         self.links = deque(maxlen=0)
+
+    def finish_request(self, *connection):
+        with suppress(hpack.HPACKDecodingError):  # A rude client's header need not be UTF-8.
+            super().finish_request(*connection)
 
     def answer(self, stream):
         """More requests can end while a reply waits for its window."""
