@@ -10,7 +10,8 @@ from proxies import LEASE_SECONDS
 
 STORE_TIMEOUT_SECONDS = 5
 FREEZES = {
-    "freezes past the timeout": STORE_TIMEOUT_SECONDS + 3,
+    # A request can wait for one call to time out, and then for its own.
+    "freezes past the timeout": 2 * STORE_TIMEOUT_SECONDS + 1,
     "freezes within the lease": LEASE_SECONDS / 4,
     "freezes past the lease": LEASE_SECONDS + 1,
 }
