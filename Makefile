@@ -24,10 +24,11 @@ build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF -DAGAIN_TESTS=ON $(2) $(OPT
 
 # $(call unit_tests,DIRECTORY) and $(call program_tests,DIRECTORY,FILES)
 unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
-program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
+program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 5 $(2)
 
-.PHONY: all install dist package amalgamation static demo test test-threads test-musl test-32 \
-	test-latest test-in-conda test-kubernetes test-release cross coverage soak lint fuzz bench clean
+.PHONY: all install dist package amalgamation static demo test test-exhaustive test-threads \
+	test-musl test-32 test-latest test-in-conda test-kubernetes test-release cross coverage soak \
+	lint fuzz bench clean
 
 all:
 	$(call build,$(BUILD),-DAGAIN_TESTS=OFF)
@@ -66,7 +67,12 @@ test:
 	@scripts/need-packages build test
 	$(call build,$(BUILD),-DAGAIN_REQUIRE_ALL=ON)
 	$(call unit_tests,$(BUILD))
-	$(call program_tests,$(BUILD))
+	$(call program_tests,$(BUILD),-m 'not exhaustive')
+
+test-exhaustive:
+	@scripts/need-packages build test
+	$(call build,$(BUILD),-DAGAIN_REQUIRE_ALL=ON)
+	$(call program_tests,$(BUILD),-m exhaustive)
 
 test-threads:
 	@scripts/need-packages build test lint

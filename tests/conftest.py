@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 
 import pytest
+from xdist.scheduler import LoadScheduling
 
 pytest.register_assert_rewrite("support", "proxied")
 from proxied import Proxy  # noqa: E402
@@ -32,6 +33,20 @@ def pytest_configure(config):
     if not config.option.basetemp:
         config.option.basetemp = tempfile.mkdtemp(prefix="again-tests-", dir=MEMORY_FOLDER)
         config.add_cleanup(lambda: shutil.rmtree(config.option.basetemp, ignore_errors=True))
+
+
+class SmallBatches(LoadScheduling):
+    """With xdist's usual hundreds, one worker gets a whole slow file and ends long after the rest.
+
+    Debian's xdist is too old for --maxschedchunk.
+    """
+
+    def _send_tests(self, node, count):
+        super()._send_tests(node, min(count, max(4 - len(self.node2pending[node]), 0)))
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return SmallBatches(config, log)
 
 
 @pytest.fixture(autouse=True, scope="session")

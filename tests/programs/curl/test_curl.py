@@ -486,6 +486,7 @@ def misbehaving(chance):
     return step
 
 
+@pytest.mark.exhaustive
 def test_2000_mixed_requests_against_a_server_that_misbehaves(call, server):
     chance, reasons = random.Random(1), Counter()
     server.script(misbehaving(random.Random(2)))

@@ -85,6 +85,7 @@ def versions_after_kills(store, release, call):
 
 
 @each_release
+@pytest.mark.exhaustive
 def test_a_kill_before_any_write_loses_nothing(store, release):
     calls = WRITING_CALLS[store.kind]
     versions = [one for call in calls for one in versions_after_kills(store, release, call)]

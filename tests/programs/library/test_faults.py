@@ -42,6 +42,7 @@ def story(request, server):
     assert not list(Path().glob("*-*.??????")), "a budget's draft was left"
 
 
+@pytest.mark.exhaustive
 def test_allocations(story):
     outcomes = output_of(FAULTS, *story, timeout=300).split()
     print(len(outcomes) - 1, "allocations")
@@ -59,6 +60,7 @@ def calls_in_trouble(trace):
 
 if not SANITIZERS:  # they have system calls of their own, and refuse a tracer
 
+    @pytest.mark.exhaustive
     def test_system_calls(story):
         assert output_of("strace", "-o", "trace", FAULTS, *story, "clean") == "worked\n"
         calls = list(calls_in_trouble(text_of("trace")))
