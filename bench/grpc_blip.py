@@ -5,6 +5,7 @@ The server and the client are gRPC's own, for Python. The calls have no key, and
 import asyncio
 import random
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import grpc
 from measure import show_each
-from overload import OURS, Period, traffic
+from overload import OURS, Period
 from proxies import Front, behind_again, behind_haproxy
 from servers import free_port, nginx
 
@@ -38,12 +39,12 @@ def behind_nginx(upstream: int) -> Iterator[int]:
 async def play(upstream: int, port: int) -> Result:
     async def order(number: bytes, context: grpc.aio.ServicerContext) -> bytes:
         requests[number] += 1
-        if clock.now() in FAULT:
+        if time.monotonic() - began in FAULT:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "down")
         return number
 
     async def call(number: bytes) -> None:
-        counts = clock.now() in FAULT
+        counts = time.monotonic() - began in FAULT
         made = channel.unary_unary("/shop.Shop/Order")(number, timeout=DEADLINE)
         status = await made.code()
         if counts:
@@ -54,11 +55,12 @@ async def play(upstream: int, port: int) -> Result:
     server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("shop.Shop", methods)])
     server.add_insecure_port(f"127.0.0.1:{upstream}")
     await server.start()
-    clock, chance, due, calls = traffic.Clock(), random.Random(1), 0.0, list[asyncio.Task[None]]()
+    began, chance = time.monotonic(), random.Random(1)
+    due, calls = 0.0, list[asyncio.Task[None]]()
     direct = [("grpc.enable_http_proxy", 0)]
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", direct) as channel:
         while (due := due + chance.expovariate(CALLS_A_SECOND)) < FAULT.end + 3:
-            await clock.sleep_until(due)
+            await asyncio.sleep(began + due - time.monotonic())
             calls.append(asyncio.create_task(call(b"%d" % len(calls))))
         await asyncio.gather(*calls)
     await server.stop(None)

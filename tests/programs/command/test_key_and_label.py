@@ -38,7 +38,8 @@ def test_a_bad_value_is_refused(flag, value, why):
 )
 def test_the_label_is_text_in_each_message_and_each_line_of_the_report(label, shown):
     done = again("--label", label, "-a", "2", "--report", "report", "false")
-    assert [line.startswith(f"again: [{shown}] ") for line in done.stderr.splitlines()] == [True] * 2
+    lines = done.stderr.splitlines()
+    assert [line.startswith(f"again: [{shown}] ") for line in lines] == [True] * 2
     assert [json.loads(line)["label"] for line in text_of("report").splitlines()] == [label] * 3
 
 

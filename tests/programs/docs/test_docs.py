@@ -51,7 +51,8 @@ def test_shell_examples(shell, code):
 def test_transcripts(shell, code):
     lines = code.splitlines()
     commands = "\n".join(line[2:] for line in lines if line.startswith("$ "))
-    assert shell(f"exec 2>&1\n{commands}").splitlines() == [line for line in lines if not line.startswith("$ ")]
+    printed = shell(f"exec 2>&1\n{commands}").splitlines()
+    assert printed == [line for line in lines if not line.startswith("$ ")]
 
 
 def test_the_demo_heals_from_c_and_the_shell_books_no_order_twice_and_ends_a_storm():

@@ -119,7 +119,8 @@ def test_alone_it_lists_the_scenarios_that_teach_and_says_where_the_rest_are():
 
 
 def test_the_full_list_has_the_scenarios_that_the_manual_defines():
-    manual = "".join((ROOT / "docs" / name).read_text() for name in ("simulator.md", "performance.md"))
+    pages = [ROOT / "docs/simulator.md", ROOT / "docs/performance.md"]
+    manual = "".join(page.read_text() for page in pages)
     names = listed("--all")
     assert set(names) > {*listed(), "outage", "contention", "stall", "lost", "limit-falls"}
     assert [name for name in names if f"`{name}`" not in manual] == ["custom"]

@@ -131,7 +131,8 @@ def test_the_best_its_cost_and_the_loss_are_the_figures_of_the_table():
 
 
 def test_the_same_policies_rank_the_other_way_when_retries_keep_the_server_down():
-    text = verdict(f"--capacity 150 --fault-time 200ms -p attempts=1 -p attempts=4,delay=10ms {BARE}")
+    policies = "-p attempts=1 -p attempts=4,delay=10ms"
+    text = verdict(f"--capacity 150 --fault-time 200ms {policies} {BARE}")
     assert text.startswith('Best: "attempts=1".')
     assert re.search(r"lost on recovery: 100.0% .* a timeout, then out of attempts", text)
     assert f"load stayed at {4 * 100 / 150:.1f} times the capacity" in text

@@ -24,14 +24,15 @@ static const struct {
 static bool applies(const study *work, measure by)
 {
     const scenario *scene = &work->scene;
+    bool has_finish = is_batch(scene) || scene->server == SERVER_VERSIONED;
     switch (by) {
     case BY_LASTING_FAILURES:
     case BY_RECOVERY:
         return has_recovery(work);
     case BY_FINISH:
-        return is_batch(scene) || scene->server == SERVER_VERSIONED;
+        return has_finish;
     case BY_PEAK:
-        return !scene->rate && !applies(work, BY_FINISH);
+        return !scene->rate && !has_finish;
     default:
         return true;
     }

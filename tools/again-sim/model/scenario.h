@@ -48,6 +48,8 @@ typedef struct scenario {
     const char *name;
     const char *summary;
     server_kind server;
+    bool teaches;   /* it is in the short list */
+    bool is_custom; /* a plain service for users to describe, with no guard unless they ask */
     int64_t clients;
     int64_t rate;     /* calls a second; 0 if all clients start together */
     int64_t calls;    /* the size of a batch, in which each client makes one call at a time; or 0 */
@@ -60,8 +62,6 @@ typedef struct scenario {
     again_ns aftermath;   /* how long calls keep arriving after the fault */
     int64_t runs;
     int64_t layers; /* of callers in a chain, of which the clients are the first; 0 for one */
-    bool teaches;   /* it is in the short list */
-    bool is_custom; /* a plain service for users to describe, with no guard unless they ask */
 
     /* Only for a rate limit. */
     again_ns retry_after; /* the wait that a token bucket's throttle asks for, or 0 */

@@ -112,6 +112,8 @@ static sender sender_of(const simulation *run, caller *one)
     return from;
 }
 
+/* An attempt begins a call in the next layer, so these call each other at most MOST_LAYERS deep.
+ * NOLINTBEGIN(misc-no-recursion) */
 static void send_attempt(simulation *run, caller *one)
 {
     const again_status *status = again_status_of(&one->call);
@@ -263,6 +265,8 @@ static void call_next_layer(simulation *run, caller *outer)
     start_call(run, inner,
                run->tried->chain == CHAIN_SIGNALS ? again_child(&outer->call) : (again_context){0});
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* The client takes the batch's next call, and another for each that is refused at once. */
 static void continue_batch(simulation *run, int64_t client)
