@@ -68,9 +68,10 @@ def test_a_dry_run_promises_no_end_to_a_run_that_can_be_reset():
 
 
 def test_a_reset_leaves_the_deadline_and_held_output_as_they_were():
-    flags = ["-a", "2", "--reset-after", "10ms", "--deadline", "1500ms", "--report", "report"]
+    # The deadline may end the last run too soon for a reset, and that run takes an attempt.
+    flags = ["-a", "3", "--reset-after", "10ms", "--deadline", "1500ms", "--report", "report"]
     again(*flags, *script("sleep 0.05; false"))
-    assert runs() > 2 and report()[-1]["reason"] == "deadline"
+    assert runs() > 3 and report()[-1]["reason"] == "deadline"
     for holding in (["--stdout", "hold"], ["-o", "-"]):
         body = "echo $AGAIN_ATTEMPT; [ $AGAIN_ATTEMPT = 2 ]"
         assert again("--reset-after", "1m", *holding, "-c", body).stdout == "2\n"
