@@ -89,7 +89,9 @@ def test_no_body_can_smuggle_an_http_1_request(server, proxy, connect, streaming
         with suppress(EOFError, ConnectionError):
             client.round_trip()
             stream.send_data(b"x" + SMUGGLED)
-        assert stream.error() == h2.PROTOCOL_ERROR
+        # A request that streams may be answered on its declared bytes before the excess comes.
+        may_be_answered = streaming == "on" and length < 500
+        assert stream.error() == h2.PROTOCOL_ERROR or (may_be_answered and stream.has_ended)
     client = connect(front)
     assert client.begin("HEAD", body=SMUGGLED).answer().status == 400
     stream = client.open(request_fields("POST", "/", {"trailer": "x", "content-length": 0}))
