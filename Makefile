@@ -24,7 +24,7 @@ build = { cmake -S . -B $(1) -DAGAIN_REQUIRE_ALL=OFF -DAGAIN_TESTS=ON $(2) $(OPT
 
 # $(call unit_tests,DIRECTORY) and $(call program_tests,DIRECTORY,FILES)
 unit_tests = cd $(1) && ctest -j $(JOBS) --output-on-failure --no-tests=error
-program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 5 $(2)
+program_tests = AGAIN_BUILD=$(abspath $(1)) $(PYTHON) -m pytest -q -n 4 $(2)
 
 .PHONY: all install dist package amalgamation static demo test test-exhaustive test-threads \
 	test-musl test-32 test-latest test-in-conda test-kubernetes test-release cross coverage soak \

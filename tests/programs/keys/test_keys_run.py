@@ -3,9 +3,11 @@ import json
 import os
 import signal
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pexpect
+import psycopg2
 import pytest
 from relay import Relay
 from servers import free_port
@@ -281,11 +283,21 @@ def test_a_duplicate_gives_up_its_connection_if_the_holder_has_none_to_renew(pos
     postgres_store.sql(f"GRANT ALL ON SCHEMA public TO {role}")
     place = f"postgresql://{role}@127.0.0.1:{postgres_store.server.port}/{role}"
     body = f"{AWAIT_GO}; echo done"
-    first = start(body, "--store", place, "--lease", "2s")
-    wait_until(runs)
-    second = start(body, "--store", place)
-    lease_end = "SELECT expires FROM again_keys"
-    before = postgres_store.sql(lease_end)
+    connections = f"SELECT count(*) FROM pg_stat_activity WHERE usename = '{role}'"
+    # The last connection is kept from the renewer until the duplicate has it.
+    with closing(psycopg2.connect(place)):
+        first = start(body, "--store", place, "--lease", "3s")
+        wait_until(runs)
+        renewer = int(text_of(f"/proc/{first.pid}/task/{first.pid}/children").split()[0])
+        os.kill(renewer, signal.SIGSTOP)
+    try:
+        wait_until(lambda: postgres_store.sql(connections) == [(1,)])
+        second = start(body, "--store", place)
+        wait_until(lambda: postgres_store.sql(connections) == [(2,)])
+        lease_end = "SELECT expires FROM again_keys"
+        before = postgres_store.sql(lease_end)
+    finally:
+        os.kill(renewer, signal.SIGCONT)
     wait_until(lambda: postgres_store.sql(lease_end) > before)
     Path("go").touch()
     assert [ending(first), ending(second)] == [(0, "done\n")] * 2
