@@ -4,7 +4,9 @@
 
 #include <again/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const again_policy quick = {
     .attempts = 3, .delay = AGAIN_MS(2), .jitter = AGAIN_JITTER_EQUAL};
@@ -72,13 +74,20 @@ static bool save(CURL *easy, const char *place, const char *name)
     return again_curl_perform(easy, &request, &quick, NULL, NULL) == AGAIN_SUCCEEDED;
 }
 
+/* A run may make fewer calls than the one that was counted, so the one fault can land here. */
 static void check_saved(const char *name, bool must_exist)
 {
     char text[2 * sizeof whole_body] = "";
-    FILE *file = fopen(name, "r");
-    CHECK(file ? fgets(text, sizeof text, file) && strcmp(text, whole_body) == 0 : !must_exist);
-    if (file)
-        fclose(file);
+    int file = open(name, O_RDONLY);
+    if (file < 0 && errno == EIO)
+        file = open(name, O_RDONLY);
+    CHECK(file >= 0 || !must_exist);
+    if (file < 0)
+        return;
+    if (read(file, text, sizeof text - 1) < 0)
+        CHECK(read(file, text, sizeof text - 1) >= 0);
+    CHECK(strcmp(text, whole_body) == 0);
+    close(file);
 }
 
 /* The server sees to it that "write" arrives once at most. */
